@@ -1,0 +1,58 @@
+"""Users' data as tensors, and numpy constants on the users' device."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def as_tensor(data: Any, name: str) -> Tensor:
+    """A tensor as it is; anything else through numpy, so torch's default dtype plays no part."""
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, list | tuple) and data and all(isinstance(part, Tensor) for part in data):
+        if len({part.shape for part in data}) > 1:
+            raise ValueError(f"The tensors in {name} differ in shape. Give them all one shape.")
+        return torch.stack(list(data))
+    array = np.array(data, order="C")
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must be a tensor or an array of numbers, received {type(data).__name__}.")
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+def to_working_dtype(x: Tensor) -> Tensor:
+    """Half precision is computed in single, and integers, which are exact, in double."""
+    if x.is_floating_point() or x.is_complex():
+        return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.to(torch.float64)
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Suspends a surrounding autocast block, which would run matrix products in half precision."""
+    if torch.amp.is_autocast_available(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()
+
+
+class Constant:
+    """A numpy array, converted once for each device and precision that asks for it."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self._tensors: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def like(self, x: Tensor) -> Tensor:
+        """On x's device. Indices stay indices; other values take x's dtype, made complex if need be."""
+        dtype = x.dtype
+        if self.array.dtype.kind in "iu":
+            dtype = torch.int64
+        elif self.array.dtype.kind == "c":
+            dtype = torch.promote_types(dtype, torch.complex64)
+        if (x.device, dtype) not in self._tensors:
+            # A tensor made under inference mode could never enter a later backward pass.
+            with torch.inference_mode(False):
+                tensor = torch.from_numpy(np.ascontiguousarray(self.array))
+                self._tensors[x.device, dtype] = tensor.to(x.device, dtype)
+        return self._tensors[x.device, dtype]

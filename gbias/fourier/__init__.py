@@ -1,0 +1,8 @@
+"""Fourier transforms on finite groups."""
+
+from gbias.fourier import _abelian, _dense, _product, _semidirect  # noqa: F401  (each registers its algorithm)
+from gbias.fourier._coefficients import Coefficients, inverse, transform
+from gbias.fourier._correlation import cross_correlate
+from gbias.fourier._matrices import block_diagonal, unitary_matrix
+
+__all__ = ["Coefficients", "block_diagonal", "cross_correlate", "inverse", "transform", "unitary_matrix"]

@@ -1,0 +1,85 @@
+"""The transform and its inverse, as users call them."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Complex, Inexact
+from torch import Tensor
+
+from gbias._tensors import as_tensor, full_precision, to_working_dtype
+from gbias.fourier._base import Stack, transform_of
+from gbias.groups import FiniteGroup
+from gbias.groups._convert import as_group
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coefficients:
+    """The blocks f̂(ρ), each (..., dim, dim), in the order of `group.irreps`. Index by position or label.
+
+    `stacks` holds them as a few tensors (..., irreps, dim, dim) of consecutive irreps. `is_real` says that
+    they are a real signal's, so that `inverse` returns a real tensor.
+    """
+
+    group: FiniteGroup
+    stacks: tuple[Stack, ...]
+    is_real: bool = False
+
+    def __post_init__(self) -> None:
+        expected = [(len(family), family.dim, family.dim) for family in self.group._families]
+        received = [tuple(stack.shape[-3:]) for stack in self.stacks]
+        if received != expected:
+            raise ValueError(f"Expected stacks that end in the shapes {expected}, received {received}.")
+
+    def __len__(self) -> int:
+        return int(self.group._starts[-1])
+
+    def __iter__(self) -> Iterator[Complex[Tensor, "... dim dim"]]:
+        return (block for stack in self.stacks for block in stack.unbind(-3))
+
+    def __getitem__(self, irrep: int | str) -> Complex[Tensor, "... dim dim"]:
+        if isinstance(irrep, str):
+            labels = [known.label for known in self.group.irreps]
+            if irrep not in labels:
+                raise KeyError(f"{self.group.name} has no irrep {irrep!r}. Its labels begin {labels[:8]}.")
+            irrep = labels.index(irrep)
+        index = range(len(self))[operator.index(irrep)]
+        family = int(np.searchsorted(self.group._starts, index, side="right")) - 1
+        return self.stacks[family][..., index - self.group._starts[family], :, :]
+
+    def __repr__(self) -> str:
+        return f"Coefficients({self.group!r}, {len(self):,} irreps, batch {tuple(self.stacks[0].shape[:-3])})"
+
+
+def transform(x: Any, group: Any) -> Coefficients:
+    """f̂(ρ) = Σ f(u) ρ(u) along the last axis of x, batched and differentiable.
+
+    >>> from gbias import groups
+    >>> transform([1, 2, 3, 4], groups.cyclic(4))["k=1"]
+    tensor([[-2.+2.j]], dtype=torch.complex128)
+    """
+    group = as_group(group)
+    signal = as_signal(x, group)
+    with full_precision(signal.device):
+        return Coefficients(group, tuple(transform_of(group).forward(signal)), not signal.is_complex())
+
+
+def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... order"]:
+    """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|."""
+    if not isinstance(coefficients, Coefficients):
+        raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
+    with full_precision(coefficients.stacks[0].device):
+        signal = transform_of(coefficients.group).inverse(coefficients.stacks)
+    return signal.real.contiguous() if coefficients.is_real else signal
+
+
+def as_signal(x: Any, group: FiniteGroup) -> Inexact[Tensor, "... order"]:
+    signal = as_tensor(x, "The signal")
+    if signal.shape[-1:] != group.grid_shape:
+        raise ValueError(
+            f"A signal on {group.name} has one entry for each element: expected shape (..., {group.order}), "
+            f"received {tuple(signal.shape)}. Flatten the group's axes into the last one."
+        )
+    return to_working_dtype(signal)

@@ -1,0 +1,43 @@
+"""The two |G| × |G| forms of the transform in "Implicit Bias of Linear Equivariant Networks"."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Complex
+from torch import Tensor
+
+from gbias.fourier._coefficients import as_signal, transform
+from gbias.fourier._dense import irrep_entries
+from gbias.groups._convert import as_group
+from gbias.groups._limits import MAX_SQUARE_ORDER, check_square
+
+
+def block_diagonal(x: Any, group: Any) -> Complex[Tensor, "... order order"]:
+    """Equation (5): each f̂(ρ) stands d_ρ times on the diagonal, in the order of `group.irreps`."""
+    group = as_group(group)
+    check_square(group.order, "The block-diagonal form")
+    signal = as_signal(x, group)
+    if signal.numel() * group.order > MAX_SQUARE_ORDER**2:
+        raise ValueError(
+            f"The block-diagonal forms would have {signal.numel() * group.order:,} entries, and the limit is "
+            f"{MAX_SQUARE_ORDER**2:,}. Pass fewer signals at a time."
+        )
+    stacks = transform(signal, group).stacks
+    result = stacks[0].new_zeros(*signal.shape, group.order)
+    start = 0
+    for stack in stacks:
+        members, dim = stack.shape[-3:-1]
+        rows = start + torch.arange(members * dim**2, device=stack.device).view(members, dim, dim)
+        result[..., rows[..., None], rows[..., None, :]] = stack.unsqueeze(-3)
+        start += rows.numel()
+    return result
+
+
+def unitary_matrix(group: Any) -> Complex[Tensor, "order order"]:
+    """Equation (6), in complex128: column u holds √(d_ρ/|G|) ρ(u) for each irrep, column by column."""
+    group = as_group(group)
+    check_square(group.order, "The Fourier matrix")
+    matrix = irrep_entries(group, column_major=True).astype(complex, copy=False)
+    matrix *= np.sqrt(np.repeat(group._dims, group._dims**2) / group.order)[:, None]
+    return torch.from_numpy(matrix)

@@ -1,0 +1,161 @@
+"""What every group offers. Elements are indices, and irreps come in families that are handled as one array."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Int
+from torch import Tensor
+
+from gbias._tensors import as_tensor
+from gbias.groups._limits import check_square
+
+
+@dataclass(frozen=True)
+class Irrep:
+    """A complex irreducible representation.
+
+    `indicator` is the Frobenius-Schur indicator: 1 for real, 0 for complex and -1 for quaternionic type.
+    """
+
+    label: str
+    dim: int
+    indicator: int
+
+
+@dataclass(frozen=True)
+class FiniteIrrep(Irrep):
+    """An irrep of a finite group, by unitary matrices."""
+
+    _group: FiniteGroup = field(repr=False)
+    _family: int = field(repr=False)
+    _member: int = field(repr=False)
+
+    def matrices(self, elements: Any = None) -> Complex[Tensor, "... dim dim"]:
+        """ρ(g) in complex128, at the given element indices or at every element."""
+        order = self._group.order
+        indices = np.arange(order) if elements is None else as_tensor(elements, "elements").cpu().numpy()
+        if indices.dtype.kind not in "iu" or ((indices < 0) | (indices >= order)).any():
+            raise ValueError(f"elements must be indices from 0 to {order - 1}, received {elements!r}.")
+        flat = indices.ravel().astype(np.int64)
+        matrices = self._group._matrices(self._family, np.array([self._member]), flat)
+        return torch.from_numpy(matrices.astype(complex).reshape(*indices.shape, self.dim, self.dim))
+
+    def character(self, elements: Any = None) -> Complex[Tensor, "..."]:
+        """The trace of `matrices(elements)`."""
+        return self.matrices(elements).diagonal(dim1=-2, dim2=-1).sum(-1)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Consecutive irreps of one dimension."""
+
+    dim: int
+    indicators: Int[np.ndarray, " members"]
+
+    def __len__(self) -> int:
+        return len(self.indicators)
+
+
+class Group(ABC):
+    """A finite group or a compact Lie group, whose order is infinite."""
+
+    name: str
+    order: float
+
+    @property
+    @abstractmethod
+    def irreps(self) -> Sequence[Irrep]:
+        """The complex irreps. Of a Lie group, those in use."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class FiniteGroup(Group):
+    """A finite group. Element i is `elements[i]`, and a signal on the group has one entry for each."""
+
+    order: int
+    identity: int
+    generators: tuple[int, ...]
+
+    @property
+    @abstractmethod
+    def elements(self) -> tuple[Hashable, ...]:
+        """What each index stands for: a residue, a permutation, a table's label, a tuple of those."""
+
+    @abstractmethod
+    def _multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Indices of the products ab, with broadcasting."""
+
+    @abstractmethod
+    def _invert(self, a: np.ndarray) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def _families(self) -> Sequence[Family]: ...
+
+    @abstractmethod
+    def _labels(self, family: int) -> list[str]: ...
+
+    @abstractmethod
+    def _matrices(
+        self, family: int, members: np.ndarray, elements: np.ndarray
+    ) -> Complex[np.ndarray, "members elements dim dim"]: ...
+
+    @property
+    def grid_shape(self) -> tuple[int, ...]:
+        """The shape of one signal on the group."""
+        return (self.order,)
+
+    @cached_property
+    def irreps(self) -> tuple[FiniteIrrep, ...]:
+        """A complete set of complex unitary irreps, with the trivial one first."""
+        return tuple(
+            FiniteIrrep(label, family.dim, indicator, self, number, member)
+            for number, family in enumerate(self._families)
+            for member, (label, indicator) in enumerate(
+                zip(self._labels(number), family.indicators.tolist(), strict=True)
+            )
+        )
+
+    def table(self) -> Int[Tensor, "order order"]:
+        """The multiplication table: `table()[a, b]` is the index of ab."""
+        check_square(self.order, "The table")
+        table = np.empty((self.order, self.order), dtype=np.int64)
+        everyone = np.arange(self.order)
+        # In slabs, since a product's arithmetic makes several arrays of the result's size.
+        for rows in np.array_split(everyone, 1 + self.order**2 // 2**20):
+            table[rows] = self._multiply(rows[:, None], everyone)
+        return torch.from_numpy(table)
+
+    @cached_property
+    def _starts(self) -> Int[np.ndarray, " families+1"]:
+        """Where each family begins in `irreps`, and where the last one ends."""
+        return np.cumsum([0, *map(len, self._families)])
+
+    @cached_property
+    def _dims(self) -> Int[np.ndarray, " irreps"]:
+        return np.repeat([family.dim for family in self._families], np.diff(self._starts))
+
+    def _family_matrices(self, family: int) -> Complex[np.ndarray, "members order dim dim"]:
+        return self._matrices(family, np.arange(len(self._families[family])), np.arange(self.order))
+
+    @cached_property
+    def _cache(self) -> dict[str, Any]:
+        """What other packages derive from this group, kept for as long as the group lives."""
+        return {}
+
+    def __repr__(self) -> str:
+        return f"{self.name} (order {self.order:,})"
+
+
+def as_factor(group: Group) -> str:
+    """The group's name as it reads inside a product's."""
+    return f"({group.name})" if " " in group.name else group.name

@@ -1,0 +1,81 @@
+"""How a framework plugs into gbias.
+
+A plugin is a subclass of `Plugin`, named in the entry-point group `gbias.plugins`. The entry's name is the
+framework's top-level module, and the plugin is loaded when an object of that framework first turns up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from torch import Tensor
+    from torch.nn import Module
+
+    from gbias.groups import FiniteGroup
+    from gbias.spaces import Space
+
+__all__ = ["Plugin"]
+
+
+class Plugin:
+    """What gbias asks of a framework. Each default means "not mine", so override only what applies."""
+
+    def as_group(self, value: Any) -> FiniteGroup | None:
+        """The gbias group for one of the framework's groups."""
+        return None
+
+    def as_space(self, value: Any) -> Space | None:
+        """The space for one of the framework's feature types."""
+        return None
+
+    def unwrap(self, value: Any) -> tuple[Tensor, Any] | None:
+        """The plain tensor and the feature type inside one of the framework's tensor wrappers."""
+        return None
+
+    def wrap(self, tensor: Tensor, feature_type: Any) -> Any:
+        """The inverse of `unwrap`."""
+        return tensor
+
+    def input_types(self, module: Module) -> Sequence[Any]:
+        """The feature types of a module's leading positional arguments, as `gbias.as_space` takes them."""
+        return ()
+
+    def takes_wrapped(self, module: Module) -> bool:
+        """Whether a plain tensor must go through `wrap` before this module can take it."""
+        return False
+
+    def is_layer(self, module: Module) -> bool | None:
+        """Whether the module's weights add one to a model's depth. None for a module that is not known."""
+        return None
+
+    def caveat(self, module: Module) -> str | None:
+        """Something about the module's present state that a reader of the figures must know."""
+        return None
+
+
+def _plugins_for(values: Iterable[object]) -> list[Plugin]:
+    classes = {base for kind in set(map(type, values)) for base in kind.__mro__}
+    libraries = {base.__module__.partition(".")[0] for base in classes}
+    return [_load(library) for library in sorted(libraries & _installed().keys())]
+
+
+def _first_answer(question: str, value: object) -> Any:
+    answers = (getattr(plugin, question)(value) for plugin in _plugins_for([value]))
+    return next((answer for answer in answers if answer is not None), None)
+
+
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group="gbias.plugins")}
+
+
+@cache
+def _load(library: str) -> Plugin:
+    return _installed()[library].load()()

@@ -1,0 +1,7 @@
+"""Local linearizations of a user's model, once or over training."""
+
+from gbias.probe._analysis import Analysis, Record
+from gbias.probe._analyze import analyze
+from gbias.probe._attach import Probe, attach
+
+__all__ = ["Analysis", "Probe", "Record", "analyze", "attach"]

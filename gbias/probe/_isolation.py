@@ -1,0 +1,85 @@
+"""Running a model in evaluation mode without leaving a trace in it, or in the random streams."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gbias._tensors import full_precision
+
+
+@contextmanager
+def isolated(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Inside, the model evaluates on copies of its weights and buffers, with gradients on and autocast off."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(full_precision(device))
+        accelerators = [] if device.type == "cpu" else [device]
+        stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        modules = list(model.modules())
+        for module in modules:
+            stack.callback(_Snapshot(module).restore)
+        _work_on_copies(modules)
+        _enter_evaluation_mode(model, modules)
+        yield
+
+
+class _Snapshot:
+    """A module's mode, attributes and tensors, by identity.
+
+    Calling train() afterwards would not do: escnn drops and rebuilds buffers on each change of mode.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module, self._training = module, module.training
+        self._persistence = set(module._non_persistent_buffers_set)
+        stores = (vars(module), module._parameters, module._buffers, module._modules)
+        self._stores = [(store, dict(store.items())) for store in stores]
+
+    def restore(self) -> None:
+        for store, entries in self._stores:
+            _refill(store, entries)
+        self._module._non_persistent_buffers_set.clear()
+        self._module._non_persistent_buffers_set.update(self._persistence)
+        self._module.training = self._training
+
+
+def _refill(store: Any, entries: dict[str, Any]) -> None:
+    # A scripted module's stores are not dicts, and their keys cannot change.
+    if isinstance(store, dict):
+        store.clear()
+    for name, value in entries.items():
+        if name not in store or store[name] is not value:
+            store[name] = value
+
+
+def _work_on_copies(modules: list[nn.Module]) -> None:
+    """eval() may merge weights in place and forward() may update buffers. A cached filter may hold a graph."""
+    copies: dict[int, Tensor] = {}
+    for module in modules:
+        stores: tuple[Any, Any] = (module._parameters, module._buffers)
+        for store in stores:
+            for name, tensor in list(store.items()):
+                if tensor is not None:
+                    if id(tensor) not in copies:
+                        copy = tensor.detach().clone()
+                        is_parameter = isinstance(tensor, nn.Parameter)
+                        copies[id(tensor)] = nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
+                    store[name] = copies[id(tensor)]
+
+
+def _enter_evaluation_mode(model: nn.Module, modules: list[nn.Module]) -> None:
+    """Modules that already evaluate keep their buffers, so that they compute what they computed before."""
+    if any(module.training for module in modules):
+        evaluating = [(module, dict(module._buffers.items())) for module in modules if not module.training]
+        with torch.no_grad():
+            model.eval()
+        for module, buffers in evaluating:
+            _refill(module._buffers, buffers)

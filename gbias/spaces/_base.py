@@ -1,0 +1,80 @@
+"""What every space offers: the split of a tensor into one block for each irrep."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Inexact, Int
+from torch import Tensor
+
+from gbias.groups import Group
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The blocks B_ρ of one shape. Their singular values times `gain` are the orbit matrix's.
+
+    `twins` names for each block a conjugate irrep that has the same singular values and no block, or is -1.
+    """
+
+    values: Inexact[Tensor, "batch irreps dim columns"]
+    irreps: Int[np.ndarray, " irreps"]
+    gain: float
+    twins: Int[np.ndarray, " irreps"] | None = None
+
+
+class Space(ABC):
+    """A way in which a group acts on the last axes of a tensor, by orthogonal maps."""
+
+    name: str
+
+    @abstractmethod
+    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
+        """The action on a batch of this shape. With `narrow`, elements that do not fit it are dropped."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Action(Space):
+    """A space whose group and axes are settled."""
+
+    group: Group
+    shape: tuple[int, ...]
+    notes: tuple[str, ...] = ()
+    round_off: float = 0.0
+    """The relative error of the action's own matrices."""
+
+    @abstractmethod
+    def _split(self, x: Inexact[Tensor, "batch channels ..."]) -> list[Blocks]:
+        """Linear in x, with B_ρ(g·x) = ρ(g) B_ρ(x). Channels become further columns."""
+
+    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
+        if shape[1:][-len(self.shape) :] != self.shape:
+            raise wrong_shape(self, self.shape, shape)
+        return self
+
+    @cached_property
+    def _cache(self) -> dict[Any, Any]:
+        """What other packages derive from this action, kept for as long as it lives."""
+        return {}
+
+
+def wrong_shape(space: Space, axes: tuple[int | str, ...], received: tuple[int, ...]) -> ValueError:
+    remedy = (
+        "Pass one sample as x[None]." if len(received) == len(axes) else "Reshape x, or name another space."
+    )
+    return ValueError(
+        f"Wrong shape for {space.name}: expected (batch, ..., {', '.join(map(str, axes))}), "
+        f"received {received}. {remedy}"
+    )
+
+
+def channels_to_columns(
+    blocks: Inexact[Tensor, "batch channels irreps dim copies"],
+) -> Inexact[Tensor, "batch irreps dim columns"]:
+    return blocks.movedim(1, -2).flatten(-2)

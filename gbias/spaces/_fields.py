@@ -1,0 +1,113 @@
+"""Direct sums of small representations, each repeated over some of a tensor's channels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Inexact, Int
+from torch import Tensor
+
+from gbias._tensors import Constant
+from gbias.fourier._base import transform_of
+from gbias.groups import FiniteGroup, Group
+from gbias.spaces._base import Action, Blocks, channels_to_columns
+
+MAX_MATRIX_ENTRIES = 2**27
+
+
+@dataclass(frozen=True)
+class Field:
+    """A representation by its matrices, and the channels of each of its copies."""
+
+    matrices: Float[np.ndarray, "order size size"]
+    channels: Int[np.ndarray, "copies size"]
+
+    def restricted(self, elements: np.ndarray) -> "Field":
+        return Field(self.matrices[elements], self.channels)
+
+
+@dataclass(frozen=True)
+class SplitField:
+    """A field in a basis of irreps: coordinate c is row `rows[c]` of a copy of the irrep `irreps[c]`.
+
+    `basis` has one row for each coordinate, and may differ along a leading axis. None is the identity.
+    """
+
+    basis: Inexact[np.ndarray, "*cosets size size"] | None
+    irreps: Int[np.ndarray, " size"]
+    rows: Int[np.ndarray, " size"]
+    channels: Int[np.ndarray, "copies size"]
+
+
+def check_matrix_entries(order: int, size: int) -> None:
+    if order * size**2 > MAX_MATRIX_ENTRIES:
+        raise ValueError(
+            f"{order:,} matrices of size {size:,} are too large: the limit is {MAX_MATRIX_ENTRIES:,} entries. "
+            "For signals on the group pass the group itself as the space, and for images spaces.image."
+        )
+
+
+def split_field(group: FiniteGroup, field: Field) -> SplitField:
+    """M_ij = d/|G| Σ ρ_ij(g) π(g)ᵀ. M_00 projects onto the first row of ρ's copies, and M_i0 reads row i."""
+    bases, irreps, rows = [], [], []
+    stacks = transform_of(group).forward(torch.from_numpy(np.ascontiguousarray(field.matrices.T)))
+    for stack, start in zip(stacks, group._starts, strict=False):
+        dim = stack.shape[-1]
+        readers = stack[..., 0].permute(2, 3, 0, 1).numpy() * (dim / group.order)
+        copies = np.trace(readers[:, 0], axis1=1, axis2=2).real.round().astype(np.int64)
+        present = np.flatnonzero(copies)
+        if len(present):
+            ranges = np.linalg.eigh(readers[present, 0])[1][..., ::-1][..., : copies.max()]
+            candidates = ranges.conj().swapaxes(1, 2)[:, None] @ readers[present]
+            wanted = np.arange(copies.max()) < copies[present, None, None]
+            member, row, copy = np.nonzero(np.broadcast_to(wanted, candidates.shape[:3]))
+            bases.append(candidates[member, row, copy])
+            irreps.append(start + present[member])
+            rows.append(row)
+    return SplitField(np.concatenate(bases), np.concatenate(irreps), np.concatenate(rows), field.channels)
+
+
+class Splitter:
+    """Changes each field's basis, then gathers the copies of each irrep, from every field, as columns."""
+
+    def __init__(self, fields: Sequence[SplitField], dims: Int[np.ndarray, " irreps"]) -> None:
+        self._fields = [(Constant(f.channels), None if f.basis is None else Constant(f.basis)) for f in fields]
+        irreps = np.concatenate([np.tile(field.irreps, len(field.channels)) for field in fields])
+        rows = np.concatenate([np.tile(field.rows, len(field.channels)) for field in fields])
+        copies = np.bincount(irreps)[irreps] // dims[irreps]
+        order = np.lexsort((rows, irreps, copies, dims[irreps]))
+        shapes, starts = np.unique(np.stack([dims[irreps], copies], axis=1)[order], axis=0, return_index=True)
+        gathers = [
+            part.reshape(-1, *shape) for part, shape in zip(np.split(order, starts[1:]), shapes, strict=True)
+        ]
+        self._gathers = [Constant(gather) for gather in gathers]
+        self.irreps = [irreps[gather[:, 0, 0]] for gather in gathers]
+
+    def __call__(self, x: Inexact[Tensor, "... size"]) -> list[Inexact[Tensor, "... irreps dim copies"]]:
+        parts = []
+        for channels, basis in self._fields:
+            part = x[..., channels.like(x)]
+            if basis is not None:
+                matrix = basis.like(x)
+                equation = "...rcs,rts->...rct" if matrix.ndim == 3 else "...cs,ts->...ct"
+                part = torch.einsum(equation, part.to(matrix.dtype), matrix)
+            parts.append(part.flatten(-2))
+        coordinates = torch.cat(parts, dim=-1)
+        return [coordinates[..., gather.like(x)] for gather in self._gathers]
+
+
+class Fields(Action):
+    """A direct sum of fields over the flattened last axes."""
+
+    def __init__(self, group: Group, fields: Sequence[SplitField], shape: tuple[int, ...], name: str) -> None:
+        self.group, self.shape, self.name = group, shape, name
+        self._splitter = Splitter(fields, np.array([irrep.dim for irrep in group.irreps]))
+
+    def _split(self, x: Tensor) -> list[Blocks]:
+        mass = 1 if math.isinf(self.group.order) else self.group.order
+        return [
+            Blocks(channels_to_columns(blocks), irreps, math.sqrt(mass / blocks.shape[-2]))
+            for blocks, irreps in zip(self._splitter(x.flatten(2)), self._splitter.irreps, strict=True)
+        ]

@@ -1,0 +1,109 @@
+"""Images and other fields on a grid. The group is settled when the grid's size is known."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+import numpy as np
+
+from gbias._checks import plain_name
+from gbias.groups import FiniteGroup
+from gbias.groups._abelian import Abelian
+from gbias.groups._limits import check_order
+from gbias.groups._orbits import orbit_types
+from gbias.groups._semidirect import Semidirect
+from gbias.spaces._base import Action, Space, wrong_shape
+from gbias.spaces._fields import Field, Fields, SplitField, split_field
+from gbias.spaces._periodic import Periodic
+from gbias.spaces._point_groups import PLANE_GROUPS, Symmetries, fit, identify, move_cells, planar_symmetries
+
+_POINT_GROUPS = {"c1": "p1", "c2": "p2", "c4": "p4", "d1": "pm", "d2": "pmm", "d4": "p4m"}
+_FULL_SYMBOLS = {"p211": "p2", "p1m1": "pm", "c1m1": "cm", "p2mm": "pmm", "c2mm": "cmm", "p4mm": "p4m"}
+
+
+class Grid(Space):
+    """`fibre` says how each symmetry mixes the channels before the grid's axes. Without it, none does."""
+
+    def __init__(
+        self,
+        symmetries: Symmetries,
+        *,
+        translations: bool = True,
+        fibre: Sequence[Field] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.symmetries, self.translations, self.fibre, self.notes = symmetries, translations, fibre, notes
+        self.fibre_shape = (sum(field.channels.size for field in fibre),) if fibre else ()
+        point_group, _, plane_name = identify(symmetries)
+        self.name = plane_name if translations else point_group.name
+
+    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
+        axes = self.symmetries.shape[-1]
+        grid, before = shape[-axes:], shape[1:-axes]
+        if len(shape) <= axes or before[len(before) - len(self.fibre_shape) :] != self.fibre_shape:
+            raise wrong_shape(self, (*self.fibre_shape, *("depth", "height", "width")[-axes:]), shape)
+        if not narrow and not fit(self.symmetries, grid).all():
+            raise ValueError(
+                f"{self.name} needs a square grid, received {_describe(grid)}: an oblong one has no quarter "
+                'turns or diagonal mirrors. Pad it, or name a subgroup such as "pmm", "p2" or "D2".'
+            )
+        return _action(self, grid)
+
+
+@lru_cache(maxsize=32)
+def _action(space: Grid, grid: tuple[int, ...]) -> Action:
+    fitting = np.flatnonzero(fit(space.symmetries, grid))
+    check_order(len(fitting) * math.prod(grid), f"{space.name} on a {_describe(grid)} grid")
+    point_group, order, plane_name = identify(space.symmetries[fitting])
+    symmetries = space.symmetries[fitting[order]]
+    name = f"{plane_name if space.translations else point_group.name} on a {_describe(grid)} grid"
+    action: Action
+    if space.translations:
+        group = Semidirect(Abelian(grid), point_group, symmetries % np.array(grid)[:, None], plane_name)
+        scalar = Field(np.ones((len(order), 1, 1)), np.array([[0]]))
+        fibre = [field.restricted(fitting[order]) for field in space.fibre] or [scalar]
+        action = Periodic(group, fibre, (*space.fibre_shape, *grid), name)
+    else:
+        action = Fields(point_group, _cell_orbits(point_group, move_cells(symmetries, grid)), grid, name)
+    action.notes = tuple(space.notes)
+    if len(fitting) < len(space.symmetries):
+        action.notes += (f"The grid is oblong, so {space.name} is narrowed to its exact subgroup {name}.",)
+    return action
+
+
+def _cell_orbits(group: FiniteGroup, images: np.ndarray) -> list[SplitField]:
+    """Each orbit of cells is a field, which the group permutes."""
+    fields = []
+    for orbits in orbit_types(group, images):
+        cells = orbits.points[0]
+        permutations = images[:, None, cells] == cells[:, None]
+        fields.append(split_field(group, Field(permutations.astype(float), orbits.points)))
+    return fields
+
+
+def _describe(grid: tuple[int, ...]) -> str:
+    return "x".join(map(str, grid))
+
+
+def image(group: str) -> Space:
+    """Images (batch, ..., height, width) under exact symmetries of the pixel grid.
+
+    With periodic translations: p1, p2, p4, pm, cm, pmm, cmm, p4m. Without: C1, C2, C4, D1, D2, D4.
+    The mirror of pm and D1 swaps left and right, and that of cm transposes.
+    """
+    if not isinstance(group, str):
+        raise TypeError(f'spaces.image takes a name such as "p4m" or "D4", received {group!r}.')
+    name = plain_name(group)
+    plane_name = {**_POINT_GROUPS, **_FULL_SYMBOLS}.get(name, name)
+    if plane_name not in PLANE_GROUPS:
+        raise ValueError(
+            f"{group!r} is not a group of exact symmetries of the square pixel grid. Choose from "
+            f"{', '.join(PLANE_GROUPS)} or, without translations, {', '.join(_POINT_GROUPS).upper()}. "
+            "D4 is the square's group, of order 8."
+        )
+    return _image(plane_name, name not in _POINT_GROUPS)
+
+
+@cache
+def _image(plane_name: str, translations: bool) -> Space:
+    return Grid(planar_symmetries(*PLANE_GROUPS[plane_name]), translations=translations)

@@ -1,0 +1,50 @@
+"""Features that are laid out as irreps of O(3), as in e3nn."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from gbias._checks import plain_name
+from gbias.groups import Irrep
+from gbias.groups._compact import Compact
+from gbias.spaces._base import Space
+from gbias.spaces._fields import Fields, SplitField
+
+MAX_SIZE = 2**24
+
+
+def from_irreps(irreps: Any, group: str = "O(3)") -> Space:
+    """e3nn `Irreps`, or their text, on the last axis. Under "SO(3)" the two parities of a degree are one irrep.
+
+    >>> from_irreps("4x0e + 2x1o + 1e", "SO(3)").group.irreps
+    (Irrep(label='l=0', dim=1, indicator=1), Irrep(label='l=1', dim=3, indicator=1))
+    """
+    name = {"o3": "O(3)", "so3": "SO(3)"}.get(plain_name(str(group)))
+    if name is None:
+        raise ValueError(f'group must be "O(3)" or "SO(3)", received {group!r}.')
+    entries = [entry for entry in map(_read_entry, str(irreps).split("+")) if entry[0]]
+    size = sum(copies * (2 * degree + 1) for copies, degree, _ in entries)
+    if not 0 < size <= MAX_SIZE:
+        raise ValueError(f"The irreps {irreps} have dimension {size:,}. Expected 1 to {MAX_SIZE:,}.")
+    kinds = [
+        (degree, f"{degree}{parity}" if name == "O(3)" else f"l={degree}") for _, degree, parity in entries
+    ]
+    distinct = sorted(set(kinds))
+    fields, start = [], 0
+    for (copies, degree, _), kind in zip(entries, kinds, strict=True):
+        dim = 2 * degree + 1
+        channels = start + np.arange(copies * dim).reshape(copies, dim)
+        fields.append(SplitField(None, np.full(dim, distinct.index(kind)), np.arange(dim), channels))
+        start += channels.size
+    lie_group = Compact(name, [Irrep(label, 2 * degree + 1, 1) for degree, label in distinct])
+    text = "+".join(f"{copies}x{degree}{parity}" for copies, degree, parity in entries)
+    return Fields(lie_group, fields, (size,), f"{name} on {text}")
+
+
+def _read_entry(text: str) -> tuple[int, int, str]:
+    match = re.fullmatch(r"\s*(?:(\d+)\s*[x×]\s*)?(\d+)\s*([eoy])\s*", text.lower())
+    if match is None:
+        raise ValueError(f'Cannot read the irrep {text.strip()!r}. Write irreps as in "4x0e + 2x1o".')
+    degree = int(match[2])
+    return int(match[1] or 1), degree, "eo"[degree % 2] if match[3] == "y" else match[3]

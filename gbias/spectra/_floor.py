@@ -1,0 +1,44 @@
+"""The round-off floor: singular values up to this share of norm(2) count as zero."""
+
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from gbias._checks import real_number
+
+SINGLE_PRECISION_FLOOR = 1e-6
+DOUBLE_PRECISION_FLOOR = 1e-12
+
+
+def read_floor(floor: Any) -> float | None:
+    if floor is None:
+        return None
+    if not 0 <= real_number(floor, "floor") < 1:
+        raise ValueError(f"floor is a share of norm(2), at least 0 and below 1, received {floor!r}.")
+    return float(floor)
+
+
+def default_floor(precision: torch.dtype) -> float:
+    """For data that came in this dtype. Integers are exact."""
+    return DOUBLE_PRECISION_FLOOR if _bits(precision) == 64 else SINGLE_PRECISION_FLOOR
+
+
+def half_precision_floor(
+    values: Float[Tensor, "batch values"], weights: Float[Tensor, " values"], precision: torch.dtype
+) -> Float[Tensor, " batch"]:
+    """A further floor below single precision, and zero otherwise. `values` are relative to norm(2).
+
+    A fixed share of half precision's size would wipe out a flat spectrum. Rounding moves at most (eps/2)² of
+    the energy, so drop only the smallest values that together hold no more.
+    """
+    if _bits(precision) >= 32:
+        return values.new_zeros(len(values))
+    ascending, order = values.detach().sort(dim=1)
+    within = (ascending.square() * weights[order]).cumsum(dim=1) <= (torch.finfo(precision).eps / 2) ** 2
+    return (ascending * within).amax(dim=1)
+
+
+def _bits(dtype: torch.dtype) -> int:
+    return torch.finfo(dtype).bits if dtype.is_floating_point or dtype.is_complex else 64

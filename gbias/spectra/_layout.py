@@ -1,0 +1,36 @@
+"""Which irrep each column of a spectrum's values belongs to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbias._tensors import Constant
+from gbias.spaces._base import Blocks
+
+
+class Layout:
+    """Columns follow the blocks' singular values, stack after stack, each flattened from (values, irreps).
+
+    A column stands for `weights` equal values of the orbit matrix: d_ρ, or twice that where it has a twin.
+    `columns` and `owners` pair every column with each irrep that it serves.
+    """
+
+    def __init__(self, blocks: Sequence[Blocks]) -> None:
+        counts = [min(part.values.shape[-2:]) for part in blocks]
+        lengths = [count * len(part.irreps) for part, count in zip(blocks, counts, strict=True)]
+        irreps = np.concatenate(
+            [np.tile(part.irreps, count) for part, count in zip(blocks, counts, strict=True)]
+        )
+        twins = np.concatenate(
+            [
+                np.full(length, -1) if part.twins is None else np.resize(part.twins, length)
+                for part, length in zip(blocks, lengths, strict=True)
+            ]
+        )
+        dims = np.repeat([float(part.values.shape[-2]) for part in blocks], lengths)
+        paired = np.flatnonzero(twins >= 0)
+        self.dims = Constant(dims)
+        self.weights = Constant(np.where(twins >= 0, 2 * dims, dims))
+        self.gains = Constant(np.repeat([part.gain for part in blocks], lengths))
+        self.columns = Constant(np.concatenate([np.arange(len(irreps)), paired]))
+        self.owners = Constant(np.concatenate([irreps, twins[paired]]))

@@ -1,0 +1,98 @@
+"""From a tensor to its spectrum."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gbias._checks import name_samples
+from gbias._tensors import as_tensor, full_precision, to_working_dtype
+from gbias.plugin import _first_answer
+from gbias.spaces._base import Action
+from gbias.spaces._convert import as_space
+from gbias.spectra._floor import default_floor, half_precision_floor, read_floor
+from gbias.spectra._layout import Layout
+from gbias.spectra._singular_values import singular_values
+from gbias.spectra._spectrum import Spectrum
+
+_NOISE_ENTRIES = 2**17
+
+
+def spectrum(x: Any, space: Any = None, *, floor: float | None = None) -> Spectrum:
+    """The singular values of each sample's orbit matrix, whose row g is g·x, by irrep.
+
+    Axis 0 of x is the batch, the group acts on the last axes, and those between are channels. `space` may be
+    left out for an escnn `GeometricTensor`. Values up to `floor` · norm(2) count as zero; the default is 1e-6
+    in single precision and 1e-12 in double.
+
+    >>> from gbias import groups
+    >>> spectrum([[1, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1]], groups.dihedral(3)).rank()
+    tensor([6, 1])
+    """
+    plain, feature_type = _first_answer("unwrap", x) or (as_tensor(x, "x"), None)
+    if space is None and feature_type is None:
+        raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
+    check_not_empty(plain, "x")
+    action = as_space(feature_type if space is None else space)._bind(tuple(plain.shape), narrow=space is None)
+    return measure(plain, action, read_floor(floor), plain.dtype)
+
+
+def check_not_empty(x: Tensor, name: str) -> None:
+    if not x.ndim or not x.numel():
+        raise ValueError(f"{name} must be a batch of one or more samples, received shape {tuple(x.shape)}.")
+
+
+def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dtype) -> Spectrum:
+    with full_precision(x.device):
+        signal, scale = _rescale(to_working_dtype(x).reshape(len(x), -1))
+        blocks = action._split(signal.view(len(x), -1, *action.shape))
+        parts = [singular_values(part.values).flatten(1) for part in blocks]
+    key = ("layout", signal.shape[1], signal.is_complex())
+    if key not in action._cache:
+        action._cache[key] = Layout(blocks)
+    layout = action._cache[key]
+    length = torch.linalg.vector_norm(signal, dim=1).double()
+    total = length * math.sqrt(1 if math.isinf(action.group.order) else action.group.order)
+    values = torch.cat(parts, dim=1).double()
+    values = values * layout.gains.like(values) / total.where(total > 0, 1)[:, None]
+    if floor is None:
+        floor = max(default_floor(precision), action.round_off)
+        floors = half_precision_floor(values, layout.weights.like(values), precision).clamp_min(floor)
+    else:
+        floors = values.new_full(values.shape[:1], floor)
+    values = values.where(values > floors[:, None], 0)
+    chance = _Chance(action, signal.shape[1], signal.is_complex())
+    return Spectrum(action, layout, values, total, scale.double(), floors, signal, floor, chance)
+
+
+def _rescale(samples: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample over a power of two near its largest entry. That is exact, and keeps squares in range."""
+    entries = samples.detach()
+    entries = torch.view_as_real(entries.resolve_conj()).flatten(1) if entries.is_complex() else entries
+    peaks = torch.maximum(entries.amax(dim=1), -entries.amin(dim=1))
+    if not peaks.isfinite().all():
+        bad = (~peaks.isfinite()).nonzero().flatten().tolist()
+        raise ValueError(f"x has NaN or infinite entries in {name_samples(bad)}. Remove or repair them.")
+    scale = torch.exp2((torch.frexp(peaks).exponent - 1).to(peaks.dtype))
+    return samples / scale[:, None], scale
+
+
+class _Chance:
+    """Measures standard Gaussian noise of the same shape, from a fixed seed of its own."""
+
+    def __init__(self, action: Action, size: int, is_complex: bool) -> None:
+        self.action, self.size, self.is_complex = action, size, is_complex
+
+    def __call__(self) -> Spectrum:
+        key = ("chance", self.size, self.is_complex)
+        if key not in self.action._cache:
+            shape = (min(max(_NOISE_ENTRIES // self.size, 4), 4096), self.size)
+            random = np.random.RandomState(0)
+            noise = random.standard_normal(shape)
+            if self.is_complex:
+                noise = (noise + 1j * random.standard_normal(shape)) / math.sqrt(2)
+            with torch.inference_mode(False):
+                self.action._cache[key] = measure(torch.from_numpy(noise), self.action, None, torch.float64)
+        return self.action._cache[key]

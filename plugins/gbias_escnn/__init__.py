@@ -1,0 +1,91 @@
+"""gbias's adapter for escnn."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from escnn import group, nn
+from escnn.nn.modules.basismanager import BasisManager
+from torch import Tensor
+from torch.nn import Module
+
+from gbias.groups import FiniteGroup
+from gbias.plugin import Plugin
+from gbias.spaces import Space
+from gbias_escnn._fields import field_space
+from gbias_escnn._groups import finite_group
+
+__all__ = ["EscnnPlugin"]
+
+_STALE = (
+    "the filters that escnn cached at eval() no longer match the weights. The figures are those of the cached "
+    "filters, which the model now computes with. model.train(); model.eval() refreshes them."
+)
+
+
+class EscnnPlugin(Plugin):
+    def as_group(self, value: Any) -> FiniteGroup | None:
+        return finite_group(value) if isinstance(value, group.Group) else None
+
+    def as_space(self, value: Any) -> Space | None:
+        return field_space(value) if isinstance(value, nn.FieldType) else None
+
+    def unwrap(self, value: Any) -> tuple[Tensor, Any] | None:
+        if not isinstance(value, nn.GeometricTensor):
+            return None
+        if value.coords is not None:
+            raise ValueError("gbias reads escnn fields on a grid or with no base space, not on a point cloud.")
+        return value.tensor, value.type
+
+    def wrap(self, tensor: Tensor, feature_type: Any) -> Any:
+        axes = feature_type.gspace.dimensionality
+        if tensor.ndim != 2 + axes or tensor.shape[1] != feature_type.size:
+            expected = ", ".join(["batch", str(feature_type.size), *["depth", "height", "width"][3 - axes :]])
+            raise ValueError(
+                f"Wrong shape for the field type {feature_type}: expected ({expected}), "
+                f"received {tuple(tensor.shape)}."
+            )
+        return nn.GeometricTensor(tensor, feature_type)
+
+    def input_types(self, module: Module) -> Sequence[Any]:
+        declared = module.in_type if isinstance(module, nn.EquivariantModule) else None
+        return (declared,) if isinstance(declared, nn.FieldType) else ()
+
+    def takes_wrapped(self, module: Module) -> bool:
+        # A user's own subclass may well take a plain tensor and wrap it itself.
+        first = next(iter(inspect.signature(module.forward).parameters.values()), None)
+        annotated = first is not None and "GeometricTensor" in str(first.annotation)
+        return annotated or type(module).forward.__module__.startswith("escnn.")
+
+    def is_layer(self, module: Module) -> bool | None:
+        if _expands_weights(module):
+            return True
+        is_norm_or_gate = type(module).__module__.startswith(
+            ("escnn.nn.modules.batchnormalization", "escnn.nn.modules.nonlinearities")
+        )
+        return False if is_norm_or_gate else None
+
+    def caveat(self, module: Module) -> str | None:
+        if module.training or not _expands_weights(module):
+            return None
+        cached = next((getattr(module, name) for name in ("filter", "matrix") if hasattr(module, name)), None)
+        if cached is None:
+            return None
+        layer: Any = module
+        with torch.no_grad():
+            expanded = layer.expand_parameters()
+            weight, bias = expanded if isinstance(expanded, tuple) else (expanded, None)
+            is_fresh = _agree(cached, weight) and (bias is None or _agree(layer.expanded_bias, bias))
+        return None if is_fresh else _STALE
+
+
+def _expands_weights(module: Module) -> bool:
+    return isinstance(module, nn.EquivariantModule) and any(
+        isinstance(child, BasisManager) for child in module.children()
+    )
+
+
+def _agree(cached: Tensor, expanded: Tensor) -> bool:
+    tolerance = 16 * max(torch.finfo(cached.dtype).eps, torch.finfo(torch.float32).eps)
+    return bool((cached - expanded).abs().max() <= tolerance * expanded.abs().max())

@@ -1,0 +1,100 @@
+"""Slow and plain ways to the same answers. None of them uses a transform or a space."""
+
+import itertools
+
+import numpy as np
+import torch
+
+
+def assert_close(actual, expected, tolerance=1e-9):
+    """Relative to the largest expected entry."""
+    actual, expected = (np.asarray(torch.as_tensor(x).detach().resolve_conj()) for x in (actual, expected))
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max(initial=0) <= tolerance * np.abs(expected).max(initial=1e-300)
+
+
+def all_values(spectrum, sample=0):
+    """Every singular value, d_ρ times each, descending."""
+    parts = [spectrum.singular_values[irrep.label][sample].repeat(irrep.dim) for irrep in spectrum.group.irreps]
+    return torch.cat(parts).sort(descending=True).values
+
+
+def assert_matches_orbit(spectrum, orbit, sample=0, tolerance=1e-9):
+    """`orbit` holds g·x for every g."""
+    expected = torch.linalg.svdvals(orbit.flatten(1))
+    expected = expected[expected > tolerance * expected[0]]
+    actual = all_values(spectrum, sample)
+    assert_close(actual[actual > 0], expected, tolerance)
+    assert spectrum.rank()[sample] == len(expected)
+    for p in (2, 1, 2 / 3):
+        assert_close(spectrum.norm(p)[sample], expected.pow(p).sum() ** (1 / p), 10 * tolerance)
+
+
+def assert_right_irreps(spectrum, orbit):
+    """Each value under the right label. `orbit` is in the order of the group's elements."""
+    orbit = orbit.flatten(1).to(torch.complex128)
+    for irrep in spectrum.group.irreps:
+        projected = irrep.matrices()[:, 0].mH @ orbit * (irrep.dim / len(orbit)) ** 0.5
+        expected, actual = torch.linalg.svdvals(projected), spectrum.singular_values[irrep.label][0]
+        padded = torch.cat([actual, actual.new_zeros(len(expected) - len(actual))])
+        assert (padded - expected).abs().max() <= 1e-9 * orbit.norm()
+
+
+def left_translates(x, group):
+    """(g·x)(u) = x(g⁻¹u)."""
+    return x[..., group.table().argsort(dim=1)].movedim(-2, 0)
+
+
+def with_shifts(images, axes=2):
+    dims = tuple(range(-axes, 0))
+    shifts = itertools.product(*(range(images.shape[dim]) for dim in dims))
+    return torch.cat([images.roll(shift, dims) for shift in shifts])
+
+
+def gradients_one_by_one(function, inputs):
+    rows = [sample[None].clone().requires_grad_() for sample in inputs]
+    return torch.cat([torch.autograd.grad(function(row).sum(), row)[0] for row in rows])
+
+
+def margin(logits):
+    ranked = logits.sort(dim=1, descending=True).values
+    return ranked[:, 0] - ranked[:, 1]
+
+
+def assert_complete_unitary_irreps(group):
+    table, order = group.table(), group.order
+    rows = []
+    for irrep in group.irreps:
+        rho = irrep.matrices()
+        assert rho.shape == (order, irrep.dim, irrep.dim)
+        assert_close(rho @ rho.mH, torch.eye(irrep.dim).expand_as(rho), 1e-12)
+        for a in range(order) if order <= 32 else (group.identity, *group.generators, order - 1):
+            assert_close(rho[a] @ rho, rho[table[a]], 1e-12)
+        assert abs(irrep.character(table.diagonal()).mean() - irrep.indicator) < 1e-10
+        rows.append(rho.flatten(1).T * (irrep.dim / order) ** 0.5)
+    schur = torch.cat(rows)
+    assert_close(schur @ schur.mH, torch.eye(order), 1e-12)
+    assert_close(group.irreps[0].character(), torch.ones(order), 1e-12)
+    assert len({irrep.label for irrep in group.irreps}) == len(group.irreps)
+
+
+def state_of(model):
+    """Everything that a probe could disturb: modes, attributes, hooks, and tensors by identity and by value."""
+    state = []
+    for name, module in model.named_modules():
+        tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+        described = [
+            (
+                key,
+                id(t),
+                t._version,
+                t.requires_grad,
+                t.dtype,
+                t.detach().numpy().tobytes(),
+                t.is_leaf and id(t.grad),
+            )
+            for key, t in tensors
+        ]
+        hooks = len(module._forward_hooks) + len(module._forward_pre_hooks)
+        state.append((name, module.training, list(vars(module)), hooks, described))
+    return state, list(model.state_dict()), torch.get_rng_state().tolist()
