@@ -29,6 +29,14 @@ def to_working_dtype(x: Tensor) -> Tensor:
     return x.to(torch.float64)
 
 
+def with_exact_products(x: Tensor) -> Tensor:
+    """In double precision if torch is set to multiply single-precision matrices in TF32 or bfloat16."""
+    backend: Any = torch.backends.mkldnn if x.is_cpu else torch.backends.cuda
+    setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
+    is_exact = (setting or torch.get_float32_matmul_precision()) in ("none", "ieee", "highest")
+    return x if is_exact else x.to(torch.promote_types(x.dtype, torch.float64))
+
+
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     """Suspends a surrounding autocast block, which would run matrix products in half precision."""
     if torch.amp.is_autocast_available(device.type):

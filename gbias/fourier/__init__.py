@@ -1,6 +1,7 @@
 """Fourier transforms on finite groups."""
 
-from gbias.fourier import _abelian, _dense, _product, _semidirect  # noqa: F401  (each registers its algorithm)
+# Each of these files registers its algorithm.
+from gbias.fourier import _abelian, _dense, _dihedral, _product, _semidirect  # noqa: F401
 from gbias.fourier._coefficients import Coefficients, inverse, transform
 from gbias.fourier._correlation import cross_correlate
 from gbias.fourier._matrices import block_diagonal, unitary_matrix

@@ -27,7 +27,7 @@ class Transform(ABC):
     def inverse(self, stacks: Sequence[Stack]) -> Complex[Tensor, "... order"]: ...
 
     def forward_half(self, x: Tensor) -> list[Stack]:
-        """For a real signal, only `half_members`. The blocks left out are conjugate to some of these."""
+        """For a real signal, only `half_members`. The rest are conjugate to these. Real blocks may be real."""
         return self.forward(x)
 
     def half_members(self) -> list[np.ndarray]:

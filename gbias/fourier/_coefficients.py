@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Complex, Inexact
 from torch import Tensor
 
-from gbias._tensors import as_tensor, full_precision, to_working_dtype
+from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.fourier._base import Stack, transform_of
 from gbias.groups import FiniteGroup
 from gbias.groups._convert import as_group
@@ -63,15 +63,19 @@ def transform(x: Any, group: Any) -> Coefficients:
     group = as_group(group)
     signal = as_signal(x, group)
     with full_precision(signal.device):
-        return Coefficients(group, tuple(transform_of(group).forward(signal)), not signal.is_complex())
+        stacks = transform_of(group).forward(with_exact_products(signal))
+    return Coefficients(group, tuple(s.to(signal.dtype.to_complex()) for s in stacks), not signal.is_complex())
 
 
 def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... order"]:
     """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|."""
     if not isinstance(coefficients, Coefficients):
         raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
-    with full_precision(coefficients.stacks[0].device):
-        signal = transform_of(coefficients.group).inverse(coefficients.stacks)
+    stacks = coefficients.stacks
+    with full_precision(stacks[0].device):
+        signal = (
+            transform_of(coefficients.group).inverse(list(map(with_exact_products, stacks))).to(stacks[0].dtype)
+        )
     return signal.real.contiguous() if coefficients.is_real else signal
 
 

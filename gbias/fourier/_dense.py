@@ -20,12 +20,7 @@ class Dense(Transform):
 
     def forward(self, x: Tensor) -> list[Stack]:
         matrix = self._matrix.like(x)
-        x = x.to(matrix.dtype)
-        if x.ndim > 1 and x.stride(-1) != 1:
-            # As a factor of a product, the group's axis lies further out in memory. Leave it there.
-            entries = (matrix.expand(*x.shape[:-2], -1, -1) @ x.mT).mT
-        else:
-            entries = x @ matrix.mT
+        entries = x.to(matrix.dtype) @ matrix.mT
         families = self.group._families
         parts = entries.to(entries.dtype.to_complex()).split([len(f) * f.dim**2 for f in families], dim=-1)
         return [part.unflatten(-1, (len(f), f.dim, f.dim)) for part, f in zip(parts, families, strict=True)]

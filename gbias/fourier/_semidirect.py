@@ -12,18 +12,11 @@ from torch import Tensor
 
 from gbias._tensors import Constant
 from gbias.fourier._base import Stack, Transform, merge_pairs, plan, split_pairs, transform_of
-from gbias.fourier._dense import Dense
 from gbias.groups._orbits import OrbitType
 from gbias.groups._semidirect import Semidirect
 
-_DENSE_UP_TO = 16  # One tiny matrix product beats an FFT and a gather.
-
 
 @plan.register(Semidirect)
-def _plan(group: Semidirect) -> Transform:
-    return Dense(group) if group.order <= _DENSE_UP_TO else FrequencyOrbits(group)
-
-
 class FrequencyOrbits(Transform):
     group: Semidirect
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -73,6 +74,11 @@ class Group(ABC):
     @abstractmethod
     def irreps(self) -> Sequence[Irrep]:
         """The complex irreps. Of a Lie group, those in use."""
+
+    @property
+    def _mass(self) -> float:
+        """|G| in the formulas. A Lie group's Haar measure has mass 1."""
+        return 1 if math.isinf(self.order) else self.order
 
     def __repr__(self) -> str:
         return self.name

@@ -11,7 +11,8 @@ from torch import Tensor
 from gbias._checks import name_samples
 from gbias.groups import Group
 from gbias.spaces import Space
-from gbias.spectra._spectrum import PerSample, Spectrum, exp_or_warn
+from gbias.spectra._norms import PerSample, exp_or_warn
+from gbias.spectra._spectrum import Spectrum
 from gbias.spectra._table import spectrum_table
 
 _HOW_TO_READ = (

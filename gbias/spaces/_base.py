@@ -19,12 +19,14 @@ class Blocks:
     """The blocks B_ρ of one shape. Their singular values times `gain` are the orbit matrix's.
 
     `twins` names for each block a conjugate irrep that has the same singular values and no block, or is -1.
+    `imaginary` is the blocks' imaginary part, where `values` holds only the real one.
     """
 
     values: Inexact[Tensor, "batch irreps dim columns"]
     irreps: Int[np.ndarray, " irreps"]
     gain: float
     twins: Int[np.ndarray, " irreps"] | None = None
+    imaginary: Tensor | None = None
 
 
 class Space(ABC):
@@ -77,4 +79,4 @@ def wrong_shape(space: Space, axes: tuple[int | str, ...], received: tuple[int, 
 def channels_to_columns(
     blocks: Inexact[Tensor, "batch channels irreps dim copies"],
 ) -> Inexact[Tensor, "batch irreps dim columns"]:
-    return blocks.movedim(1, -2).flatten(-2)
+    return blocks.squeeze(1) if blocks.shape[1] == 1 else blocks.movedim(1, -2).flatten(-2)

@@ -106,8 +106,7 @@ class Fields(Action):
         self._splitter = Splitter(fields, np.array([irrep.dim for irrep in group.irreps]))
 
     def _split(self, x: Tensor) -> list[Blocks]:
-        mass = 1 if math.isinf(self.group.order) else self.group.order
         return [
-            Blocks(channels_to_columns(blocks), irreps, math.sqrt(mass / blocks.shape[-2]))
+            Blocks(channels_to_columns(blocks), irreps, math.sqrt(self.group._mass / blocks.shape[-2]))
             for blocks, irreps in zip(self._splitter(x.flatten(2)), self._splitter.irreps, strict=True)
         ]

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from gbias.fourier._base import transform_of
+from gbias.fourier._short_axes import short_axes
 from gbias.groups import FiniteGroup
 from gbias.spaces._base import Action, Blocks, channels_to_columns
 
@@ -17,31 +18,39 @@ class Regular(Action):
         self.group = group
         self.name = f"signals on {group.name}"
         self.shape = group.grid_shape
+        self._transform, self._short_axes = transform_of(group), short_axes(group)
+
+    def _split(self, x: Tensor) -> list[Blocks]:
+        if x.is_complex():
+            return [
+                Blocks(channels_to_columns(stack), start + np.arange(stack.shape[-3]), 1.0)
+                for stack, start in zip(self._transform.forward(x), self.group._starts, strict=False)
+            ]
+        if self._short_axes is None:
+            stacks = self._transform.forward_half(x)
+            return [
+                Blocks(channels_to_columns(stack), irreps, 1.0, twins)
+                for stack, (irreps, twins) in zip(stacks, self._half, strict=True)
+            ]
+        return [
+            Blocks(channels_to_columns(real), irreps, 1.0, twins, channels_to_columns(imaginary))
+            for (real, imaginary), (irreps, twins) in zip(self._short_axes(x), self._half, strict=True)
+        ]
 
     @cached_property
     def _half(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each family, the irreps that a real signal's transform keeps, and their twins."""
-        transform = transform_of(self.group)
-        kept = [start + part for start, part in zip(self.group._starts, transform.half_members(), strict=False)]
+        members = self._transform.half_members() if self._short_axes is None else self._short_axes.members
+        kept = [start + part for start, part in zip(self.group._starts, members, strict=False)]
         everything = np.concatenate(kept)
         twins = np.full(self.group._starts[-1], -1)
         if len(everything) < len(twins):
-            conjugates = transform.conjugates()
+            conjugates = self._transform.conjugates()
             twins = np.where(np.isin(conjugates, everything), twins, conjugates)
         return [(irreps, twins[irreps]) for irreps in kept]
 
-    def _split(self, x: Tensor) -> list[Blocks]:
-        transform = transform_of(self.group)
-        if x.is_complex():
-            return [
-                Blocks(channels_to_columns(stack), start + np.arange(stack.shape[-3]), 1.0)
-                for stack, start in zip(transform.forward(x), self.group._starts, strict=False)
-            ]
-        return [
-            Blocks(channels_to_columns(stack), irreps, 1.0, twins)
-            for stack, (irreps, twins) in zip(transform.forward_half(x), self._half, strict=True)
-        ]
-
 
 def regular(group: FiniteGroup) -> Regular:
-    return group._cache.setdefault("regular", Regular(group))
+    if "regular" not in group._cache:
+        group._cache["regular"] = Regular(group)
+    return group._cache["regular"]

@@ -25,18 +25,20 @@ def default_floor(precision: torch.dtype) -> float:
     return DOUBLE_PRECISION_FLOOR if _bits(precision) == 64 else SINGLE_PRECISION_FLOOR
 
 
-def half_precision_floor(
-    values: Float[Tensor, "batch values"], weights: Float[Tensor, " values"], precision: torch.dtype
+def is_half(precision: torch.dtype) -> bool:
+    return _bits(precision) < 32
+
+
+def half_precision_cut(
+    shares: Float[Tensor, "batch values"], weights: Float[Tensor, " values"], precision: torch.dtype
 ) -> Float[Tensor, " batch"]:
-    """A further floor below single precision, and zero otherwise. `values` are relative to norm(2).
+    """The largest of the `shares`, σ² / norm(2)², that rounding to half precision may account for.
 
     A fixed share of half precision's size would wipe out a flat spectrum. Rounding moves at most (eps/2)² of
     the energy, so drop only the smallest values that together hold no more.
     """
-    if _bits(precision) >= 32:
-        return values.new_zeros(len(values))
-    ascending, order = values.detach().sort(dim=1)
-    within = (ascending.square() * weights[order]).cumsum(dim=1) <= (torch.finfo(precision).eps / 2) ** 2
+    ascending, order = shares.detach().sort(dim=1)
+    within = (ascending * weights[order]).cumsum(dim=1) <= (torch.finfo(precision).eps / 2) ** 2
     return (ascending * within).amax(dim=1)
 
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from gbias._checks import name_samples
-from gbias._tensors import as_tensor, full_precision, to_working_dtype
+from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.plugin import _first_answer
 from gbias.spaces._base import Action
 from gbias.spaces._convert import as_space
-from gbias.spectra._floor import default_floor, half_precision_floor, read_floor
+from gbias.spectra._floor import default_floor, half_precision_cut, is_half, read_floor
 from gbias.spectra._layout import Layout
-from gbias.spectra._singular_values import singular_values
+from gbias.spectra._singular_values import squared_singular_values
 from gbias.spectra._spectrum import Spectrum
 
 _NOISE_ENTRIES = 2**17
@@ -45,38 +45,44 @@ def check_not_empty(x: Tensor, name: str) -> None:
 
 
 def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dtype) -> Spectrum:
+    """`precision` is the dtype that the data came in, which sets the default floor."""
     with full_precision(x.device):
-        signal, scale = _rescale(to_working_dtype(x).reshape(len(x), -1))
+        samples = with_exact_products(to_working_dtype(x)).reshape(len(x), -1)
+        signal, scale = _normalise(samples, math.sqrt(action.group._mass))
         blocks = action._split(signal.view(len(x), -1, *action.shape))
-        parts = [singular_values(part.values).flatten(1) for part in blocks]
+        shares = torch.cat([s for b in blocks for s in squared_singular_values(b.values, b.imaginary)], dim=1)
     key = ("layout", signal.shape[1], signal.is_complex())
     if key not in action._cache:
         action._cache[key] = Layout(blocks)
     layout = action._cache[key]
-    length = torch.linalg.vector_norm(signal, dim=1).double()
-    total = length * math.sqrt(1 if math.isinf(action.group.order) else action.group.order)
-    values = torch.cat(parts, dim=1).double()
-    values = values * layout.gains.like(values) / total.where(total > 0, 1)[:, None]
-    if floor is None:
-        floor = max(default_floor(precision), action.round_off)
-        floors = half_precision_floor(values, layout.weights.like(values), precision).clamp_min(floor)
-    else:
-        floors = values.new_full(values.shape[:1], floor)
-    values = values.where(values > floors[:, None], 0)
+    if any(part.gain != 1 for part in blocks):
+        shares = shares * layout.squared_gains.like(shares)
+    is_default = floor is None
+    floor = max(default_floor(precision), action.round_off) if floor is None else floor
+    shares, floors = torch.threshold_(shares, floor**2, 0), torch.full_like(scale, floor)
+    if is_default and is_half(precision):
+        largest_dropped = half_precision_cut(shares, layout.weights.like(shares), precision)
+        shares = shares.where(shares > largest_dropped[:, None], 0)
+        floors = floors.maximum(largest_dropped.sqrt())
     chance = _Chance(action, signal.shape[1], signal.is_complex())
-    return Spectrum(action, layout, values, total, scale.double(), floors, signal, floor, chance)
+    return Spectrum(action, layout, shares, scale, floors, signal, floor, chance)
 
 
-def _rescale(samples: Tensor) -> tuple[Tensor, Tensor]:
-    """Each sample over a power of two near its largest entry. That is exact, and keeps squares in range."""
-    entries = samples.detach()
-    entries = torch.view_as_real(entries.resolve_conj()).flatten(1) if entries.is_complex() else entries
-    peaks = torch.maximum(entries.amax(dim=1), -entries.amin(dim=1))
-    if not peaks.isfinite().all():
-        bad = (~peaks.isfinite()).nonzero().flatten().tolist()
-        raise ValueError(f"x has NaN or infinite entries in {name_samples(bad)}. Remove or repair them.")
-    scale = torch.exp2((torch.frexp(peaks).exponent - 1).to(peaks.dtype))
-    return samples / scale[:, None], scale
+def _normalise(samples: Tensor, root_mass: float) -> tuple[Tensor, Tensor]:
+    """Each sample over its norm(2), which keeps every later square in range, and that norm in float64."""
+    lengths = torch.linalg.vector_norm(samples.detach(), dim=1)
+    shortest, longest = lengths.aminmax()
+    peaks: Tensor | float = 1.0
+    if not 1e-12 < shortest.item() <= longest.item() < 1e12:  # The squares may have overflowed or vanished.
+        peaks = samples.detach().abs().amax(dim=1)
+        if not peaks.isfinite().all():
+            bad = (~peaks.isfinite()).nonzero().flatten().tolist()
+            raise ValueError(f"x has NaN or infinite entries in {name_samples(bad)}. Remove or repair them.")
+        peaks = peaks.where(peaks > 0, 1)
+        samples = samples / peaks[:, None]
+        lengths = torch.linalg.vector_norm(samples.detach(), dim=1).clamp_min(1)
+    divisors = lengths * root_mass
+    return samples / divisors[:, None], divisors.double() * peaks
 
 
 class _Chance:

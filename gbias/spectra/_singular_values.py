@@ -1,46 +1,89 @@
-"""Singular values of many small blocks. Batched LAPACK is slow on the smallest, which have closed forms."""
+"""Singular values of many small blocks. Batched LAPACK is slow on the smallest, which have closed forms.
+
+With two rows, the Gram matrix gives the larger value in full but would halve the smaller's digits. That one
+comes from the area which the rows span.
+"""
 
 import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-
-def singular_values(
-    blocks: Inexact[Tensor, "batch irreps rows columns"],
-) -> Float[Tensor, "batch values irreps"]:
-    """In descending order. Entries must be of moderate size, since their fourth powers are formed."""
-    if blocks.shape[-2] > blocks.shape[-1]:
-        blocks = blocks.mT
-    if blocks.shape[-2] == 1:
-        return _root(_sum(_square(blocks[..., 0, :])))[:, None]
-    if blocks.shape[-2] == 2:
-        return _of_two_rows(blocks[..., 0, :], blocks[..., 1, :])
-    return torch.linalg.svdvals(blocks.mT).mT
+Term = tuple[int, Tensor, Tensor]
 
 
-def _of_two_rows(a: Tensor, b: Tensor) -> Tensor:
-    """The larger value from the Gram matrix. That would halve the smaller's digits: it is area / larger."""
-    tiny = torch.finfo(a.dtype).tiny
-    aa, bb, ab = _sum(_square(a)), _sum(_square(b)), _sum(a.conj() * b)
-    larger = _root((aa + bb) / 2 + _root(((aa - bb) / 2).square() + _square(ab)))
-    if a.shape[-1] == 2:
-        area = _root(_square(a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]))
+def squared_singular_values(
+    blocks: Inexact[Tensor, "batch irreps rows columns"], imaginary: Tensor | None = None
+) -> list[Float[Tensor, "batch values*irreps"]]:
+    """Joined, the list holds σ² for every block's largest value, then for its second largest, and so on.
+
+    Entries must be of moderate size, since their fourth powers are formed.
+    """
+    if blocks.shape[-2:] in ((1, 1), (2, 2)):
+        # In real arithmetic, where torch vectorises far better.
+        parts = (blocks.real, blocks.imag) if blocks.is_complex() else (blocks, imaginary)
+        entries = [entry for part in parts if part is not None for entry in _entries(part)]
+        return [_sum_of_squares(*entries)] if blocks.shape[-1] == 1 else _two_by_two(*entries)
+    if imaginary is not None:
+        blocks = torch.complex(blocks, imaginary)
+    tall = blocks if blocks.shape[-2] >= blocks.shape[-1] else blocks.mT
+    if tall.shape[-1] == 1:
+        return [_squared_length(tall[..., 0])]
+    if tall.shape[-1] == 2:
+        return _two_vectors(*tall.unbind(-1))
+    return [torch.linalg.svdvals(tall).mT.flatten(1).square()]
+
+
+def _entries(blocks: Tensor) -> list[Tensor]:
+    return [entry for row in blocks.unbind(-2) for entry in row.unbind(-1)]
+
+
+def _two_by_two(a: Tensor, b: Tensor, c: Tensor, d: Tensor, *imaginary: Tensor) -> list[Tensor]:
+    """Of [[a, b], [c, d]]."""
+    if not imaginary:
+        overlap = [_total((1, a, c), (1, b, d))]
+        determinant = [_total((1, a, d), (-1, b, c))]
     else:
-        area = _root(aa * _sum(_square(b - a * (ab / aa.clamp_min(tiny))[..., None])))
-    return torch.stack([larger, torch.minimum(area / larger.clamp_min(tiny), larger)], dim=1)
+        ai, bi, ci, di = imaginary
+        overlap = [
+            _total((1, a, c), (1, ai, ci), (1, b, d), (1, bi, di)),
+            _total((1, a, ci), (-1, ai, c), (1, b, di), (-1, bi, d)),
+        ]
+        determinant = [
+            _total((1, a, d), (-1, ai, di), (-1, b, c), (1, bi, ci)),
+            _total((1, a, di), (1, ai, d), (-1, b, ci), (-1, bi, c)),
+        ]
+    top, bottom = _sum_of_squares(a, b, *imaginary[:2]), _sum_of_squares(c, d, *imaginary[2:])
+    return _from_gram_and_area(top, bottom, _sum_of_squares(*overlap), _sum_of_squares(*determinant))
 
 
-def _square(z: Tensor) -> Tensor:
-    return torch.addcmul(z.real.square(), z.imag, z.imag) if z.is_complex() else z.square()
+def _two_vectors(u: Tensor, v: Tensor) -> list[Tensor]:
+    uu, uv = _squared_length(u), torch.linalg.vecdot(u, v)[..., None]
+    height = v - u * (uv / uu.clamp_min(torch.finfo(uu.dtype).tiny)[..., None])
+    return _from_gram_and_area(uu, _squared_length(v), _squared_length(uv), uu * _squared_length(height))
 
 
-def _sum(x: Tensor) -> Tensor:
-    """Over the last axis. torch's reduction is slow on so short a one."""
-    if x.shape[-1] <= 2:
-        return x[..., 0] if x.shape[-1] == 1 else x[..., 0] + x[..., 1]
-    return x.sum(-1)
+def _from_gram_and_area(uu: Tensor, vv: Tensor, uv_squared: Tensor, area_squared: Tensor) -> list[Tensor]:
+    tiny = torch.finfo(uu.dtype).tiny
+    gap = uu - vv
+    radicand = uv_squared.addcmul_(gap, gap, value=0.25)
+    # Where the two values meet, the root has no gradient, and their sum needs none from it.
+    root = radicand.clamp_min(tiny).sqrt() if radicand.requires_grad else radicand.sqrt_()
+    larger = root.add(gap, alpha=0.5).add_(vv)
+    return [larger, torch.minimum(area_squared / larger.clamp_min(tiny), larger)]
 
 
-def _root(x: Tensor) -> Tensor:
-    """A square root whose gradient at zero is zero."""
-    return x.where(x > 0, 1).sqrt().where(x > 0, 0) if x.requires_grad else x.sqrt()
+def _squared_length(vectors: Tensor) -> Tensor:
+    parts = (vectors.real, vectors.imag) if vectors.is_complex() else (vectors,)
+    return _sum_of_squares(*parts).sum(-1)
+
+
+def _sum_of_squares(*tensors: Tensor) -> Tensor:
+    return _total(*((1, tensor, tensor) for tensor in tensors))
+
+
+def _total(first: Term, *others: Term) -> Tensor:
+    """The sum of sign · x · y over the terms. The first sign is 1."""
+    total = first[1] * first[2]
+    for sign, x, y in others:
+        total.addcmul_(x, y, value=sign)
+    return total

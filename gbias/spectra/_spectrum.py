@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,13 +13,11 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from gbias._checks import GbiasWarning, real_number
 from gbias.groups import Group
 from gbias.spaces._base import Action
 from gbias.spectra._layout import Layout
+from gbias.spectra._norms import PerSample, exp_or_warn, log_norm_from_squares, read_exponent
 from gbias.spectra._table import spectrum_table
-
-PerSample = Float[Tensor, " batch"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,9 +30,8 @@ class Spectrum:
 
     _action: Action
     _layout: Layout
-    _values: Float[Tensor, "batch values"]  # relative to norm(2), which is _total · _scale
-    _total: PerSample
-    _scale: PerSample
+    _shares: Float[Tensor, "batch values"]  # (σ / _scale)², in the precision of the transform
+    _scale: PerSample  # norm(2), or NaN for a sample that an analysis skipped
     floor: PerSample
     """Values up to floor · norm(2) were set to zero."""
     _signal: Tensor | None  # relative to _scale
@@ -43,7 +39,7 @@ class Spectrum:
     _chance: Callable[[], Spectrum]
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self._shares)
 
     @property
     def group(self) -> Group:
@@ -57,14 +53,14 @@ class Spectrum:
     @cached_property
     def chance(self) -> Spectrum:
         """The spectrum of some samples of standard Gaussian noise of the same shape. Take its medians."""
-        return self._chance()._stored_on(self._values.device, keep_signal=True)
+        return self._chance()._stored_on(self._shares.device, keep_signal=True)
 
     @cached_property
     def singular_values(self) -> dict[str, Float[Tensor, "batch values"]]:
         """By irrep label, descending. Each value occurs d_ρ times in the orbit matrix."""
         owners, irreps = self._layout.owners.array, self.group.irreps
         columns = self._layout.columns.array[np.argsort(owners, kind="stable")]
-        values = self._values[:, columns] * self._total[:, None] * self._scale[:, None]
+        values = self._shares[:, columns].double().sqrt() * self._scale[:, None]
         parts = values.split(np.bincount(owners, minlength=len(irreps)).tolist(), dim=1)
         return {irrep.label: part for irrep, part in zip(irreps, parts, strict=True)}
 
@@ -74,30 +70,31 @@ class Spectrum:
 
     def log_norm(self, p: float) -> PerSample:
         """The natural logarithm of norm(p). It is finite at any depth."""
-        relative = _log_norm(self._values, self._weights, _exponent(p))
-        return relative + self._total.log() + self._scale.log()
+        return log_norm_from_squares(self._shares, self._weights, read_exponent(p)) + self._scale.log()
 
     def relative_norm(self, p: float) -> PerSample:
         """norm(p) / norm(2)."""
-        return exp_or_warn(self._log_relative_norm(_exponent(p)), "Use effective_rank, which cannot overflow.")
+        return exp_or_warn(
+            self._log_relative_norm(read_exponent(p)), "Use effective_rank, which cannot overflow."
+        )
 
     def effective_rank(self, p: float) -> PerSample:
         """relative_norm(p)^(1/(1/p − 1/2)), which is r for r equal values. At p = 2 it is the limit."""
-        p = _exponent(p)
+        p = read_exponent(p)
         if abs(p - 2) > 1e-7:
             return (self._log_relative_norm(p) / (1 / p - 1 / 2)).exp()
-        shares = self._shares()
+        shares = self._energies()
         return (-(shares * shares.where(shares > 0, 1).log()) @ self._weights).exp()
 
     def rank(self) -> Tensor:
         """Σ_ρ d_ρ rank(B_ρ), as int64. Where an analysis skipped samples it is float64, with NaN for them."""
-        ranks = (self._values > 0).double() @ self._weights
-        skipped = self._total.isnan()
+        ranks = (self._shares > 0).double() @ self._weights
+        skipped = self._scale.isnan()
         return ranks.masked_fill(skipped, math.nan) if skipped.any() else ranks.long()
 
     def energy(self) -> Float[Tensor, "batch irreps"]:
         """Each irrep's share of norm(2)², in the order of `group.irreps`."""
-        layout, shares = self._layout, self._shares()
+        layout, shares = self._layout, self._energies()
         by_owner = (shares * layout.dims.like(shares))[:, layout.columns.like(shares)]
         energy = (shares[:, :1] * 0).expand(-1, len(self.group.irreps))  # NaN for a zero sample
         return energy.index_add(1, layout.owners.like(shares), by_owner)
@@ -112,56 +109,31 @@ class Spectrum:
             raise ValueError("A probe's records do not keep the gradients. Read record.real_norm instead.")
         sizes = self._signal.abs().double()
         sizes = sizes.where(sizes > (self._signal_floor * sizes.norm(dim=1))[:, None], 0)
-        return _log_norm(sizes, sizes.new_ones(sizes.shape[1]), _exponent(p)) + self._scale.log()
+        return (
+            log_norm_from_squares(sizes.square(), sizes.new_ones(sizes.shape[1]), read_exponent(p))
+            + self._scale.log()
+        )
 
     def __repr__(self) -> str:
         return spectrum_table(self)
 
     @property
     def _weights(self) -> Float[Tensor, " values"]:
-        return self._layout.weights.like(self._values)
+        return self._layout.weights.like(self._scale)
 
-    def _shares(self) -> Float[Tensor, "batch values"]:
-        squares = self._values.square()
-        return squares / (squares @ self._weights)[:, None]
+    def _energies(self) -> Float[Tensor, "batch values"]:
+        """The shares, scaled to sum to 1 in double precision."""
+        shares = self._shares.double()
+        return shares / (shares @ self._weights)[:, None]
 
     def _log_relative_norm(self, p: float) -> PerSample:
-        return _log_norm(self._values, self._weights, p) - _log_norm(self._values, self._weights, 2)
+        return log_norm_from_squares(self._energies(), self._weights, p)
 
     def _without(self, skipped: Bool[Tensor, " batch"]) -> Spectrum:
         """NaN in every figure of these samples, which must be zero."""
-        total, scale = (part.masked_fill(skipped, math.nan) for part in (self._total, self._scale))
-        return replace(self, _total=total, _scale=scale)
+        return replace(self, _scale=self._scale.masked_fill(skipped, math.nan))
 
     def _stored_on(self, device: torch.device | str, keep_signal: bool) -> Spectrum:
-        moved: dict[str, Any] = {
-            n: getattr(self, n).to(device) for n in ("_values", "_total", "_scale", "floor")
-        }
+        moved: dict[str, Any] = {n: getattr(self, n).to(device) for n in ("_shares", "_scale", "floor")}
         signal = self._signal.to(device) if keep_signal and self._signal is not None else None
         return replace(self, _signal=signal, **moved)
-
-
-def _exponent(p: Any) -> float:
-    if not real_number(p, "p") > 0:
-        raise ValueError(f"p must be positive, received {p!r}. For depth L it is 2/L; for p = 0 use rank().")
-    return float(p)
-
-
-def _log_norm(values: Float[Tensor, "batch values"], weights: Float[Tensor, " values"], p: float) -> PerSample:
-    """log (Σ weights · values^p)^(1/p), about the largest value so that no power leaves the range."""
-    peaks = values.amax(dim=1)
-    if math.isinf(p):
-        return peaks.log()
-    ratios = values / peaks.where(peaks > 0, 1)[:, None]
-    if ratios.requires_grad:
-        powers = ratios.where(ratios > 0, 1).pow(p).where(ratios > 0, 0)
-    else:
-        powers = ratios.log_().mul_(p).exp_()
-    return peaks.log() + (powers @ weights).log() / p
-
-
-def exp_or_warn(logarithms: PerSample, remedy: str) -> PerSample:
-    figures = logarithms.exp()
-    if figures.isinf().any():
-        warnings.warn(f"The norm is beyond float64 and is given as inf. {remedy}", GbiasWarning, stacklevel=3)
-    return figures

@@ -5,7 +5,7 @@ import torch
 
 import gbias
 from gbias import groups, spaces
-from gbias.spectra._singular_values import singular_values
+from gbias.spectra._singular_values import squared_singular_values
 from tests.cases import group_named
 from tests.reference import assert_close
 
@@ -70,11 +70,13 @@ def test_closed_forms_keep_every_digit(dtype, columns, smaller):
     expected = torch.tensor([1, smaller], dtype=torch.float64)
     blocks = left * expected @ right.mH
     for oriented in (blocks, blocks.mT):
-        assert_close(singular_values(oriented).mT, expected.expand(1, 50, 2), 5e-15)
+        assert_close(
+            torch.stack(squared_singular_values(oriented), -1).sqrt(), expected.expand(1, 50, 2), 5e-15
+        )
 
 
 @pytest.mark.parametrize("columns", [2, 3])
 @pytest.mark.parametrize("size", [0, 1e-25, 1e-20, 1e-10])
 def test_closed_forms_survive_a_vanishing_row(columns, size):
     blocks = torch.randn(1, 20, 2, columns) * torch.tensor([[size], [1]])
-    assert_close(singular_values(blocks).mT, torch.linalg.svdvals(blocks), 1e-6)
+    assert_close(torch.stack(squared_singular_values(blocks), -1).sqrt(), torch.linalg.svdvals(blocks), 1e-6)
