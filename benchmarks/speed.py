@@ -61,7 +61,8 @@ def signal_row(group: groups.FiniteGroup) -> str:
 def image_line() -> str:
     x, space = torch.randn(SAMPLES, 28, 28), spaces.image("p4m")
     fft, fast = median_seconds([lambda: torch.fft.fft2(x), lambda: gbias.spectrum(x, space).norm(P)], rounds=50)
-    return f"| Norms of {SAMPLES} images of 28x28 under p4m | {fast * 1e3:.1f} ms, {fast / fft:.0f} times their fft2 |"
+    job = f"Norms of {SAMPLES} images of 28x28 under p4m"
+    return f"| {job} | {fast * 1e3:.1f} ms, {fast / fft:.0f} times their `fft2` |"
 
 
 def table_line(source: groups.FiniteGroup) -> str:
@@ -85,8 +86,9 @@ def main() -> None:
     torch.manual_seed(0)
     plane, square = groups.direct_product(groups.cyclic(28), groups.cyclic(28)), groups.dihedral(4)
     p4m = groups.semidirect_product(plane, square, [[[0, -1], [1, 0]], [[1, 0], [0, -1]]])
+    product = groups.direct_product(groups.cyclic(28), groups.cyclic(28), square)
     print("| Group | gbias | FFT | gbias / FFT | Dense | Dense / gbias | Difference |\n" + "|---" * 7 + "|")
-    for group in (groups.direct_product(plane, square), groups.cyclic(6272), groups.dihedral(3136), p4m):
+    for group in (product, groups.cyclic(6272), groups.dihedral(3136), p4m):
         print(signal_row(group), flush=True)
     print("\n| Job | Time |\n|---|---|")
     print(image_line())

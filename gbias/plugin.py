@@ -7,7 +7,7 @@ framework's top-level module, and the plugin is loaded when an object of that fr
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -59,9 +59,13 @@ class Plugin:
 
 
 def _plugins_for(values: Iterable[object]) -> list[Plugin]:
-    classes = {base for kind in set(map(type, values)) for base in kind.__mro__}
-    libraries = {base.__module__.partition(".")[0] for base in classes}
-    return [_load(library) for library in sorted(libraries & _installed().keys())]
+    return [_load(library) for library in sorted(set().union(*map(_libraries, set(map(type, values)))))]
+
+
+@lru_cache(maxsize=256)
+def _libraries(kind: type) -> set[str]:
+    """Those with a plugin, among the libraries that the class and its bases come from."""
+    return {base.__module__.partition(".")[0] for base in kind.__mro__} & _installed().keys()
 
 
 def _first_answer(question: str, value: object) -> Any:

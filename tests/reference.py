@@ -1,9 +1,12 @@
-"""Slow and plain ways to the same answers. None of them uses a transform or a space."""
+"""Slow and plain ways to the same answers. The references use no transform and no space."""
 
+import contextlib
 import itertools
 
 import numpy as np
 import torch
+
+import gbias
 
 
 def assert_close(actual, expected, tolerance=1e-9):
@@ -87,7 +90,7 @@ def state_of(model):
             (
                 key,
                 id(t),
-                t._version,
+                t.is_inference() or t._version,
                 t.requires_grad,
                 t.dtype,
                 t.detach().numpy().tobytes(),
@@ -98,3 +101,22 @@ def state_of(model):
         hooks = len(module._forward_hooks) + len(module._forward_pre_hooks)
         state.append((name, module.training, list(vars(module)), hooks, described))
     return state, list(model.state_dict()), torch.get_rng_state().tolist()
+
+
+def assert_same_training(build, shape, call=lambda model, x: model(x), **arguments):
+    """Five steps with a probe and without end on the same weights, buffers, gradients and random stream."""
+    initial, endings = build().state_dict(), []
+    for watched in (False, True):
+        model = build()
+        model.load_state_dict(initial)
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        torch.manual_seed(1)
+        with gbias.attach(model, every=2, **arguments) if watched else contextlib.nullcontext() as probe:
+            for _ in range(5):
+                optimizer.zero_grad()
+                call(model, torch.randn(shape)).square().mean().backward()
+                optimizer.step()
+        gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
+        endings.append([*model.state_dict().values(), *gradients, torch.get_rng_state()])
+    assert all(torch.equal(plain, watched) for plain, watched in zip(*endings, strict=True))
+    return probe

@@ -12,12 +12,12 @@ from torch import Tensor
 from gbias._tensors import Constant
 from gbias.fourier._dense import irrep_entries
 from gbias.groups._abelian import Abelian
-from gbias.groups._base import Family, FiniteGroup
+from gbias.groups._base import FiniteGroup
 from gbias.groups._product import Product
 
 _LARGEST_FACTOR = 64
 
-Plane = Float[Tensor, "... members dim dim"]
+Plane = Float[Tensor, "batch channels taus waves dim dim"]
 
 
 class ShortAxes:
@@ -41,25 +41,24 @@ class ShortAxes:
             pairs = waves * len(family) + taus if other is group.right else taus * torus.order + waves
             self.members.append(pairs.ravel())
 
-    def __call__(self, x: Float[Tensor, "... order"]) -> list[tuple[Plane, Plane]]:
+    def __call__(self, x: Float[Tensor, "batch channels order"]) -> list[tuple[Plane, Plane]]:
         """The real and imaginary parts of the blocks of `members`, for each family."""
-        batch = x.shape[:-1]
-        x = x.reshape(-1, self._group.left.order, self._group.right.order)
-        x = _from_left(self._entries, x.mT if self._other is self._group.right else x)
-        x = _from_left(self._down, x.view(-1, *self._moduli)).view(-1, 2 * self._moduli[1])
-        real, imaginary = (
-            (x @ part.like(x)).view(*batch, -1, self._kept).split_with_sizes(self._sizes, dim=-2)
-            for part in self._across
-        )
+        batch, (rows, columns), order = x.shape[:2], self._moduli, self._other.order
+        if self._other is self._group.left:
+            x = x.unflatten(-1, (order, -1)).mT
+        x = x.reshape(-1, rows, columns * order)
+        # bmm, since matmul would fold the batch in with a transposing copy.
+        x = self._down.like(x).expand(x.shape[0], -1, -1).bmm(x)
+        x = self._entries.like(x).mm(x.view(-1, order).T).view(-1, 2 * columns)
+        real, imaginary = (self._by_family(x.mm(part.like(x)), batch) for part in self._across)
+        return list(zip(real, imaginary, strict=True))
+
+    def _by_family(self, plane: Tensor, batch: tuple[int, ...]) -> list[Plane]:
+        parts = plane.view(self._other.order, -1).split_with_sizes(self._sizes)
         return [
-            (_as_stack(real_part, family), _as_stack(imaginary_part, family))
-            for real_part, imaginary_part, family in zip(real, imaginary, self._other._families, strict=True)
+            part.view(-1, family.dim, family.dim, *batch, self._kept).permute(3, 4, 0, 5, 1, 2)
+            for part, family in zip(parts, self._other._families, strict=True)
         ]
-
-
-def _as_stack(plane: Float[Tensor, "... entries waves"], family: Family) -> Plane:
-    batch, shape = plane.shape[:-2], (family.dim, family.dim)
-    return plane.view(*batch, len(family), family.dim**2, -1).mT.reshape(*batch, -1, *shape)
 
 
 def short_axes(group: FiniteGroup) -> ShortAxes | None:
@@ -75,8 +74,3 @@ def short_axes(group: FiniteGroup) -> ShortAxes | None:
             ):
                 return ShortAxes(group, torus, other)
     return None
-
-
-def _from_left(matrix: Constant, x: Tensor) -> Tensor:
-    # bmm, since matmul would fold the batch in with a transposing copy.
-    return matrix.like(x).expand(len(x), -1, -1).bmm(x)

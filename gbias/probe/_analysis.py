@@ -75,7 +75,7 @@ class Measurement:
 
     def _concerns(self) -> list[str]:
         """The notes that are also warned about."""
-        skipped = [f"No figures (NaN) for a {describe_skipped(self.skipped)}."] if self.skipped else []
+        skipped = [f"Some figures are NaN: {describe_skipped(self.skipped)}."] if self.skipped else []
         return [*skipped, *self._caveats]
 
 

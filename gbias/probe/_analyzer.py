@@ -10,17 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from gbias._checks import whole_number
-from gbias._tensors import as_tensor
-from gbias.plugin import _first_answer, _plugins_for
-from gbias.probe._analysis import Analysis, describe_skipped
+from gbias.plugin import _plugins_for
+from gbias.probe._analysis import Analysis
 from gbias.probe._depth import DepthCounter, cannot_count, find_layers
-from gbias.probe._gradient import check_no_batch_statistics, sample_gradients
+from gbias.probe._gradient import check_no_batch_statistics, find_unusable, sample_gradients
+from gbias.probe._inputs import Call
 from gbias.probe._isolation import isolated
 from gbias.probe._output import check_output, select_output
 from gbias.probe._space import Arrival, cannot_read, read_space
 from gbias.spaces._convert import as_space
 from gbias.spectra._floor import read_floor
-from gbias.spectra._measure import check_not_empty, measure
+from gbias.spectra._measure import measure
 
 
 class Analyzer:
@@ -46,26 +46,24 @@ class Analyzer:
         if depth is None and not self._layers:
             raise cannot_count("it has no weighted layer")
 
+    def check_inputs(self, inputs: Any) -> None:
+        shape = tuple(Call(self.model, (inputs,), {}).inputs.shape)
+        if self._space is not None:
+            self._space._bind(shape)
+
+    @torch.inference_mode(False)
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Analysis:
         """Linearizes model(*args, **kwargs) in its first argument."""
-        tensors = list(itertools.chain(self.model.parameters(), self.model.buffers()))
-        if any(nn.parameter.is_lazy(tensor) for tensor in tensors):
-            raise ValueError("The model has lazy layers that are not initialised. Run one forward pass first.")
-        weights = [weight for weight in self.model.parameters() if weight.is_floating_point()]
-        first, *others = (*args, *kwargs.values())
-        inputs, feature_type = read_inputs(first, weights[0] if weights else None)
+        call = Call(self.model, args, kwargs)
         assumptions: list[str] = []
-        with isolated(self.model, inputs.device), self._watching() as (arrivals, counter):
-            x = inputs.detach().clone().requires_grad_()
-            # The model gets copies, since it may write to its arguments.
-            fed = x.clone() if feature_type is None else _plugins_for([first])[0].wrap(x.clone(), feature_type)
-            values = [
-                fed,
-                *(value.detach().clone() if isinstance(value, Tensor) else value for value in others),
-            ]
-            result = self.model(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
-            scores, output = select_output(result, self._output, len(x))
-            dtypes = {x.dtype, scores.dtype, *(weight.dtype for weight in weights)}
+        with isolated(self.model, call.inputs.device), self._watching() as (arrivals, counter):
+            x = call.inputs.detach().clone().requires_grad_()
+            scores, output = select_output(call.run(x), self._output, len(x))
+            dtypes = {
+                x.dtype,
+                scores.dtype,
+                *(w.dtype for w in self.model.parameters() if w.is_floating_point()),
+            }
             gradient = sample_gradients(scores, x, narrow_range=torch.float16 in dtypes)
             depth = self._depth or counter.between(x, scores)
             if not depth:
@@ -73,11 +71,11 @@ class Analyzer:
             shape = tuple(x.shape)
             if self._space is not None:
                 action = self._space._bind(shape)
-            elif feature_type is not None:
-                action = as_space(feature_type)._bind(shape, narrow=True)
+            elif call.feature_type is not None:
+                action = as_space(call.feature_type)._bind(shape, narrow=True)
             else:
                 action, shape, assumptions = read_space(x, arrivals, counter)
-        skipped, unusable = _find_unusable(gradient, scores.detach())
+        skipped, unusable = find_unusable(gradient, scores.detach())
         usable = gradient.reshape(len(x), -1).masked_fill(unusable[:, None], 0).reshape(shape)
         precision = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
         spectrum = measure(usable, action, self._floor, precision)._without(unusable)
@@ -119,43 +117,5 @@ class Analyzer:
             yield arrivals, counter
 
 
-def read_inputs(inputs: Any, weight: Tensor | None) -> tuple[Tensor, Any]:
-    """The plain tensor, and its feature type if it has one. An array takes the weights' dtype and device."""
-    if isinstance(inputs, Mapping | tuple):
-        raise TypeError(
-            f"inputs must be one tensor whose axis 0 is the batch, received {type(inputs).__name__}. Leave out "
-            "the labels, or wrap the model in a module that takes the tensor and supplies the rest."
-        )
-    tensor, feature_type = _first_answer("unwrap", inputs) or (as_tensor(inputs, "inputs"), None)
-    if feature_type is None and tensor is not inputs and weight is not None and not tensor.is_complex():
-        tensor = tensor.to(weight.device, weight.dtype)
-    if not tensor.is_floating_point():
-        raise TypeError(f"inputs must be real floating point, received {tensor.dtype}. Convert with .float().")
-    check_not_empty(tensor, "inputs")
-    if tensor.ndim < 2:
-        raise ValueError(
-            f"Expected inputs of shape (batch, ...), received {tuple(tensor.shape)}. Pass x[None]."
-        )
-    return tensor, feature_type
-
-
 def _describe(name: str) -> str:
     return f"module {name!r}" if name else "the model"
-
-
-def _find_unusable(gradient: Tensor, scores: Tensor) -> tuple[dict[int, str], Tensor]:
-    peaks = gradient.flatten(1).abs().amax(dim=1)
-    # Later causes overwrite earlier ones.
-    causes = {
-        "zero gradient": peaks == 0,
-        "non-finite output": ~scores.isfinite(),
-        "non-finite gradient": ~peaks.isfinite(),
-    }
-    skipped = {index: cause for cause, found in causes.items() for index in found.nonzero().flatten().tolist()}
-    skipped = dict(sorted(skipped.items()))
-    if len(skipped) == len(gradient):
-        raise ValueError(
-            f"No sample has a spectrum: {describe_skipped(skipped)}. Look for dead units, weights that start "
-            "at zero, or NaN in the inputs and weights."
-        )
-    return skipped, torch.stack(list(causes.values())).any(dim=0)

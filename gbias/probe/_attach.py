@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.module_tracker import ModuleTracker
 
 from gbias._checks import GbiasWarning, whole_number
 from gbias.probe._analysis import Record
-from gbias.probe._analyzer import Analyzer, read_inputs
+from gbias.probe._analyzer import Analyzer
 
 
 class Probe:
@@ -23,6 +24,7 @@ class Probe:
         self._every, self._inputs = every, inputs
         self._analyzer: Analyzer | None = analyzer
         self._busy = False
+        self._tracker = ModuleTracker()
         self._warned: set[str] = set()
         self._handle = analyzer.model.register_forward_pre_hook(_Hook(self), prepend=True, with_kwargs=True)
 
@@ -54,13 +56,14 @@ class Probe:
         return f"{summary}\n\n{self.history[-1]}" if self.history else summary
 
     def _before_forward(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._busy or not model.training or not torch.is_grad_enabled():
+        # During a backward pass, a checkpoint is repeating a call that was already counted.
+        if self._busy or not model.training or not torch.is_grad_enabled() or self._tracker.is_bw:
             return
         if self.step % self._every == 0:
             try:
                 self._record(*((args, kwargs) if self._inputs is None else ((self._inputs,), {})))
             except Exception as error:  # Whatever went wrong with the measurement, the training goes on.
-                self._warn_once(f"The probe skipped a record. {type(error).__name__}: {error}")
+                self._warn_once(f"The probe skipped a record after a {type(error).__name__}. {error}")
         self.step += 1
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Record:
@@ -81,9 +84,10 @@ class Probe:
         return self.history[-1]
 
     def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(f"Step {self.step}: {message}", GbiasWarning, stacklevel=2)
+        topic = message.partition(":")[0]  # What follows, such as the samples, differs from step to step.
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(f"Step {self.step} (not repeated). {message}", GbiasWarning, stacklevel=1)
 
 
 class _Hook:
@@ -119,5 +123,5 @@ def attach(
     if isinstance(analyzer.model, torch.jit.ScriptModule):
         raise TypeError("A scripted model takes no hooks. Attach before scripting, or call gbias.analyze.")
     if inputs is not None:
-        read_inputs(inputs, next(analyzer.model.parameters(), None))
+        analyzer.check_inputs(inputs)
     return Probe(analyzer, whole_number(every, "every"), inputs)

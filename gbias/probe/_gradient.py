@@ -4,6 +4,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from gbias.probe._analysis import describe_skipped
+
 _FAINT = 2.0**-24
 _SUSPICIOUS_RATIO = 2.0**8
 
@@ -57,3 +59,22 @@ def _backward(scores: Tensor, x: Tensor, weights: Tensor) -> Tensor:
             "function detaches it, or runs under torch.no_grad()."
         )
     return gradient
+
+
+def find_unusable(gradient: Tensor, scores: Tensor) -> tuple[dict[int, str], Tensor]:
+    """The samples that have no spectrum: the cause for each, and a mask."""
+    peaks = gradient.flatten(1).abs().amax(dim=1)
+    # Later causes overwrite earlier ones.
+    causes = {
+        "zero gradient": peaks == 0,
+        "non-finite output": ~scores.isfinite(),
+        "non-finite gradient": ~peaks.isfinite(),
+    }
+    skipped = {index: cause for cause, found in causes.items() for index in found.nonzero().flatten().tolist()}
+    skipped = dict(sorted(skipped.items()))
+    if len(skipped) == len(gradient):
+        raise ValueError(
+            f"No sample has a spectrum: {describe_skipped(skipped)}. Look for dead units, weights that start "
+            "at zero, or NaN in the inputs and weights."
+        )
+    return skipped, torch.stack(list(causes.values())).any(dim=0)

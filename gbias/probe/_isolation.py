@@ -1,5 +1,6 @@
 """Running a model in evaluation mode without leaving a trace in it, or in the random streams."""
 
+import itertools
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,8 +16,9 @@ from gbias._tensors import full_precision
 @contextmanager
 def isolated(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Inside, the model evaluates on copies of its weights and buffers, with gradients on and autocast off."""
+    if any(map(nn.parameter.is_lazy, itertools.chain(model.parameters(), model.buffers()))):
+        raise ValueError("The model has lazy layers that are not initialised. Run one forward pass first.")
     with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(full_precision(device))
         accelerators = [] if device.type == "cpu" else [device]

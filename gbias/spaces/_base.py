@@ -22,7 +22,7 @@ class Blocks:
     `imaginary` is the blocks' imaginary part, where `values` holds only the real one.
     """
 
-    values: Inexact[Tensor, "batch irreps dim columns"]
+    values: Inexact[Tensor, "batch *irreps dim columns"]
     irreps: Int[np.ndarray, " irreps"]
     gain: float
     twins: Int[np.ndarray, " irreps"] | None = None
@@ -77,6 +77,6 @@ def wrong_shape(space: Space, axes: tuple[int | str, ...], received: tuple[int, 
 
 
 def channels_to_columns(
-    blocks: Inexact[Tensor, "batch channels irreps dim copies"],
-) -> Inexact[Tensor, "batch irreps dim columns"]:
+    blocks: Inexact[Tensor, "batch channels *irreps dim copies"],
+) -> Inexact[Tensor, "batch *irreps dim columns"]:
     return blocks.squeeze(1) if blocks.shape[1] == 1 else blocks.movedim(1, -2).flatten(-2)

@@ -31,6 +31,5 @@ class Layout:
         paired = np.flatnonzero(twins >= 0)
         self.dims = Constant(dims)
         self.weights = Constant(np.where(twins >= 0, 2 * dims, dims))
-        self.squared_gains = Constant(np.repeat([part.gain**2 for part in blocks], lengths))
         self.columns = Constant(np.concatenate([np.arange(len(irreps)), paired]))
         self.owners = Constant(np.concatenate([irreps, twins[paired]]))

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias._checks import name_samples
 from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.plugin import _first_answer
 from gbias.spaces._base import Action
 from gbias.spaces._convert import as_space
 from gbias.spectra._floor import default_floor, half_precision_cut, is_half, read_floor
 from gbias.spectra._layout import Layout
+from gbias.spectra._signal import Signal
 from gbias.spectra._singular_values import squared_singular_values
 from gbias.spectra._spectrum import Spectrum
 
@@ -46,17 +46,12 @@ def check_not_empty(x: Tensor, name: str) -> None:
 
 def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dtype) -> Spectrum:
     """`precision` is the dtype that the data came in, which sets the default floor."""
+    root_mass = math.sqrt(action.group._mass)
     with full_precision(x.device):
-        samples = with_exact_products(to_working_dtype(x)).reshape(len(x), -1)
-        signal, scale = _normalise(samples, math.sqrt(action.group._mass))
-        blocks = action._split(signal.view(len(x), -1, *action.shape))
-        shares = torch.cat([s for b in blocks for s in squared_singular_values(b.values, b.imaginary)], dim=1)
-    key = ("layout", signal.shape[1], signal.is_complex())
-    if key not in action._cache:
-        action._cache[key] = Layout(blocks)
-    layout = action._cache[key]
-    if any(part.gain != 1 for part in blocks):
-        shares = shares * layout.squared_gains.like(shares)
+        signal = Signal(with_exact_products(to_working_dtype(x)).reshape(x.shape[0], -1), root_mass)
+        squares, layout = _squared_values(signal.samples, action)
+    norms = signal.lengths * root_mass
+    shares, scale = squares.div_(norms.square()[:, None]), norms.double() * signal.unit
     is_default = floor is None
     floor = max(default_floor(precision), action.round_off) if floor is None else floor
     shares, floors = torch.threshold_(shares, floor**2, 0), torch.full_like(scale, floor)
@@ -64,25 +59,22 @@ def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dty
         largest_dropped = half_precision_cut(shares, layout.weights.like(shares), precision)
         shares = shares.where(shares > largest_dropped[:, None], 0)
         floors = floors.maximum(largest_dropped.sqrt())
-    chance = _Chance(action, signal.shape[1], signal.is_complex())
+    chance = _Chance(action, signal.samples.shape[1], x.is_complex())
     return Spectrum(action, layout, shares, scale, floors, signal, floor, chance)
 
 
-def _normalise(samples: Tensor, root_mass: float) -> tuple[Tensor, Tensor]:
-    """Each sample over its norm(2), which keeps every later square in range, and that norm in float64."""
-    lengths = torch.linalg.vector_norm(samples.detach(), dim=1)
-    shortest, longest = lengths.aminmax()
-    peaks: Tensor | float = 1.0
-    if not 1e-12 < shortest.item() <= longest.item() < 1e12:  # The squares may have overflowed or vanished.
-        peaks = samples.detach().abs().amax(dim=1)
-        if not peaks.isfinite().all():
-            bad = (~peaks.isfinite()).nonzero().flatten().tolist()
-            raise ValueError(f"x has NaN or infinite entries in {name_samples(bad)}. Remove or repair them.")
-        peaks = peaks.where(peaks > 0, 1)
-        samples = samples / peaks[:, None]
-        lengths = torch.linalg.vector_norm(samples.detach(), dim=1).clamp_min(1)
-    divisors = lengths * root_mass
-    return samples / divisors[:, None], divisors.double() * peaks
+def _squared_values(samples: Tensor, action: Action) -> tuple[Tensor, Layout]:
+    blocks = action._split(samples.view(samples.shape[0], -1, *action.shape))
+    key = ("layout", samples.shape[1], samples.is_complex())
+    if key not in action._cache:
+        action._cache[key] = Layout(blocks)
+    parts = [
+        part.flatten(1) if stack.gain == 1 else part.flatten(1) * stack.gain**2
+        for stack in blocks
+        for part in squared_singular_values(stack.values, stack.imaginary)
+    ]
+    del blocks  # Their memory is still in the cache, and the result can have it.
+    return torch.cat(parts, dim=1), action._cache[key]
 
 
 class _Chance:

@@ -4,6 +4,7 @@ import math
 import warnings
 from typing import Any
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -34,11 +35,13 @@ def log_norm_from_squares(
 
 def _log_sum(bases: Tensor, weights: Tensor, exponent: float) -> PerSample:
     # exp of log is ten times faster than pow. The logarithm of 0 is slow, though, and has no gradient.
-    if bases.requires_grad or not bases.amin() > 0:
+    log_weights = weights.log().to(bases)
+    if bases.requires_grad or not bases.amin().item() > 0:
         present = bases.detach().sign()
-        terms = (1 - present).add_(bases).log().mul_(exponent).exp_() * present.mul_(weights.to(bases))
+        terms = log_weights.add((1 - present).add_(bases).log(), alpha=exponent).exp_() * present
     else:
-        terms = bases.log().mul_(exponent).exp_().mul_(weights.to(bases))
+        logarithms = bases.log()
+        terms = torch.add(log_weights, logarithms, alpha=exponent, out=logarithms).exp_()
     return terms.sum(dim=1).double().log()
 
 

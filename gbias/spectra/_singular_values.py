@@ -12,9 +12,9 @@ Term = tuple[int, Tensor, Tensor]
 
 
 def squared_singular_values(
-    blocks: Inexact[Tensor, "batch irreps rows columns"], imaginary: Tensor | None = None
-) -> list[Float[Tensor, "batch values*irreps"]]:
-    """Joined, the list holds σ² for every block's largest value, then for its second largest, and so on.
+    blocks: Inexact[Tensor, "batch *irreps rows columns"], imaginary: Tensor | None = None
+) -> list[Float[Tensor, "batch *irreps"]]:
+    """σ² for every block's largest value, then for its second largest, and so on.
 
     Entries must be of moderate size, since their fourth powers are formed.
     """
@@ -30,7 +30,7 @@ def squared_singular_values(
         return [_squared_length(tall[..., 0])]
     if tall.shape[-1] == 2:
         return _two_vectors(*tall.unbind(-1))
-    return [torch.linalg.svdvals(tall).mT.flatten(1).square()]
+    return list(torch.linalg.svdvals(tall).square().unbind(-1))
 
 
 def _entries(blocks: Tensor) -> list[Tensor]:

@@ -17,6 +17,7 @@ from gbias.groups import Group
 from gbias.spaces._base import Action
 from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample, exp_or_warn, log_norm_from_squares, read_exponent
+from gbias.spectra._signal import Signal
 from gbias.spectra._table import spectrum_table
 
 
@@ -34,7 +35,7 @@ class Spectrum:
     _scale: PerSample  # norm(2), or NaN for a sample that an analysis skipped
     floor: PerSample
     """Values up to floor · norm(2) were set to zero."""
-    _signal: Tensor | None  # relative to _scale
+    _signal: Signal | None
     _signal_floor: float
     _chance: Callable[[], Spectrum]
 
@@ -107,12 +108,8 @@ class Spectrum:
         """The natural logarithm of real_norm(p)."""
         if self._signal is None:
             raise ValueError("A probe's records do not keep the gradients. Read record.real_norm instead.")
-        sizes = self._signal.abs().double()
-        sizes = sizes.where(sizes > (self._signal_floor * sizes.norm(dim=1))[:, None], 0)
-        return (
-            log_norm_from_squares(sizes.square(), sizes.new_ones(sizes.shape[1]), read_exponent(p))
-            + self._scale.log()
-        )
+        logarithms = self._signal.log_norm(read_exponent(p), self._signal_floor).to(self._scale.device)
+        return logarithms.masked_fill(self._scale.isnan(), math.nan)
 
     def __repr__(self) -> str:
         return spectrum_table(self)
@@ -135,5 +132,4 @@ class Spectrum:
 
     def _stored_on(self, device: torch.device | str, keep_signal: bool) -> Spectrum:
         moved: dict[str, Any] = {n: getattr(self, n).to(device) for n in ("_shares", "_scale", "floor")}
-        signal = self._signal.to(device) if keep_signal and self._signal is not None else None
-        return replace(self, _signal=signal, **moved)
+        return replace(self, _signal=self._signal if keep_signal else None, **moved)

@@ -84,7 +84,7 @@ def _from_logarithm(logarithm: float) -> str:
         exponent, fraction = divmod(logarithm / math.log(10), 1)
         return f"{10**fraction:.2f}e{exponent:+.0f}"
     value = math.exp(logarithm)
-    return f"{value:,.0f}" if 100 <= value < 1e7 else f"{value:.3g}"
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
 
 
 def _columns(rows: list[list[str]]) -> list[str]:

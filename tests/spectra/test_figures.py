@@ -80,11 +80,14 @@ def test_norms_are_differentiable(name, channels):
     assert torch.autograd.grad(gbias.spectrum(constant, group).norm(2 / 3).sum(), constant)[0].isfinite().all()
 
 
-def test_a_spectrum_does_not_change_with_its_tensor():
-    x = torch.ones(1, 8)
-    spectrum = gbias.spectrum(x, groups.cyclic(8))
-    x.zero_()
-    assert spectrum.real_norm(1).item() == pytest.approx(8)
+@pytest.mark.parametrize("overwrite", [lambda x: x.copy_(torch.eye(4)[:1] * 2), lambda x: x.numpy().fill(3)])
+def test_an_overwritten_tensor_gives_no_wrong_real_norm(overwrite):
+    x = torch.ones(1, 4)
+    spectrum = gbias.spectrum(x, groups.cyclic(4))
+    overwrite(x)
+    assert spectrum.norm(1).item() == pytest.approx(4)
+    with pytest.raises(ValueError, match="changed in place"):
+        spectrum.real_norm(1)
 
 
 @pytest.mark.parametrize(

@@ -80,3 +80,24 @@ def test_closed_forms_keep_every_digit(dtype, columns, smaller):
 def test_closed_forms_survive_a_vanishing_row(columns, size):
     blocks = torch.randn(1, 20, 2, columns) * torch.tensor([[size], [1]])
     assert_close(torch.stack(squared_singular_values(blocks), -1).sqrt(), torch.linalg.svdvals(blocks), 1e-6)
+
+
+@pytest.mark.parametrize("size", [28, 63])
+def test_short_factors_keep_low_rank_in_single_precision(size):
+    group = groups.direct_product(groups.cyclic(size), groups.cyclic(size), groups.dihedral(4))
+    irrep = group.irreps[-5]
+    x = torch.stack([torch.full((group.order,), 0.3), irrep.matrices()[:, 0, 0].real.float()])
+    assert gbias.spectrum(x, group).rank().tolist() == [1, 4]
+
+
+def test_reduced_matmul_precision_is_made_up_for():
+    group, x = groups.symmetric(4), torch.randn(3, 24)
+    exact = gbias.spectrum(x.double(), group).norm(1)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        spectrum, coefficients = gbias.spectrum(x, group), gbias.fourier.transform(x, group)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert_close(spectrum.norm(1), exact, 1e-12)
+    assert spectrum.floor.tolist() == [1e-6] * 3
+    assert coefficients[0].dtype == torch.complex64

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# torch needs 3.10, and lie_learn and numpy 1, which escnn needs, have no wheels after 3.12.
+define CHECK_PYTHON
+import sys
+if not (3, 10) <= sys.version_info[:2] <= (3, 12):
+    sys.exit("This is Python %d.%d, for which torch or lie_learn (needed by escnn) has no wheel. "
+             "Use Python 3.10, 3.11 or 3.12, as in: make demo PYTHON=python3.12" % sys.version_info[:2])
+endef
+export CHECK_PYTHON
+
+.PHONY: demo test lint bench clean
+
+demo: $(READY)
+	$(BIN)/python examples/demo.py
+
+test: $(READY)
+	$(BIN)/python -m pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py
+
+clean:
+	rm -rf .venv demo.png
+
+$(READY): pyproject.toml requirements/dev.txt requirements/no-deps.txt
+	@$(PYTHON) -c "$$CHECK_PYTHON"
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --prefer-binary -r requirements/dev.txt -e .
+	$(BIN)/python -m pip install --no-deps -r requirements/no-deps.txt
+	touch $@

@@ -1,0 +1,45 @@
+"""The tensor that a spectrum was taken of: brought into range, and kept for its real-space norm."""
+
+import torch
+from jaxtyping import Inexact
+from torch import Tensor
+
+from gbias._checks import name_samples
+from gbias.spectra._norms import PerSample, log_norm_from_squares
+
+# For a norm(2) in here, the fourth power of any value above the floor is a normal single-precision number.
+_SAFE_NORMS = (1e-2, 1e8)
+
+
+class Signal:
+    """`samples` times `unit` is the data. `lengths` are their Euclidean lengths, with 1 for a zero sample.
+
+    Data that is in range is not copied, which would take a sixth of a spectrum's time.
+    """
+
+    def __init__(self, samples: Inexact[Tensor, "batch size"], root_mass: float) -> None:
+        lengths = torch.linalg.vector_norm(samples.detach(), dim=1)
+        shortest, longest = (root_mass * length.item() for length in lengths.aminmax())
+        self.unit: Tensor | float = 1.0
+        if not _SAFE_NORMS[0] < shortest <= longest < _SAFE_NORMS[1] or samples.is_inference():
+            peaks = samples.detach().abs().amax(dim=1)
+            if not peaks.isfinite().all():
+                bad = (~peaks.isfinite()).nonzero().flatten().tolist()
+                raise ValueError(
+                    f"x has NaN or infinite entries in {name_samples(bad)}. Remove or repair them."
+                )
+            peaks = peaks.where(peaks > 0, 1)
+            samples, self.unit = samples / peaks[:, None], peaks.double()
+            lengths = torch.linalg.vector_norm(samples.detach(), dim=1).clamp_min(1)
+        self.samples, self.lengths = samples, lengths
+        self._version = None if isinstance(self.unit, Tensor) else samples._version
+
+    def log_norm(self, p: float, floor: float) -> PerSample:
+        squares = (self.samples.abs().double() / self.lengths[:, None]).square()
+        # The version misses a write through numpy or .data, and the length sees most of those.
+        if self._version is not None and (
+            self._version != self.samples._version or ((squares.sum(dim=1) - 1).abs() > 1e-3).any()
+        ):
+            raise ValueError("x has changed in place since its spectrum was taken. Pass x.clone() instead.")
+        relative = log_norm_from_squares(torch.threshold(squares, floor**2, 0), squares.new_ones(1), p)
+        return relative + (self.lengths.double() * self.unit).log()

@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(program, **options):
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True, **options
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+def test_a_plugin_is_loaded_only_when_its_library_turns_up():
+    loaded = run("""
+        import sys, torch, gbias
+        names = {"escnn", "e3nn", "lie_learn", "gbias_escnn", "gbias_e3nn"}
+        print(gbias.analyze(torch.nn.Linear(4, 1), torch.ones(2, 4), gbias.groups.cyclic(4)), file=sys.stderr)
+        print(sorted(names & set(sys.modules)))
+        from e3nn import o3
+        gbias.as_space(o3.Irreps("1o"))
+        print(sorted(names & set(sys.modules)))
+    """)
+    assert loaded.splitlines() == ["[]", "['e3nn', 'gbias_e3nn']"]
+
+
+def test_no_global_state_is_touched():
+    unchanged = run("""
+        import pickle, random, numpy, torch
+        def state():
+            streams = random.getstate(), numpy.random.get_state(), torch.get_rng_state().tolist()
+            return pickle.dumps((streams, torch.get_default_dtype(), torch.get_num_threads()))
+        model = torch.nn.Linear(8, 1)
+        before = state()
+        import gbias
+        str(gbias.analyze(model, torch.ones(2, 8), gbias.groups.quaternion()))
+        print(state() == before)
+    """)
+    assert unchanged == "True"
+
+
+def test_a_third_party_adds_a_framework_through_an_entry_point(tmp_path):
+    (tmp_path / "clock.py").write_text(
+        textwrap.dedent("""
+        import gbias
+        class Dial:
+            hours = 12
+        class ClockPlugin(gbias.plugin.Plugin):
+            def as_group(self, value):
+                return gbias.groups.cyclic(value.hours)
+        """)
+    )
+    metadata = tmp_path / "clock-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: clock\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[gbias.plugins]\nclock = clock:ClockPlugin\n")
+    program = "import clock, gbias; print(gbias.spectrum([[1] * 12], clock.Dial()).group)"
+    assert run(program, env={**os.environ, "PYTHONPATH": str(tmp_path)}) == "C12 (order 12)"
+
+
+def test_make_names_the_python_to_use(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 13, 0)")
+    command = ["make", "-C", ROOT, "demo", f"PYTHON={sys.executable}", f"VENV={tmp_path / 'venv'}"]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": str(tmp_path)}
+    )
+    assert result.returncode != 0
+    assert "Use Python 3.10, 3.11 or 3.12" in result.stderr
+    assert not (tmp_path / "venv").exists()
