@@ -26,6 +26,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Without these, glibc returns each large array to the system, and page faults triple the time of the plain FFT.
+bench: export MALLOC_TRIM_THRESHOLD_ = 1073741824
+bench: export MALLOC_MMAP_THRESHOLD_ = 33554432
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 

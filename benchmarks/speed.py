@@ -8,24 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from timing import median_seconds
 
 import gbias
 from gbias import groups, spaces
 
 SAMPLES, P = 64, 2 / 3
-Job = Callable[[], object]
-
-
-def median_seconds(jobs: list[Job], rounds: int) -> list[float]:
-    """The jobs take turns, so that a busy machine slows them alike. Each is timed on its second call."""
-    times: list[list[float]] = [[] for _ in jobs]
-    for _ in range(rounds):
-        for job, record in zip(jobs, times, strict=True):
-            job()
-            start = time.perf_counter()
-            job()
-            record.append(time.perf_counter() - start)
-    return [statistics.median(record) for record in times]
 
 
 def dense_method(x: torch.Tensor, group: groups.FiniteGroup) -> Callable[[], torch.Tensor]:
@@ -50,9 +38,8 @@ def signal_row(group: groups.FiniteGroup) -> str:
     def ours() -> torch.Tensor:
         return gbias.spectrum(x, group).norm(P)
 
-    fft, fast = median_seconds([lambda: torch.fft.fft(x), ours], rounds=50)
     peer = dense_method(x, group)
-    (slow,) = median_seconds([peer], rounds=3)
+    fft, fast, slow = median_seconds([lambda: torch.fft.fft(x), ours, peer], rounds=9)
     error = (ours() / peer() - 1).abs().max()
     cells = [f"{fast * 1e3:.1f} ms", f"{fft * 1e3:.2f} ms", f"{fast / fft:.1f}", f"{slow * 1e3:.0f} ms"]
     return f"| {group.name} | {' | '.join(cells)} | {slow / fast:.0f} | {error:.0e} |"
@@ -60,7 +47,7 @@ def signal_row(group: groups.FiniteGroup) -> str:
 
 def image_line() -> str:
     x, space = torch.randn(SAMPLES, 28, 28), spaces.image("p4m")
-    fft, fast = median_seconds([lambda: torch.fft.fft2(x), lambda: gbias.spectrum(x, space).norm(P)], rounds=50)
+    fft, fast = median_seconds([lambda: torch.fft.fft2(x), lambda: gbias.spectrum(x, space).norm(P)], rounds=9)
     job = f"Norms of {SAMPLES} images of 28x28 under p4m"
     return f"| {job} | {fast * 1e3:.1f} ms, {fast / fft:.0f} times their `fft2` |"
 

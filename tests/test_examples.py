@@ -7,6 +7,8 @@ import pytest
 from matplotlib.image import imread
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES_WITH_CODE = [page for page in PAGES if b"```python" in page.read_bytes()]
 
 
 def output_of(*arguments):
@@ -31,7 +33,7 @@ def test_the_e3nn_example_settles_on_one_vector():
     assert float(ranks[-1]) == pytest.approx(3, abs=0.3)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/groups.md", "docs/spaces.md", "docs/models.md"])
+@pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES_WITH_CODE])
 def test_the_manuals_snippets_run(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert output_of("-c", "\n".join(snippets))
