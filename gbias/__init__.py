@@ -1,6 +1,6 @@
 """Which irreducible representations does a model use, and at what rank?"""
 
-from gbias import fourier, groups, plugin, spaces
+from gbias import fourier, groups, linear, plugin, spaces
 from gbias._checks import GbiasWarning
 from gbias.groups._convert import as_group
 from gbias.probe import Analysis, Probe, Record, analyze, attach
@@ -21,6 +21,7 @@ __all__ = [
     "attach",
     "fourier",
     "groups",
+    "linear",
     "plugin",
     "spaces",
     "spectrum",

@@ -1,5 +1,6 @@
 """Argument checks and wording that every package shares."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,26 @@ def real_number(value: Any, name: str) -> float:
     if isinstance(value, bool) or not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number, received {value!r}.")
     return float(value)
+
+
+def positive_number(value: Any, name: str) -> float:
+    if not 0 < real_number(value, name) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, received {value!r}.")
+    return float(value)
+
+
+def truth_value(value: Any, name: str) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, received {value!r}.")
+    return bool(value)
+
+
+def one_of(value: Any, choices: Sequence[str], name: str) -> str:
+    """The choice that `value` spells, in any case and with any separators."""
+    for choice in choices:
+        if plain_name(str(value)).replace("-", "") == plain_name(choice):
+            return choice
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, received {value!r}.")
 
 
 def plain_name(name: str) -> str:

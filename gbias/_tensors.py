@@ -16,7 +16,10 @@ def as_tensor(data: Any, name: str) -> Tensor:
         if len({part.shape for part in data}) > 1:
             raise ValueError(f"The tensors in {name} differ in shape. Give them all one shape.")
         return torch.stack(list(data))
-    array = np.array(data, order="C")
+    try:
+        array = np.array(data, order="C")
+    except ValueError as error:
+        raise ValueError(f"The parts of {name} differ in shape. Give them all one shape.") from error
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{name} must be a tensor or an array of numbers, received {type(data).__name__}.")
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))

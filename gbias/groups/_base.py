@@ -158,6 +158,14 @@ class FiniteGroup(Group):
         """What other packages derive from this group, kept for as long as the group lives."""
         return {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what can be derived again, some of which cannot be pickled."""
+        return {name: value for name, value in vars(self).items() if name not in ("_cache", "irreps")}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> FiniteGroup:
+        """A group never changes, so the copies of a network share theirs."""
+        return self
+
     def __repr__(self) -> str:
         return f"{self.name} (order {self.order:,})"
 

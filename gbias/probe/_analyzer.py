@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from gbias._checks import whole_number
 from gbias.plugin import _plugins_for
 from gbias.probe._analysis import Analysis
+from gbias.probe._declared import Declared, DeclaredPlugin
 from gbias.probe._depth import DepthCounter, cannot_count, find_layers
 from gbias.probe._gradient import check_no_batch_statistics, find_unusable, sample_gradients
 from gbias.probe._inputs import Call
@@ -37,6 +38,8 @@ class Analyzer:
         check_output(output)
         self._output, self._floor = output, read_floor(floor)
         self._plugins = _plugins_for(self.model.modules())
+        if any(isinstance(module, Declared) for module in self.model.modules()):
+            self._plugins.append(DeclaredPlugin())
         if self._space is None and not self._plugins:
             raise cannot_read("it has no escnn or e3nn module")
         check_no_batch_statistics(self.model)

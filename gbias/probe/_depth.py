@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gbias.plugin import Plugin, _first_answer
+from gbias.probe._declared import Declared
 
 _LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
 _NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
@@ -40,13 +41,14 @@ class DepthCounter:
     nothing, and a layer that is called twice counts twice."""
 
     def __init__(self) -> None:
-        self._marked: set[Any] = set()
+        self._marked: dict[Any, int] = {}
 
     def mark(self, module: nn.Module, args: Any, result: Any) -> None:
         tensor, _ = _first_answer("unwrap", result) or (result, None)
         if isinstance(tensor, Tensor):
             # An in-place activation on a view cuts the view's own node out of the graph.
-            self._marked.add((tensor if tensor._base is None else tensor._base).grad_fn)
+            node = (tensor if tensor._base is None else tensor._base).grad_fn
+            self._marked[node] = module.depth if isinstance(module, Declared) else 1
 
     def between(self, x: Tensor, y: Tensor) -> int | None:
         """The layers on the longest path from the leaf x to y, or None if there is no path."""
@@ -62,6 +64,6 @@ class DepthCounter:
                 pending += waiting
                 continue
             reached = [depth for source in sources if (depth := depths[source]) is not None]
-            depths.setdefault(node, max(reached) + (node in self._marked) if reached else None)
+            depths.setdefault(node, max(reached) + self._marked.get(node, 0) if reached else None)
             pending.pop()
         return depths[y.grad_fn]

@@ -67,9 +67,9 @@ class Action(Space):
 
 
 def wrong_shape(space: Space, axes: tuple[int | str, ...], received: tuple[int, ...]) -> ValueError:
-    remedy = (
-        "Pass one sample as x[None]." if len(received) == len(axes) else "Reshape x, or name another space."
-    )
+    remedy = "Reshape x, or name another space."
+    if len(received) == len(axes):
+        remedy = "Pass one sample as x[None]" + (", and reshape a flattened batch." if len(axes) > 1 else ".")
     return ValueError(
         f"Wrong shape for {space.name}: expected (batch, ..., {', '.join(map(str, axes))}), "
         f"received {received}. {remedy}"

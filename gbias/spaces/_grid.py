@@ -45,7 +45,8 @@ class Grid(Space):
         if not narrow and not fit(self.symmetries, grid).all():
             raise ValueError(
                 f"{self.name} needs a square grid, received {_describe(grid)}: an oblong one has no quarter "
-                'turns or diagonal mirrors. Pad it, or name a subgroup such as "pmm", "p2" or "D2".'
+                'turns or diagonal mirrors. Pad it, or name a subgroup such as "pmm", "p2" or "D2". Channels '
+                "must stand before the grid's axes: x.movedim(-1, 1) puts them there."
             )
         return _action(self, grid)
 

@@ -1,0 +1,114 @@
+"""A classification task, as the margins that a network must make positive."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from gbias._checks import name_samples
+from gbias._tensors import as_tensor
+from gbias.groups import FiniteGroup
+from gbias.linear._limits import check_entries
+
+
+class Task:
+    """`x` is in float64. A sample has one margin against each rival class, and `contrasts` reads them off."""
+
+    x: Float[Tensor, "batch channels order"]
+    contrasts: Float[Tensor, "batch rivals outputs"]
+
+    def __init__(self, x: Tensor, contrasts: Tensor) -> None:
+        self.x, self.contrasts = x, contrasts
+
+    def margins(self, outputs: Float[Tensor, "... batch outputs"]) -> Float[Tensor, "... batch rivals"]:
+        if self.contrasts.shape[-1] == 1:
+            return outputs * self.contrasts[..., 0]
+        return torch.einsum("nro,...no->...nr", self.contrasts, outputs)
+
+    def constraints(self, x: Tensor) -> Float[Tensor, "margins outputs channels order"]:
+        """The rows whose inner products with β are the margins, for the samples in any linear coordinates."""
+        check_entries(self.contrasts.numel() * x[0].numel(), "The constraints", "Use fewer samples or classes.")
+        return (self.contrasts[..., None, None] * x[:, None, None]).flatten(0, 1)
+
+    def check_separable(self) -> None:
+        # Only inner products matter, and the triangular factor has the same ones.
+        reduced = torch.linalg.qr(_unit_rows(self.x.flatten(1)).T, mode="r").R.T
+        is_independent = reduced.shape[0] == reduced.shape[1] and reduced.diagonal().abs().min() > 1e-6
+        if not is_independent:
+            self.separator(self.constraints(reduced[:, None]).flatten(1))
+
+    def separator(self, rows: Float[Tensor, "margins size"]) -> Float[Tensor, " size"]:
+        """A β whose least margin is 1: the point of the unit rows' convex hull that is nearest to 0, scaled."""
+        unit = _unit_rows(rows)
+        target = unit.new_zeros(unit.shape[1] + 1)
+        target[-1] = 1
+        mixture = nonnegative_fit(torch.cat([unit, unit.new_ones(len(unit), 1)], dim=1), target)
+        direction = mixture @ unit
+        if (unit @ direction).min() > 1e-14:
+            return direction / (rows @ direction).min()
+        involved = (mixture > 1e-9 * mixture.max()).view(len(self.x), -1).any(dim=1).nonzero().flatten()
+        raise ValueError(
+            f"The data is not linearly separable: no β classifies {name_samples(involved.tolist())} rightly "
+            "together. These networks have no bias, so the boundary passes through 0. Check the labels, centre "
+            "the data, or use fewer samples."
+        )
+
+
+def read_task(x: Any, y: Any, group: FiniteGroup, in_channels: int | None, classes: int, device: Any) -> Task:
+    """`in_channels` and `device` are read from x where they are None."""
+    signals = as_tensor(x, "x").detach()
+    if signals.is_complex():
+        raise TypeError("x must be real. Pass its real and imaginary parts as two input channels.")
+    received = tuple(signals.shape)
+    signals = signals[:, None] if signals.ndim == 2 else signals
+    channels = in_channels or (signals.shape[1] if signals.ndim == 3 else 1)
+    if signals.shape[1:] != (channels, group.order) or not signals.numel():
+        sample = f"{channels}, {group.order}" if channels > 1 else group.order
+        raise ValueError(
+            f"Wrong shape for x: expected (samples, {sample}), one entry for each element of {group.name}, "
+            f"received {received}. Flatten the group's axes into the last one."
+        )
+    # A copy, since a tensor that was made under inference mode cannot enter a backward pass.
+    signals = signals.to(device or signals.device, torch.float64, copy=True)
+    if broken := (~signals.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
+        raise ValueError(f"x has NaN or infinite entries in {name_samples(broken)}. Remove or repair them.")
+    return Task(signals, torch.from_numpy(_contrasts(y, len(signals), classes)).to(signals))
+
+
+def nonnegative_fit(rows: Float[Tensor, "rows size"], target: Float[Tensor, " size"]) -> Float[Tensor, " rows"]:
+    """The α ≥ 0 that brings α @ rows nearest to the target."""
+    from scipy.optimize import nnls  # Here, since it would double the time of `import gbias`.
+
+    reduced = torch.linalg.qr(torch.cat([rows, target[None]]).T, mode="r").R.cpu().numpy()
+    return torch.from_numpy(nnls(reduced[:, :-1], reduced[:, -1], maxiter=30 * len(rows))[0]).to(rows)
+
+
+def _unit_rows(rows: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(rows, dim=1, eps=1e-300)
+
+
+def _contrasts(y: Any, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:
+    given = as_tensor(y, "y").detach()
+    if given.shape not in ((samples,), (samples, 1)) or given.is_complex():
+        raise ValueError(
+            f"y must hold one label a sample: expected shape ({samples},), received {tuple(given.shape)}."
+        )
+    labels = given.flatten().to("cpu", torch.float64).numpy()
+    values = np.unique(labels)
+    found = f"{len(values)} value{'s' * (len(values) > 1)} ({', '.join(f'{v:g}' for v in values[:6])}"
+    found += ", ...)" if len(values) > 6 else ")"
+    if classes == 2:
+        if len(values) != 2 or not np.isfinite(values).all():
+            remedy = " For more classes, pass classes= to the network or to solve." if len(values) > 2 else ""
+            raise ValueError(
+                f"The labels must be two classes, such as 0/1 or -1/+1, but y has {found}.{remedy}"
+            )
+        return np.where(labels == values[1], 1.0, -1.0)[:, None, None]
+    if not np.isin(values, np.arange(classes)).all() or len(values) < 2:
+        raise ValueError(f"The labels must be classes from 0 to {classes - 1}, two or more, but y has {found}.")
+    check_entries(samples * classes**2, "The margins", "Use fewer samples or classes.")
+    own = labels.astype(np.int64)[:, None]
+    rivals = np.arange(classes - 1) + (np.arange(classes - 1) >= own)
+    return np.eye(classes)[own] - np.eye(classes)[rivals]

@@ -1,0 +1,59 @@
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gbias._checks import whole_number
+from gbias.linear._network import Network, Predictor, Signals, Weights
+
+
+class FullyConnected(Network):
+    """The paper's baseline with no symmetry. Each hidden channel has `width` units, by default G's order.
+
+    The other options are those of `GCNN`. Pooling takes the mean of each channel's units.
+    """
+
+    def __init__(
+        self,
+        group: Any,
+        depth: int = 3,
+        *,
+        width: int | None = None,
+        channels: int | None = None,
+        in_channels: int = 1,
+        classes: int = 2,
+        relu: bool = False,
+        pooling: bool = False,
+        init_scale: float = 1.0,
+        seed: int | None = None,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
+        self.width = self.group.order if width is None else whole_number(width, "width")
+        sizes = [self.in_channels * self.group.order, *[self.channels * self.width] * (self.depth - 1)]
+        shapes = [
+            *zip(sizes[1:], sizes, strict=False),
+            (self._outputs, self.channels if pooling else sizes[-1]),
+        ]
+        self._draw_weights(shapes, init_scale, seed, dtype, device)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, width={self.width}"
+
+    def _predictor(self, x: Signals) -> Predictor:
+        if not self.relu:
+            return lambda weights: self._evaluate(weights, x)
+        if self.pooling:
+            return lambda weights: self._pooled_outputs(weights[-1], self._hidden(weights, x))
+        return lambda weights: self._hidden(weights, x).flatten(-2) @ weights[-1].mT
+
+    def _hidden(self, weights: Weights, x: Signals) -> Tensor:
+        for weight in weights[:-1]:
+            x = (x.flatten(-2) @ weight.mT).unflatten(-1, (self.channels, self.width))
+            x = x.relu() if self.relu else x
+        return x
+
+    def _linearize(self, weights: Weights) -> Tensor:
+        return functools.reduce(torch.matmul, reversed(weights)).unflatten(-1, (self.in_channels, -1))

@@ -1,0 +1,161 @@
+"""Networks of cross-correlations, computed in Fourier space."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gbias._checks import one_of
+from gbias._tensors import Constant, as_tensor, to_working_dtype
+from gbias.fourier._real import Coordinates, RealFourier, real_fourier
+from gbias.groups import FiniteGroup, cyclic
+from gbias.linear._algebra import compose, correlate
+from gbias.linear._network import Network, Predictor, Signals, Weights
+
+
+class GCNN(Network):
+    """⟨x ⋆ w_1 ⋆ ⋯ ⋆ w_{L-1}, w_L⟩, where (g ⋆ h)(u) = Σ g(uv) h(v) and L is `depth`.
+
+    `filters` is "group" or "fourier": where the parameters are held. `support` lists the indices of the
+    elements on which w_1 to w_{L-1} may be non-zero. `relu` puts a ReLU after each correlation, and `pooling`
+    replaces the inner product by a mean over the group and a linear map of the channels.
+
+    >>> from gbias import groups
+    >>> model = GCNN(groups.dihedral(4), depth=3, seed=0)
+    >>> x = torch.ones(5, 8)
+    >>> torch.allclose(model(x), x @ model.linearization(), atol=1e-6)
+    True
+    """
+
+    def __init__(
+        self,
+        group: Any,
+        depth: int = 3,
+        *,
+        channels: int | None = None,
+        in_channels: int = 1,
+        classes: int = 2,
+        relu: bool = False,
+        pooling: bool = False,
+        support: Any = None,
+        filters: str = "group",
+        init_scale: float = 1.0,
+        seed: int | None = None,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
+        self._domain = self._choose_domain()
+        self.filters = one_of(filters, ("group", "fourier"), "filters")
+        self.support = None if support is None else _read_support(support, self.group.order)
+        if self.support is not None and self.filters == "fourier":
+            raise ValueError('A bounded support is a property of filters on the group. Use filters="group".')
+        self._support = Constant(np.array(self.support or (), dtype=np.int64))
+        *hidden, last = self._layer_channels()
+        shapes = [(*pair, len(self.support or range(self.group.order))) for pair in hidden]
+        self._draw_weights(
+            [*shapes, last if self.pooling else (*last, self.group.order)], init_scale, seed, dtype, device
+        )
+        if self.filters == "fourier":
+            # The same seed then gives the same network, wherever it is held.
+            with torch.no_grad():
+                for weight in self._filters_among(list(self.weights)):
+                    weight.copy_(self._fourier.coordinates(weight.double()))
+
+    def signals(self) -> list[Tensor]:
+        """The filters w_1, w_2, ... as signals on the group, each (out, in, order). Pooling has no w_L."""
+        filters = self._filters_among(list(self.weights))
+        if self.filters == "fourier":
+            return [self._fourier.signal(to_working_dtype(w)).to(w.dtype) for w in filters]
+        return self._padded(filters)
+
+    def extra_repr(self) -> str:
+        held = ', filters="fourier"' if self.filters == "fourier" else ""
+        return super().extra_repr() + held + (f", support={self.support}" if self.support else "")
+
+    def _choose_domain(self) -> FiniteGroup:
+        """The group that the layers correlate over."""
+        return self.group
+
+    @property
+    def _fourier(self) -> RealFourier:
+        return real_fourier(self._domain)
+
+    def _predictor(self, x: Signals) -> Predictor:
+        first = self._fourier.coordinates(x)
+
+        def predict(weights: Weights) -> Tensor:
+            if not self.relu:
+                return first.flatten(-2) @ compose(self._fourier, self._coordinates(weights)).flatten(-2).mT
+            hidden = self._correlations(weights, first)
+            if self.pooling:
+                return self._pooled_outputs(weights[-1], hidden)
+            return hidden.flatten(-2) @ self._fourier.signal(self._coordinates(weights)[-1]).flatten(-2).mT
+
+        return predict
+
+    def _hidden(self, weights: Weights, x: Signals) -> Tensor:
+        return self._correlations(weights, self._fourier.coordinates(x)) if self.depth > 1 else x
+
+    def _linearize(self, weights: Weights) -> Tensor:
+        return self._fourier.signal(compose(self._fourier, self._coordinates(weights)))
+
+    def _correlations(self, weights: Weights, x: Coordinates) -> Signals:
+        *earlier, last = self._coordinates(weights)[: self.depth - 1]
+        for filters in earlier:
+            x = correlate(self._fourier, x, filters)
+            if self.relu:
+                x = self._fourier.coordinates(self._fourier.signal(x).relu())
+        hidden = self._fourier.signal(correlate(self._fourier, x, last))
+        return hidden.relu() if self.relu else hidden
+
+    def _for_descent(self, weights: Weights) -> Weights:
+        """Full-width filters descend in Fourier space, which spares each step their transforms."""
+        if self.support is not None or self.filters == "fourier":
+            return weights
+        filters = self._filters_among(weights)
+        return [*map(self._fourier.coordinates, filters), *weights[len(filters) :]]
+
+    def _from_descent(self, weights: Weights) -> Weights:
+        if self.support is not None or self.filters == "fourier":
+            return weights
+        filters = self._filters_among(weights)
+        return [*map(self._fourier.signal, filters), *weights[len(filters) :]]
+
+    def _coordinates(self, weights: Weights) -> list[Coordinates]:
+        filters = self._filters_among(weights)
+        return filters if self.support is None else list(map(self._fourier.coordinates, self._padded(filters)))
+
+    def _filters_among(self, weights: Weights) -> list[Tensor]:
+        return list(weights[:-1] if self.pooling else weights)
+
+    def _padded(self, filters: list[Tensor]) -> list[Tensor]:
+        if self.support is None:
+            return filters
+        bounded = [
+            w.new_zeros(*w.shape[:-1], self.group.order).index_copy(-1, self._support.like(w), w)
+            for w in filters[: self.depth - 1]
+        ]
+        return bounded + filters[self.depth - 1 :]
+
+
+class CNN(GCNN):
+    """The paper's baseline: a G-CNN over the cyclic group of G's order. Its figures are taken under G."""
+
+    def _choose_domain(self) -> FiniteGroup:
+        return cyclic(self.group.order)
+
+
+def _read_support(support: Any, order: int) -> tuple[int, ...]:
+    listed = sorted(support) if isinstance(support, set | frozenset | range) else support
+    indices = as_tensor(listed, "support")
+    if indices.dtype == torch.bool and indices.shape == (order,):
+        indices = indices.nonzero()[:, 0]
+    elements = indices.tolist() if indices.ndim == 1 else []
+    if not elements or len(set(elements)) < len(elements) or not all(e in range(order) for e in elements):
+        raise ValueError(
+            f"support must list indices of elements from 0 to {order - 1}, each once, such as "
+            f"[G.identity, *G.generators], or be a mask of length {order}. Received {support!r:.80}."
+        )
+    return tuple(map(int, elements))

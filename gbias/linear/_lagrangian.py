@@ -1,0 +1,83 @@
+"""Problem (11), the least weights with margins of at least 1, by an augmented Lagrangian.
+
+The function ½‖W‖² + Σ max(0, α + c(1 − margin))² / 2c is minimised, α is updated, and c grows if need be.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from gbias.fourier._real import Coordinates, RealFourier
+from gbias.linear._algebra import compose
+from gbias.linear._lbfgs import QuasiNewton, Vector
+
+TOLERANCE = 1e-9
+_ROUNDS, _STEPS_A_ROUND = 400, 50
+
+
+class Lagrangian:
+    """`rows` are the constraints in Fourier coordinates, and `start` holds filters that about meet them."""
+
+    def __init__(
+        self, fourier: RealFourier, rows: Float[Tensor, "margins size"], start: Sequence[Tensor]
+    ) -> None:
+        self._fourier, self._rows = fourier, rows
+        self._shapes = [filters.shape for filters in start]
+        self._weights = torch.cat([filters.flatten() for filters in start])
+        self.multipliers = rows.new_zeros(len(rows))
+        # Enough to put the local minimum at W = 0 above the start. More would only slow the search.
+        self._penalty = 3 * self._weights.square().sum().item() / len(rows)
+
+    @property
+    def beta(self) -> Coordinates:
+        return self._compose(self._weights)
+
+    def converge(self) -> bool:
+        """Whether a KKT point was reached."""
+        search, target, last_error = QuasiNewton(self._weights), 1e-2, 1.0
+        for _ in range(_ROUNDS):
+            gradient_target = target * self._weights.norm().item()
+            self._weights, is_done = search.minimise(
+                self._value_and_gradient, self._weights, self._preconditioner(), gradient_target, _STEPS_A_ROUND
+            )
+            if not is_done:
+                continue
+            pulls = self._pulls(self.beta)
+            error = (pulls - self.multipliers).abs().max().item() / self._penalty
+            self.multipliers = pulls
+            if max(error, target) <= TOLERANCE:
+                return True
+            if error > max(last_error / 3, TOLERANCE):
+                self._penalty *= 2
+                search = QuasiNewton(self._weights)
+            target, last_error = max(min(target / 2, error / 3), TOLERANCE), error
+        return False
+
+    def _compose(self, weights: Float[Tensor, "... size"]) -> Coordinates:
+        parts = weights.split([shape.numel() for shape in self._shapes], dim=-1)
+        return compose(self._fourier, [p.unflatten(-1, s) for p, s in zip(parts, self._shapes, strict=True)])
+
+    def _pulls(self, beta: Coordinates) -> Float[Tensor, " margins"]:
+        return (self.multipliers + self._penalty * (1 - self._rows @ beta.flatten())).relu()
+
+    def _value_and_gradient(self, weights: Vector) -> tuple[float, Vector]:
+        leaf = weights.detach().requires_grad_()
+        beta = self._compose(leaf)
+        pulls = self._pulls(beta.detach())
+        (gradient,) = torch.autograd.grad(beta, leaf, (pulls @ self._rows).view_as(beta))
+        return (weights @ weights + pulls @ pulls / self._penalty).item() / 2, weights - gradient
+
+    def _preconditioner(self) -> Callable[[Vector], Vector]:
+        """(I + c JᵀJ)⁻¹ for the active margins, which takes the data's conditioning out of the search."""
+        rows = self._rows[self._pulls(self.beta) > 0]
+        if not len(rows):
+            return lambda gradient: gradient
+        copies = self._weights.expand(len(rows), -1).requires_grad_()
+        (jacobian,) = torch.autograd.grad(self._compose(copies).flatten(1), copies, rows)
+        if len(jacobian) > jacobian.shape[1]:
+            jacobian = torch.linalg.qr(jacobian, mode="r").R
+        values, vectors = torch.linalg.eigh(jacobian @ jacobian.T)
+        basis = (vectors / (values.relu() + 1 / self._penalty).sqrt()).T @ jacobian
+        return lambda gradient: gradient - (basis @ gradient) @ basis

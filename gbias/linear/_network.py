@@ -1,0 +1,142 @@
+"""What the G-CNN and its baselines share: their options, their weights, and the handling of inputs."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from gbias._checks import positive_number, truth_value, whole_number
+from gbias._tensors import as_tensor, full_precision, to_working_dtype
+from gbias.groups._convert import as_group
+from gbias.linear._limits import check_entries
+from gbias.probe._declared import Declared
+
+Weights = Sequence[Tensor]
+"""One tensor a layer. Axes before a layer's own stand for several networks at once."""
+
+Signals = Float[Tensor, "... batch channels order"]
+Predictor = Callable[[Weights], Float[Tensor, "... batch outputs"]]
+
+_POOLED_CHANNELS = 4
+
+
+class Network(Declared, ABC):
+    """Layers without biases, so that the output is homogeneous of degree `depth` in the weights."""
+
+    weights: nn.ParameterList
+
+    def __init__(
+        self, group: Any, depth: Any, channels: Any, in_channels: Any, classes: Any, relu: Any, pooling: Any
+    ) -> None:
+        super().__init__()
+        self.group, self.depth = as_group(group), whole_number(depth, "depth")
+        self.in_channels = whole_number(in_channels, "in_channels")
+        self.classes = whole_number(classes, "classes", minimum=2)
+        self.relu, self.pooling = truth_value(relu, "relu"), truth_value(pooling, "pooling")
+        self._outputs = 1 if self.classes == 2 else self.classes
+        enough = max(_POOLED_CHANNELS, self._outputs) if self.pooling else min(self.in_channels, self._outputs)
+        self.channels = enough if channels is None else whole_number(channels, "channels")
+        if self.relu and self.depth == 1:
+            raise ValueError("At depth 1 there is no hidden layer for a ReLU. Use depth 2 or more.")
+        if self.pooling and not self.relu:
+            raise ValueError("A linear network with pooling sees only the mean of its input. Add relu=True.")
+        if self.pooling and self.channels == 1:
+            raise ValueError(
+                "One pooled ReLU channel gives every input the same class. Use channels=2 or more."
+            )
+
+    def forward(self, x: Any) -> Tensor:
+        """(..., order), or (..., in_channels, order), to (...) for two classes and (..., classes) for more."""
+        outputs = self._run(x, self._evaluate)
+        return outputs[..., 0] if self._outputs == 1 else outputs
+
+    def features(self, x: Any) -> Tensor:
+        """The last hidden layer before any pooling: (..., size), or (..., channels, size) if it has several."""
+        hidden = self._run(x, self._hidden)
+        return hidden.squeeze(-2)
+
+    def linearization(self) -> Tensor:
+        """β, for which model(x) = ⟨x, β⟩. Several classes and input channels add axes, in that order."""
+        if self.relu:
+            raise ValueError(
+                "A ReLU network has one linearization for each input. Use gbias.analyze(model, x)."
+            )
+        with full_precision(self.weights[0].device):
+            beta = self._linearize(self._for_descent([to_working_dtype(weight) for weight in self.weights]))
+        return beta.squeeze((0, 1)).to(self.weights[0].dtype)
+
+    def extra_repr(self) -> str:
+        usual = {"channels": 1, "in_channels": 1, "classes": 2, "relu": False, "pooling": False}
+        options = [f"{name}={getattr(self, name)}" for name in usual if getattr(self, name) != usual[name]]
+        return ", ".join([repr(self.group), f"depth={self.depth}", *options])
+
+    def _evaluate(self, weights: Weights, x: Signals) -> Float[Tensor, "... batch outputs"]:
+        if self.relu:
+            return self._predictor(x)(weights)
+        # Forming β is far less work than passing a batch through the layers.
+        return x.flatten(-2) @ self._linearize(weights).flatten(-2).mT
+
+    @abstractmethod
+    def _predictor(self, x: Signals) -> Predictor:
+        """The outputs on x as a function of the weights. What depends on x alone is computed once."""
+
+    @abstractmethod
+    def _hidden(self, weights: Weights, x: Signals) -> Float[Tensor, "... batch channels size"]: ...
+
+    @abstractmethod
+    def _linearize(self, weights: Weights) -> Float[Tensor, "... outputs channels order"]: ...
+
+    def _for_descent(self, weights: Weights) -> Weights:
+        """The weights as the methods above take them. The change must be orthogonal."""
+        return weights
+
+    def _from_descent(self, weights: Weights) -> Weights:
+        return weights
+
+    def _layer_channels(self) -> list[tuple[int, int]]:
+        """(out, in) for each layer."""
+        hidden = [self.channels] * (self.depth - 1)
+        return list(zip([*hidden, self._outputs], [self.in_channels, *hidden], strict=True))
+
+    def _draw_weights(
+        self, shapes: Sequence[tuple[int, ...]], init_scale: Any, seed: Any, dtype: Any, device: Any
+    ) -> None:
+        """Gaussian, so that each output's weights have an expected squared length of init_scale²."""
+        check_entries(sum(map(math.prod, shapes)), "The weights", "Use fewer channels, or a smaller width.")
+        if dtype is not None and not getattr(dtype, "is_floating_point", False):
+            raise TypeError(
+                f"dtype must be a torch dtype of real numbers, such as torch.float64, not {dtype!r}."
+            )
+        scale = positive_number(init_scale, "init_scale")
+        generator = None if seed is None else torch.Generator().manual_seed(whole_number(seed, "seed", 0))
+        draws = (torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu") for shape in shapes)
+        template = torch.empty(0, dtype=dtype, device=device)
+        self.weights = nn.ParameterList([(w * (scale / math.sqrt(w[0].numel()))).to(template) for w in draws])
+
+    def _pooled_outputs(self, last: Tensor, hidden: Tensor) -> Tensor:
+        return hidden.mean(dim=-1) @ last.mT
+
+    def _run(self, x: Any, function: Callable[[Weights, Signals], Tensor]) -> Tensor:
+        """`function` on x as one flat batch, in the wider of x's and the weights' dtypes."""
+        weight, data = self.weights[0], as_tensor(x, "x")
+        if data.is_complex():
+            raise TypeError("x must be real. Pass its real and imaginary parts as two input channels.")
+        if data is not x or not data.is_floating_point():
+            data = data.to(weight)
+        sample = (self.in_channels, self.group.order) if self.in_channels > 1 else (self.group.order,)
+        if data.shape[-len(sample) :] != sample:
+            raise ValueError(
+                f"Wrong shape for x: expected (..., {', '.join(map(str, sample))}), one entry for each element "
+                f"of {self.group.name}, received {tuple(data.shape)}. Flatten the group's axes into the last."
+            )
+        dtype = torch.promote_types(data.dtype, weight.dtype)
+        signals = to_working_dtype(data.to(dtype)).reshape(-1, self.in_channels, self.group.order)
+        with full_precision(weight.device):
+            result = function(self._for_descent([w.to(signals.dtype) for w in self.weights]), signals)
+        return result.reshape(*data.shape[: -len(sample)], *result.shape[1:]).to(dtype)
