@@ -55,6 +55,10 @@ class Action(Space):
     def _split(self, x: Inexact[Tensor, "batch channels ..."]) -> list[Blocks]:
         """Linear in x, with B_ρ(g·x) = ρ(g) B_ρ(x). Channels become further columns."""
 
+    def _from_gradient(self, gradient: Tensor) -> Tensor:
+        """The β whose inner product with x, in this space, is the sum of gradient · x."""
+        return gradient
+
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
         if shape[1:][-len(self.shape) :] != self.shape:
             raise wrong_shape(self, self.shape, shape)

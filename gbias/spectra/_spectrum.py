@@ -115,6 +115,11 @@ class Spectrum:
         return spectrum_table(self)
 
     @property
+    def _notes(self) -> tuple[str, ...]:
+        """What a reader must know about this data. The table prints them itself."""
+        return ()
+
+    @property
     def _weights(self) -> Float[Tensor, " values"]:
         return self._layout.weights.like(self._scale)
 
