@@ -48,7 +48,7 @@ class Measurement:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (*self.spectrum._action.notes, *self._concerns(), *self._assumptions)
+        return (*self.spectrum._action.notes, *self.spectrum._notes, *self._concerns(), *self._assumptions)
 
     @property
     def p(self) -> float:

@@ -1,8 +1,8 @@
 """One analysis of a model: a watched forward pass, a backward pass, and the spectrum of the gradient."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from gbias._checks import whole_number
 from gbias.plugin import _plugins_for
 from gbias.probe._analysis import Analysis
 from gbias.probe._declared import Declared, DeclaredPlugin
-from gbias.probe._depth import DepthCounter, cannot_count, find_layers
+from gbias.probe._depth import DepthCounter, StrayWeights, cannot_count, find_layers
+from gbias.probe._failure import explaining_failure
 from gbias.probe._gradient import check_no_batch_statistics, find_unusable, sample_gradients
 from gbias.probe._inputs import Call
 from gbias.probe._isolation import isolated
@@ -59,29 +60,32 @@ class Analyzer:
         """Linearizes model(*args, **kwargs) in its first argument."""
         call = Call(self.model, args, kwargs)
         assumptions: list[str] = []
-        with isolated(self.model, call.inputs.device), self._watching() as (arrivals, counter):
+        shape, action = tuple(call.inputs.shape), None
+        if self._space is not None:
+            action = self._space._bind(shape)
+        elif call.feature_type is not None:
+            action = as_space(call.feature_type)._bind(shape, narrow=True)
+        with isolated(self.model, call.inputs.device), ExitStack() as hooks:
+            arrivals, counter = self._watch(hooks)
+            strays = None if self._depth else StrayWeights(self.model, self._layers, hooks)
             x = call.inputs.detach().clone().requires_grad_()
-            scores, output = select_output(call.run(x), self._output, len(x))
-            dtypes = {
-                x.dtype,
-                scores.dtype,
-                *(w.dtype for w in self.model.parameters() if w.is_floating_point()),
-            }
-            gradient = sample_gradients(scores, x, narrow_range=torch.float16 in dtypes)
+            dtypes = {weight.dtype for weight in self.model.parameters() if weight.is_floating_point()}
+            with explaining_failure(x, dtypes, arrivals):
+                result = call.run(x)
+            scores, output = select_output(result, self._output, len(x))
+            dtypes |= {x.dtype, scores.dtype}
+            gradient = sample_gradients(scores, x, dtypes)
+            if strays is not None:
+                strays.refuse_any_behind(scores)
             depth = self._depth or counter.between(x, scores)
             if not depth:
                 raise cannot_count("no weighted layer lies between the input and the output")
-            shape = tuple(x.shape)
-            if self._space is not None:
-                action = self._space._bind(shape)
-            elif call.feature_type is not None:
-                action = as_space(call.feature_type)._bind(shape, narrow=True)
-            else:
+            if action is None:
                 action, shape, assumptions = read_space(x, arrivals, counter)
         skipped, unusable = find_unusable(gradient, scores.detach())
         usable = gradient.reshape(len(x), -1).masked_fill(unusable[:, None], 0).reshape(shape)
         precision = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
-        spectrum = measure(usable, action, self._floor, precision)._without(unusable)
+        spectrum = measure(action._from_gradient(usable), action, self._floor, precision)._without(unusable)
         read = [name for name, given in (("space", self._space), ("depth", self._depth)) if given is None]
         return Analysis(spectrum, depth, output, skipped, self._caveats(), assumptions, read, gradient)
 
@@ -95,8 +99,7 @@ class Analyzer:
             for caveat, names in affected.items()
         ]
 
-    @contextmanager
-    def _watching(self) -> Iterator[tuple[list[Arrival], DepthCounter]]:
+    def _watch(self, hooks: ExitStack) -> tuple[list[Arrival], DepthCounter]:
         arrivals: list[Arrival] = []
         counter = DepthCounter()
 
@@ -110,14 +113,13 @@ class Analyzer:
                         passed[index] = plugin.wrap(tensor, feature_type)
             return tuple(passed)
 
-        with ExitStack() as hooks:
-            for (name, module), plugin in itertools.product(self.model.named_modules(), self._plugins):
-                if not isinstance(module, torch.jit.ScriptModule) and (types := plugin.input_types(module)):
-                    hook = partial(arrive, _describe(name), plugin, types)
-                    hooks.enter_context(module.register_forward_pre_hook(hook))
-            for layer in self._layers:
-                hooks.enter_context(layer.register_forward_hook(counter.mark))
-            yield arrivals, counter
+        for (name, module), plugin in itertools.product(self.model.named_modules(), self._plugins):
+            if not isinstance(module, torch.jit.ScriptModule) and (types := plugin.input_types(module)):
+                hook = partial(arrive, _describe(name), plugin, types)
+                hooks.enter_context(module.register_forward_pre_hook(hook))
+        for layer in self._layers:
+            hooks.enter_context(layer.register_forward_hook(counter.mark))
+        return arrivals, counter
 
 
 def _describe(name: str) -> str:

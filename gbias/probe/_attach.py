@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,12 @@ from torch.utils.module_tracker import ModuleTracker
 from gbias._checks import GbiasWarning, whole_number
 from gbias.probe._analysis import Record
 from gbias.probe._analyzer import Analyzer
+from gbias.probe._compiled import outside_graphs
+
+_INSIDE_GRAPH = (
+    "The model is inside torch.compile(fullgraph=True), where the probe cannot run and records nothing. "
+    "Attach to the module that torch.compile returns."
+)
 
 
 class Probe:
@@ -26,7 +33,8 @@ class Probe:
         self._busy = False
         self._tracker = ModuleTracker()
         self._warned: set[str] = set()
-        self._handle = analyzer.model.register_forward_pre_hook(_Hook(self), prepend=True, with_kwargs=True)
+        hook = _Hook(outside_graphs(self._before_forward, partial(self._warn_once, _INSIDE_GRAPH)))
+        self._handle = analyzer.model.register_forward_pre_hook(hook, prepend=True, with_kwargs=True)
 
     def record(self, inputs: Any = None) -> Record:
         """Adds a record now, such as one after the last step. `inputs` defaults to those given to `attach`."""
@@ -45,10 +53,10 @@ class Probe:
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         self.detach()
-        if error_type is None and not self.step and not self.history:
+        if error_type is None and not self.step and not self.history and not self._warned:
             self._warn_once(
                 "The probe saw no training pass. It counts calls of model(x), not model.forward(x), in "
-                "training mode with gradients on."
+                "training mode with gradients on. If the model is compiled, attach to the compiled module."
             )
 
     def __repr__(self) -> str:
@@ -93,12 +101,12 @@ class Probe:
 class _Hook:
     """A copy of the model gets an idle hook. Pickled models name this class, so it must stay here."""
 
-    def __init__(self, probe: Probe | None = None) -> None:
-        self._probe = probe
+    def __init__(self, function: Callable[..., None] | None = None) -> None:
+        self._function = function
 
     def __call__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._probe is not None:
-            self._probe._before_forward(model, args, kwargs)
+        if self._function is not None:
+            self._function(model, args, kwargs)
 
     def __reduce__(self) -> tuple[type[_Hook], tuple[()]]:
         return _Hook, ()

@@ -1,13 +1,15 @@
 """A model's depth: the most weighted layers on any path from the input to the output."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from gbias.plugin import Plugin, _first_answer
 from gbias.probe._declared import Declared
+from gbias.probe._graph import Node, node_of, nodes_behind
 
 _LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
 _NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
@@ -41,7 +43,7 @@ class DepthCounter:
     nothing, and a layer that is called twice counts twice."""
 
     def __init__(self) -> None:
-        self._marked: dict[Any, int] = {}
+        self._marked: dict[Node, int] = {}
 
     def mark(self, module: nn.Module, args: Any, result: Any) -> None:
         tensor, _ = _first_answer("unwrap", result) or (result, None)
@@ -52,18 +54,39 @@ class DepthCounter:
 
     def between(self, x: Tensor, y: Tensor) -> int | None:
         """The layers on the longest path from the leaf x to y, or None if there is no path."""
-        if y.grad_fn is None:
-            return None
-        depths: dict[Any, int | None] = {None: None, torch.autograd.graph.get_gradient_edge(x).node: 0}
-        pending: list[Any] = [y.grad_fn]
-        while pending:
-            node = pending[-1]
-            sources = [source for source, _ in node.next_functions]
-            waiting = [source for source in sources if source not in depths]
-            if waiting:
-                pending += waiting
-                continue
-            reached = [depth for source in sources if (depth := depths[source]) is not None]
-            depths.setdefault(node, max(reached) + self._marked.get(node, 0) if reached else None)
-            pending.pop()
-        return depths[y.grad_fn]
+        depths = {node_of(x): 0}
+        for node in nodes_behind(y):
+            if reached := [depths[source] for source, _ in node.next_functions if source in depths]:
+                depths[node] = max(reached) + self._marked.get(node, 0)
+        return depths.get(y.grad_fn)
+
+
+class StrayWeights:
+    """Finds a layer that acts without being called, as in F.linear(x, layer.weight), and so leaves no mark.
+
+    Its weights require a gradient only outside its call, so only such a use puts them in the graph. They must
+    be the copies of an isolated model.
+    """
+
+    def __init__(self, model: nn.Module, layers: Sequence[nn.Module], hooks: ExitStack) -> None:
+        self._names: dict[int, str] = {}
+        for name, module in model.named_modules():
+            if module in layers or isinstance(module, nn.Embedding):
+                # escnn keeps the filter that it evaluates with in a buffer.
+                tensors = (*module.parameters(), *module.buffers(recurse=False))
+                weights = [tensor for tensor in tensors if tensor.is_floating_point()]
+                self._names.update(dict.fromkeys(map(id, weights), name))
+                _require_gradients(weights, True)
+                enter, leave = (partial(_require_gradients, weights, flag) for flag in (False, True))
+                hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+                hooks.enter_context(module.register_forward_hook(leave))
+
+    def refuse_any_behind(self, y: Tensor) -> None:
+        for node in nodes_behind(y):
+            if name := self._names.get(id(getattr(node, "variable", None))):
+                raise cannot_count(f"the weights of {name!r} are used outside a call of that module")
+
+
+def _require_gradients(weights: Sequence[Tensor], flag: bool, *hook_arguments: Any) -> None:
+    for weight in weights:
+        weight.requires_grad_(flag)

@@ -1,13 +1,17 @@
 """Every sample's local linearization from one backward pass, which is right only if samples do not interact."""
 
+import math
+from collections.abc import Collection
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from gbias.probe._analysis import describe_skipped
+from gbias.probe._graph import loses_batch_axis
 
-_FAINT = 2.0**-24
 _SUSPICIOUS_RATIO = 2.0**8
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def check_no_batch_statistics(model: nn.Module) -> None:
@@ -22,31 +26,39 @@ def check_no_batch_statistics(model: nn.Module) -> None:
 
 
 def sample_gradients(
-    scores: Float[Tensor, " batch"], x: Float[Tensor, "batch ..."], narrow_range: bool
+    scores: Float[Tensor, " batch"], x: Float[Tensor, "batch ..."], dtypes: Collection[torch.dtype]
 ) -> Tensor:
-    """The gradient of scores[i] with respect to x[i].
+    """The gradient of scores[i] with respect to x[i], for a model that computes in `dtypes`.
 
-    Every other sample is weighted by a tiny power of two, which is exact and is undone afterwards. Anything
-    that leaks into those samples from the others then stands out, and only that costs further passes.
-    `narrow_range` says that part of the model is in float16, where such a weight would underflow.
+    Half of the samples are weighted by a power of two far below round-off, which is exact and is undone
+    afterwards. Anything that leaks into them from the others then stands out, and only that costs more passes.
     """
-    faint = torch.arange(len(scores), device=scores.device) % 2 == 1
-    if not narrow_range:
-        weights = torch.ones_like(scores).masked_fill(faint, _FAINT)
-        gradient = _backward(scores, x, weights) / weights.view(-1, *[1] * (x.ndim - 1))
+    ones = torch.ones_like(scores)
+    if len(x) == 1:
+        return _backward(scores, x, ones)
+    # With no period, so that no shift of the batch maps the halves to themselves.
+    is_faint = torch.tensor([index * _GOLDEN_RATIO % 1 > 0.5 for index in range(len(x))], device=x.device)
+    by_sample = (-1, *[1] * (x.ndim - 1))
+    if torch.float16 not in dtypes and not loses_batch_axis(x, scores):
+        tiny = max(torch.finfo(dtype).tiny for dtype in dtypes)
+        faint = 2.0 ** (math.log2(tiny) // 3 + 2)
+        weights = ones.masked_fill(is_faint, faint)
+        gradient = _backward(scores, x, weights) / weights.view(by_sample).to(x)
         peaks = gradient.flatten(1).abs().amax(dim=1)
-        smallest_safe = torch.finfo(torch.float32).tiny / _FAINT**2
-        usual = peaks[::2].nan_to_num(0, 0).max()
-        if ((peaks[1::2] > smallest_safe) & (peaks[1::2] <= _SUSPICIOUS_RATIO * usual)).all():
+        usual = peaks.masked_fill(is_faint, 0).nan_to_num(0, 0).max()
+        if (~is_faint | (peaks > tiny / faint**2) & (peaks <= _SUSPICIOUS_RATIO * usual)).all():
             return gradient
-    leak = _backward(scores, x, (~faint).to(scores.dtype))[1::2]
-    if leak.nan_to_num(0, 0, 0).any():
+    gradient = _backward(scores, x, ones)
+    leak = _backward(scores, x, ones.masked_fill(is_faint, 0)) - gradient * ~is_faint.view(by_sample)
+    # A shift that cancels, as in a softmax of z - z.max(), leaks round-off and is harmless.
+    tolerance = min(256 * max(torch.finfo(dtype).eps for dtype in dtypes), 0.02)
+    if leak.nan_to_num(0, 0, 0).abs().max() > tolerance * gradient.nan_to_num(0, 0, 0).abs().max():
         raise ValueError(
             "The model mixes the samples of a batch, even in evaluation mode, so one sample has no "
             "linearization of its own. Axis 0 of the inputs must be a batch of independent samples: check "
             "batch_first, statistics over axis 0, and give a graph's nodes an axis of their own."
         )
-    return _backward(scores, x, torch.ones_like(scores))
+    return gradient
 
 
 def _backward(scores: Tensor, x: Tensor, weights: Tensor) -> Tensor:

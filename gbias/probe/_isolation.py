@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,6 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from gbias._tensors import full_precision
+from gbias.probe._compiled import eager
+
+_TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 @contextmanager
@@ -21,6 +25,7 @@ def isolated(model: nn.Module, device: torch.device) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
         stack.enter_context(full_precision(device))
+        stack.enter_context(eager())
         accelerators = [] if device.type == "cpu" else [device]
         stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
         stack.callback(random.setstate, random.getstate())
@@ -34,23 +39,39 @@ def isolated(model: nn.Module, device: torch.device) -> Iterator[None]:
 
 
 class _Snapshot:
-    """A module's mode, attributes and tensors, by identity.
+    """A module's mode, attributes and tensors by identity, and what its containers and generators hold.
 
     Calling train() afterwards would not do: escnn drops and rebuilds buffers on each change of mode.
     """
 
     def __init__(self, module: nn.Module) -> None:
         self._module, self._training = module, module.training
-        self._persistence = set(module._non_persistent_buffers_set)
         stores = (vars(module), module._parameters, module._buffers, module._modules)
-        self._stores = [(store, dict(store.items())) for store in stores]
+        own = [value for name, value in vars(module).items() if name not in _TORCH_ATTRIBUTES]
+        self._stores = [
+            (store, dict(store.items())) for store in (*stores, *_among(own, dict, OrderedDict, defaultdict))
+        ]
+        self._sets = [(part, set(part)) for part in (module._non_persistent_buffers_set, *_among(own, set))]
+        self._lists = [(part, list(part)) for part in _among(own, list, deque)]
+        self._generators = [(part, part.get_state()) for part in _among(own, torch.Generator)]
 
     def restore(self) -> None:
         for store, entries in self._stores:
             _refill(store, entries)
-        self._module._non_persistent_buffers_set.clear()
-        self._module._non_persistent_buffers_set.update(self._persistence)
+        for part, members in self._sets:
+            part.clear()
+            part.update(members)
+        for part, items in self._lists:
+            part.clear()
+            part.extend(items)
+        for generator, state in self._generators:
+            generator.set_state(state)
         self._module.training = self._training
+
+
+def _among(values: list[Any], *kinds: type) -> list[Any]:
+    """Subclasses, such as a frozen configuration, may not let themselves be refilled."""
+    return [value for value in values if type(value) in kinds]
 
 
 def _refill(store: Any, entries: dict[str, Any]) -> None:
@@ -66,10 +87,10 @@ def _work_on_copies(modules: list[nn.Module]) -> None:
     """eval() may merge weights in place and forward() may update buffers. A cached filter may hold a graph."""
     copies: dict[int, Tensor] = {}
     for module in modules:
-        stores: tuple[Any, Any] = (module._parameters, module._buffers)
+        stores: tuple[Any, ...] = (module._parameters, module._buffers, vars(module))
         for store in stores:
             for name, tensor in list(store.items()):
-                if tensor is not None:
+                if isinstance(tensor, Tensor):
                     if id(tensor) not in copies:
                         copy = tensor.detach().clone()
                         is_parameter = isinstance(tensor, nn.Parameter)

@@ -108,3 +108,8 @@ def test_voxels_are_not_misread_when_an_axis_happens_to_fit():
 
 def test_training_ends_on_the_same_bits():
     assert len(assert_same_training(Cloud, (4, 5, 13)).history) == 3
+
+
+def test_inputs_that_do_not_fit_the_irreps_are_named():
+    with pytest.raises(ValueError, match=r"expected \(batch, \.\.\., 4\), received \(2, 5\)"):
+        gbias.analyze(o3.Linear("0e + 1o", "0e"), torch.ones(2, 5))

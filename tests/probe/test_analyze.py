@@ -85,6 +85,27 @@ def test_depth_is_the_longest_path_and_is_not_guessed():
     assert gbias.analyze(Custom(), x, SQUARE, depth=2).depth == 2
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "use", [lambda layer, x: layer.forward(x), lambda layer, x: nn.functional.linear(layer(x), layer.weight.T)]
+)
+def test_depth_is_not_guessed_for_a_layer_that_acts_without_a_call(use, frozen):
+    class Tied(Residual):
+        def forward(self, x):
+            return self.head(use(self.twice, x))
+
+    model, x = Tied().requires_grad_(not frozen), torch.randn(4, 8)
+    with pytest.raises(ValueError, match=r"'twice' are used outside.*depth="):
+        gbias.analyze(model, x, SQUARE)
+    assert gbias.analyze(model, x, SQUARE, depth=3).depth == 3
+
+
+def test_parametrized_layers_count_once():
+    model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(8, 8)), mlp())
+    nn.utils.spectral_norm(model[1][0])
+    assert gbias.analyze(model, torch.randn(4, 8), SQUARE).depth == 3
+
+
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
 def test_the_surrounding_mode_changes_nothing(context):
     model, x = mlp(), torch.randn(4, 8)
@@ -121,13 +142,30 @@ def test_vanishing_and_exploding_gradients_keep_their_digits(scale):
         Lambda(lambda x: x - x.mean(0)),
         Lambda(lambda x: x.cumsum(0)),
         Lambda(lambda x: x + 1e-3 * x.flip(0)),
+        Lambda(lambda x: x + x.roll(2, 0)),
+        Lambda(lambda x: x + x[:1]),
+        Lambda(lambda x: x / x.abs().max()),
         nn.TransformerEncoderLayer(8, 1, 8),
         nn.BatchNorm1d(8, track_running_stats=False),
     ],
 )
-def test_a_model_that_mixes_samples_is_refused(mixer):
+@pytest.mark.parametrize("batch", [6, 8])
+def test_a_model_that_mixes_samples_is_refused(mixer, batch):
+    x = torch.randn(batch, 8)
+    x[0, 0] = 9
     with pytest.raises(ValueError, match="no linearization of its own"):
-        gbias.analyze(nn.Sequential(mixer, mlp()), torch.randn(6, 8), SQUARE, depth=2)
+        gbias.analyze(nn.Sequential(mixer, mlp()), x, SQUARE, depth=2)
+
+
+@pytest.mark.parametrize("shift", [lambda z: z.max(), lambda z: z[:, :1].cumsum(0), lambda z: z.flip(0)[:, :1]])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-12)])
+@pytest.mark.parametrize("seed", range(4))
+def test_round_off_from_a_shift_that_cancels_is_not_amplified(shift, dtype, tolerance, seed):
+    torch.manual_seed(seed)
+    logits, x = mlp().to(dtype), torch.randn(16, 8, dtype=dtype)
+    by_hand = Lambda(lambda z: nn.functional.normalize((z - shift(z)).exp(), p=1))
+    expected = gbias.analyze(nn.Sequential(logits, nn.Softmax(1)), x, SQUARE).norm
+    assert_close(gbias.analyze(nn.Sequential(logits, by_hand), x, SQUARE).norm, expected, tolerance)
 
 
 def test_samples_of_very_different_size_are_not_taken_for_mixing():
@@ -185,6 +223,10 @@ def test_the_table_prints_a_norm_beyond_float64():
         ({"output": lambda y: y.sum()}, ValueError, "one row for each sample"),
         ({"output": lambda y: y[:, 0].detach()}, ValueError, "no gradient"),
         ({"inputs": torch.ones(4, 8, dtype=torch.int64)}, TypeError, "floating point"),
+        ({"inputs": torch.ones(4, 7)}, ValueError, r"expected \(batch, \.\.\., 8\), received \(4, 7\)"),
+        ({"inputs": torch.ones(4, 8).double()}, TypeError, r"inputs\.to\(torch\.float32\)"),
+        ({"inputs": [[1.0] * 8, [1.0] * 7]}, ValueError, "differ in shape"),
+        ({"space": spaces.image("p4m")}, ValueError, "reshape a flattened batch"),
         ({"inputs": torch.ones(0, 8)}, ValueError, "one or more samples"),
         ({"inputs": torch.ones(8)}, ValueError, r"x\[None\]"),
         ({"inputs": {"x": torch.ones(4, 8)}}, TypeError, "one tensor"),

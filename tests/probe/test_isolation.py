@@ -20,6 +20,8 @@ class Restless(nn.Linear):
         super().__init__(8, 8)
         self.register_buffer("calls", torch.zeros(()))
         self.merged = False
+        self.log, self.latest_by_name, self.total = [], {}, torch.zeros(())
+        self.generator = torch.Generator()
 
     def train(self, mode=True):
         if self.merged == mode:
@@ -29,6 +31,9 @@ class Restless(nn.Linear):
 
     def forward(self, x):
         self.calls += 1
+        self.log.append(len(x))
+        self.latest_by_name["x"] = x
+        self.total += torch.rand((), generator=self.generator)
         self.register_buffer("latest", x.detach(), persistent=False)
         self.noise = torch.rand(()) + random.random() + np.random.rand()
         return super().forward(x.mul_(2))
@@ -43,7 +48,10 @@ def test_the_model_is_left_exactly_as_found(mode, fails):
     x = torch.randn(4, 8)
 
     def everything():
-        return state_of(model), model[0].merged, x.tolist(), random.getstate(), np.random.get_state()[2]
+        first = model[0]
+        own = first.merged, len(first.log), len(first.latest_by_name), first.total.item()
+        streams = first.generator.get_state().tolist(), random.getstate(), np.random.get_state()[2]
+        return state_of(model), own, x.tolist(), streams
 
     before = everything()
     if fails:

@@ -1,0 +1,27 @@
+"""Naming the cause when a model fails because its inputs do not fit it."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from gbias.probe._space import Arrival
+from gbias.spaces._convert import as_space
+
+
+@contextmanager
+def explaining_failure(x: Tensor, dtypes: Collection[torch.dtype], arrivals: list[Arrival]) -> Iterator[None]:
+    """`dtypes` are the weights'. A failure with any other cause is the model's own, and passes unchanged."""
+    try:
+        yield
+    except (RuntimeError, AssertionError) as error:
+        if arrivals:
+            as_space(arrivals[0].feature_type)._bind(tuple(arrivals[0].tensor.shape), narrow=True)
+        if dtypes and x.dtype not in dtypes:
+            wanted = min(map(str, dtypes))
+            raise TypeError(
+                f"The model failed on inputs in {x.dtype}, and its weights are in {wanted}. "
+                f"Pass inputs.to({wanted})."
+            ) from error
+        raise
