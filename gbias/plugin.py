@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.nn import Module
 
-    from gbias.groups import FiniteGroup
+    from gbias.groups import SampledGroup
     from gbias.spaces import Space
 
 __all__ = ["Plugin"]
@@ -25,7 +25,7 @@ __all__ = ["Plugin"]
 class Plugin:
     """What gbias asks of a framework. Each default means "not mine", so override only what applies."""
 
-    def as_group(self, value: Any) -> FiniteGroup | None:
+    def as_group(self, value: Any) -> SampledGroup | None:
         """The gbias group for one of the framework's groups."""
         return None
 

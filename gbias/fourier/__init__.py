@@ -1,9 +1,18 @@
-"""Fourier transforms on finite groups."""
+"""Fourier transforms on finite groups and on band-limited compact Lie groups."""
 
 # Each of these files registers its algorithm.
-from gbias.fourier import _abelian, _dense, _dihedral, _product, _semidirect  # noqa: F401
+from gbias.fourier import _abelian, _band, _circle, _dense, _dihedral, _product, _semidirect, _spatial  # noqa: F401
 from gbias.fourier._coefficients import Coefficients, inverse, transform
 from gbias.fourier._correlation import cross_correlate
+from gbias.fourier._from_blocks import from_blocks
 from gbias.fourier._matrices import block_diagonal, unitary_matrix
 
-__all__ = ["Coefficients", "block_diagonal", "cross_correlate", "inverse", "transform", "unitary_matrix"]
+__all__ = [
+    "Coefficients",
+    "block_diagonal",
+    "cross_correlate",
+    "from_blocks",
+    "inverse",
+    "transform",
+    "unitary_matrix",
+]

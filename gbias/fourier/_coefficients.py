@@ -1,5 +1,6 @@
 """The transform and its inverse, as users call them."""
 
+import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from torch import Tensor
 
 from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.fourier._base import Stack, transform_of
-from gbias.groups import FiniteGroup
+from gbias.groups import SampledGroup
 from gbias.groups._convert import as_group
+from gbias.groups._quadrature import OTHER_GRID
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,7 +25,7 @@ class Coefficients:
     they are a real signal's, so that `inverse` returns a real tensor.
     """
 
-    group: FiniteGroup
+    group: SampledGroup
     stacks: tuple[Stack, ...]
     is_real: bool = False
 
@@ -54,7 +56,7 @@ class Coefficients:
 
 
 def transform(x: Any, group: Any) -> Coefficients:
-    """f̂(ρ) = Σ f(u) ρ(u) along the last axis of x, batched and differentiable.
+    """f̂(ρ) = Σ f(u) ρ(u) over the last axes of x, batched and differentiable. On a Lie group, the integral.
 
     >>> from gbias import groups
     >>> transform([1, 2, 3, 4], groups.cyclic(4))["k=1"]
@@ -62,28 +64,34 @@ def transform(x: Any, group: Any) -> Coefficients:
     """
     group = as_group(group)
     signal = as_signal(x, group)
+    algorithm, dtype = transform_of(group), signal.dtype.to_complex()
     with full_precision(signal.device):
-        stacks = transform_of(group).forward(with_exact_products(signal))
-    return Coefficients(group, tuple(s.to(signal.dtype.to_complex()) for s in stacks), not signal.is_complex())
+        stacks = algorithm.forward(with_exact_products(signal))
+    return Coefficients(
+        group, tuple(s.to(dtype) for s in stacks), algorithm.keeps_real and not signal.is_complex()
+    )
 
 
-def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... order"]:
-    """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|."""
+def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... grid"]:
+    """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|, where |G| is 1 for a Lie group."""
     if not isinstance(coefficients, Coefficients):
         raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
-    stacks = coefficients.stacks
+    stacks, algorithm = coefficients.stacks, transform_of(coefficients.group)
     with full_precision(stacks[0].device):
-        signal = (
-            transform_of(coefficients.group).inverse(list(map(with_exact_products, stacks))).to(stacks[0].dtype)
-        )
-    return signal.real.contiguous() if coefficients.is_real else signal
+        exact = [with_exact_products(stack.to(stack.dtype.to_complex())) for stack in stacks]
+        if coefficients.is_real:
+            return algorithm.real_inverse(exact).to(stacks[0].dtype.to_real()).contiguous()
+        return algorithm.inverse(exact).to(stacks[0].dtype.to_complex())
 
 
-def as_signal(x: Any, group: FiniteGroup) -> Inexact[Tensor, "... order"]:
+def as_signal(x: Any, group: SampledGroup) -> Inexact[Tensor, "... grid"]:
     signal = as_tensor(x, "The signal")
-    if signal.shape[-1:] != group.grid_shape:
+    if signal.shape[-len(group.grid_shape) :] != group.grid_shape:
+        point, remedy = "element", "Flatten the group's axes into the last one."
+        if math.isinf(group.order):
+            point, remedy = "point of its grid", OTHER_GRID
         raise ValueError(
-            f"A signal on {group.name} has one entry for each element: expected shape (..., {group.order}), "
-            f"received {tuple(signal.shape)}. Flatten the group's axes into the last one."
+            f"A signal on {group.name} has one entry for each {point}: expected shape "
+            f"(..., {', '.join(map(str, group.grid_shape))}), received {tuple(signal.shape)}. {remedy}"
         )
     return to_working_dtype(signal)

@@ -14,6 +14,8 @@ from gbias.groups import FiniteGroup
 
 @plan.register(FiniteGroup)
 class Dense(Transform):
+    group: FiniteGroup
+
     def __init__(self, group: FiniteGroup) -> None:
         super().__init__(group)
         self._matrix = Constant(irrep_entries(group))

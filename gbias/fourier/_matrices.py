@@ -9,13 +9,13 @@ from torch import Tensor
 
 from gbias.fourier._coefficients import as_signal, transform
 from gbias.fourier._dense import irrep_entries
-from gbias.groups._convert import as_group
+from gbias.groups._convert import as_finite_group
 from gbias.groups._limits import MAX_SQUARE_ORDER, check_square
 
 
 def block_diagonal(x: Any, group: Any) -> Complex[Tensor, "... order order"]:
     """Equation (5): each f̂(ρ) stands d_ρ times on the diagonal, in the order of `group.irreps`."""
-    group = as_group(group)
+    group = as_finite_group(group, "block_diagonal")
     check_square(group.order, "The block-diagonal form")
     signal = as_signal(x, group)
     if signal.numel() * group.order > MAX_SQUARE_ORDER**2:
@@ -36,7 +36,7 @@ def block_diagonal(x: Any, group: Any) -> Complex[Tensor, "... order order"]:
 
 def unitary_matrix(group: Any) -> Complex[Tensor, "order order"]:
     """Equation (6), in complex128: column u holds √(d_ρ/|G|) ρ(u) for each irrep, column by column."""
-    group = as_group(group)
+    group = as_finite_group(group, "unitary_matrix")
     check_square(group.order, "The Fourier matrix")
     matrix = irrep_entries(group, column_major=True).astype(complex, copy=False)
     matrix *= np.sqrt(np.repeat(group._dims, group._dims**2) / group.order)[:, None]

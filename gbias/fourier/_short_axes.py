@@ -14,6 +14,7 @@ from gbias.fourier._dense import irrep_entries
 from gbias.groups._abelian import Abelian
 from gbias.groups._base import FiniteGroup
 from gbias.groups._product import Product
+from gbias.groups._sampled import SampledGroup
 
 _LARGEST_FACTOR = 64
 
@@ -61,7 +62,7 @@ class ShortAxes:
         ]
 
 
-def short_axes(group: FiniteGroup) -> ShortAxes | None:
+def short_axes(group: SampledGroup) -> ShortAxes | None:
     """None for a group of any other form."""
     if isinstance(group, Product):
         for torus, other in ((group.left, group.right), (group.right, group.left)):

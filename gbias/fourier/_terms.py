@@ -9,7 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from gbias._tensors import Constant
-from gbias.fourier._real import RealFourier, Section
+from gbias.fourier._real import RealFourier
+from gbias.fourier._section import Section
 
 
 class TermProduct:
@@ -20,7 +21,7 @@ class TermProduct:
         self._left, self._right, self._result = (Constant(np.abs(codes) - 1) for codes in (left, right, result))
         self._factors = Constant(np.sign(left * right) / fourier.plancherel.array[result - 1])
 
-    def __call__(self, a: Float[Tensor, "... order"], b: Float[Tensor, "... order"]) -> Tensor:
+    def __call__(self, a: Float[Tensor, "... size"], b: Float[Tensor, "... size"]) -> Tensor:
         """The coordinates of â b̂."""
         terms = a.index_select(-1, self._left.like(a)) * b.index_select(-1, self._right.like(a))
         return torch.zeros_like(a).index_add(-1, self._result.like(a), terms * self._factors.like(a))

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Int
 
 from gbias._checks import whole_number
-from gbias.groups._base import Family, FiniteGroup
+from gbias.groups._base import FiniteGroup
 from gbias.groups._limits import check_order
+from gbias.groups._sampled import Family
 
 
 class Abelian(FiniteGroup):

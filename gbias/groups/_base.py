@@ -1,10 +1,9 @@
-"""What every group offers. Elements are indices, and irreps come in families that are handled as one array."""
+"""Finite groups. Elements are indices, and irreps come in families that are handled as one array."""
 
 from __future__ import annotations
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,18 +15,7 @@ from torch import Tensor
 
 from gbias._tensors import as_tensor
 from gbias.groups._limits import check_square
-
-
-@dataclass(frozen=True)
-class Irrep:
-    """A complex irreducible representation.
-
-    `indicator` is the Frobenius-Schur indicator: 1 for real, 0 for complex and -1 for quaternionic type.
-    """
-
-    label: str
-    dim: int
-    indicator: int
+from gbias.groups._sampled import Group, Irrep, SampledGroup
 
 
 @dataclass(frozen=True)
@@ -53,38 +41,7 @@ class FiniteIrrep(Irrep):
         return self.matrices(elements).diagonal(dim1=-2, dim2=-1).sum(-1)
 
 
-@dataclass(frozen=True)
-class Family:
-    """Consecutive irreps of one dimension."""
-
-    dim: int
-    indicators: Int[np.ndarray, " members"]
-
-    def __len__(self) -> int:
-        return len(self.indicators)
-
-
-class Group(ABC):
-    """A finite group or a compact Lie group, whose order is infinite."""
-
-    name: str
-    order: float
-
-    @property
-    @abstractmethod
-    def irreps(self) -> Sequence[Irrep]:
-        """The complex irreps. Of a Lie group, those in use."""
-
-    @property
-    def _mass(self) -> float:
-        """|G| in the formulas. A Lie group's Haar measure has mass 1."""
-        return 1 if math.isinf(self.order) else self.order
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-class FiniteGroup(Group):
+class FiniteGroup(SampledGroup):
     """A finite group. Element i is `elements[i]`, and a signal on the group has one entry for each."""
 
     order: int
@@ -103,10 +60,6 @@ class FiniteGroup(Group):
     @abstractmethod
     def _invert(self, a: np.ndarray) -> np.ndarray: ...
 
-    @property
-    @abstractmethod
-    def _families(self) -> Sequence[Family]: ...
-
     @abstractmethod
     def _labels(self, family: int) -> list[str]: ...
 
@@ -117,7 +70,6 @@ class FiniteGroup(Group):
 
     @property
     def grid_shape(self) -> tuple[int, ...]:
-        """The shape of one signal on the group."""
         return (self.order,)
 
     @cached_property
@@ -141,33 +93,8 @@ class FiniteGroup(Group):
             table[rows] = self._multiply(rows[:, None], everyone)
         return torch.from_numpy(table)
 
-    @cached_property
-    def _starts(self) -> Int[np.ndarray, " families+1"]:
-        """Where each family begins in `irreps`, and where the last one ends."""
-        return np.cumsum([0, *map(len, self._families)])
-
-    @cached_property
-    def _dims(self) -> Int[np.ndarray, " irreps"]:
-        return np.repeat([family.dim for family in self._families], np.diff(self._starts))
-
     def _family_matrices(self, family: int) -> Complex[np.ndarray, "members order dim dim"]:
         return self._matrices(family, np.arange(len(self._families[family])), np.arange(self.order))
-
-    @cached_property
-    def _cache(self) -> dict[str, Any]:
-        """What other packages derive from this group, kept for as long as the group lives."""
-        return {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what can be derived again, some of which cannot be pickled."""
-        return {name: value for name, value in vars(self).items() if name not in ("_cache", "irreps")}
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> FiniteGroup:
-        """A group never changes, so the copies of a network share theirs."""
-        return self
-
-    def __repr__(self) -> str:
-        return f"{self.name} (order {self.order:,})"
 
 
 def as_factor(group: Group) -> str:

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Sequence
 
-from gbias.groups._base import Group, Irrep
+from gbias.groups._sampled import Group, Irrep
 
 
 class Compact(Group):

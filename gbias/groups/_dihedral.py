@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from gbias._checks import whole_number
-from gbias.groups._base import Family, FiniteGroup
+from gbias.groups._base import FiniteGroup
 from gbias.groups._limits import check_order
+from gbias.groups._sampled import Family
 
 
 class Dihedral(FiniteGroup):

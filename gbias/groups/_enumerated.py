@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Complex
 
 from gbias.groups._abelian import abelian_from_table
-from gbias.groups._base import Family, FiniteGroup
+from gbias.groups._base import FiniteGroup
 from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
 from gbias.groups._numeric_irreps import numeric_irreps
+from gbias.groups._sampled import Family
 from gbias.groups._words import greedy_generators
 
 

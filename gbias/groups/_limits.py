@@ -1,5 +1,9 @@
 """How large a group may be. Each limit is checked before anything of that size is allocated."""
 
+from typing import Any
+
+from gbias._checks import whole_number
+
 MAX_ORDER = 2**26
 """Abelian groups and products, which store nothing larger than a few signals."""
 
@@ -8,6 +12,30 @@ MAX_ENUMERATED_ORDER = 5040
 
 MAX_SQUARE_ORDER = 10_000
 """Results with order² entries: the table and the dense Fourier matrices."""
+
+MAX_DEGREE = 128
+"""SO(3), O(3), SU(2) and the sphere. The table of SO(3) grows as the fourth power, to 0.8 GB here."""
+
+MAX_PLANAR_DEGREE = 4096
+MAX_GRID_POINTS = 2**26
+MAX_RINGS = 2048
+
+MAX_ENTRIES = 2**27
+"""A Lie group's table, or one batch of its elements or irrep matrices."""
+
+
+def check_degree(max_degree: Any, limit: int, name: str) -> int:
+    degree = whole_number(max_degree, "max_degree", minimum=0)
+    if degree > limit:
+        raise ValueError(
+            f"The band is too large: max_degree is {degree:,}, and the limit for {name} is {limit:,}."
+        )
+    return degree
+
+
+def check_entries(entries: int, what: str, remedy: str = "Take fewer elements at a time.") -> None:
+    if entries > MAX_ENTRIES:
+        raise ValueError(f"{what} would have {entries:,} entries, and the limit is {MAX_ENTRIES:,}. {remedy}")
 
 
 def check_order(order: int, name: str) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from gbias.groups._abelian import Abelian
-from gbias.groups._base import Family, FiniteGroup, as_factor
-from gbias.groups._convert import as_group
+from gbias.groups._base import FiniteGroup, as_factor
+from gbias.groups._convert import as_finite_group
 from gbias.groups._limits import check_order
+from gbias.groups._sampled import Family
 
 
 class Product(FiniteGroup):
@@ -71,7 +72,7 @@ def direct_product(*factors: Any) -> FiniteGroup:
     >>> direct_product(cyclic(28), cyclic(28), dihedral(4))
     C28 x C28 x D4 (order 6,272)
     """
-    groups = [as_group(factor) for factor in factors]
+    groups = [as_finite_group(factor, "direct_product") for factor in factors]
     if not groups:
         raise ValueError("direct_product needs at least one group.")
     if len(groups) == 1:

@@ -14,11 +14,12 @@ from jaxtyping import Int
 
 from gbias.groups._abelian import Abelian
 from gbias.groups._automorphisms import as_abelian, read_action
-from gbias.groups._base import Family, FiniteGroup, as_factor
-from gbias.groups._convert import as_group
+from gbias.groups._base import FiniteGroup, as_factor
+from gbias.groups._convert import as_finite_group
 from gbias.groups._enumerated import subgroup
 from gbias.groups._limits import check_order
 from gbias.groups._orbits import OrbitType, orbit_types
+from gbias.groups._sampled import Family
 
 
 class Semidirect(FiniteGroup):
@@ -138,7 +139,7 @@ def semidirect_product(normal: Any, acting: Any, action: Any) -> FiniteGroup:
     >>> semidirect_product(plane, quaternion(), [[[2, 0], [0, -2]], [[0, 1], [-1, 0]]])
     (C5 x C5) : Q8 (order 200)
     """
-    normal, acting = as_group(normal), as_group(acting)
+    normal, acting = (as_finite_group(factor, "semidirect_product") for factor in (normal, acting))
     name = f"{as_factor(normal)} : {as_factor(acting)}"
     check_order(normal.order * acting.order, name)
     abelian = as_abelian(normal)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Inexact, Int
 from torch import Tensor
 
+from gbias._tensors import Constant
 from gbias.groups import Group
 
 
@@ -38,6 +39,12 @@ class Space(ABC):
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
         """The action on a batch of this shape. With `narrow`, elements that do not fit it are dropped."""
 
+    def _vector_field(self) -> Space:
+        """Vectors at each point of this space's grid."""
+        raise ValueError(
+            f"A vector field lies over spaces.sphere(...) or spaces.image(...), received {self.name}."
+        )
+
     def __repr__(self) -> str:
         return self.name
 
@@ -50,6 +57,10 @@ class Action(Space):
     notes: tuple[str, ...] = ()
     round_off: float = 0.0
     """The relative error of the action's own matrices."""
+    _weights: Constant | None = None
+    """A quadrature's weights in the inner product, which broadcast to `shape`."""
+    _is_band_limited = False
+    """Whether the blocks may hold only a part of a tensor."""
 
     @abstractmethod
     def _split(self, x: Inexact[Tensor, "batch channels ..."]) -> list[Blocks]:
@@ -58,6 +69,10 @@ class Action(Space):
     def _from_gradient(self, gradient: Tensor) -> Tensor:
         """The β whose inner product with x, in this space, is the sum of gradient · x."""
         return gradient
+
+    def _isotropic(self, noise: Inexact[Tensor, "batch channels ..."]) -> Tensor:
+        """From independent standard Gaussian entries, a tensor whose blocks have such entries."""
+        return noise
 
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
         if shape[1:][-len(self.shape) :] != self.shape:
@@ -70,8 +85,12 @@ class Action(Space):
         return {}
 
 
-def wrong_shape(space: Space, axes: tuple[int | str, ...], received: tuple[int, ...]) -> ValueError:
-    remedy = "Reshape x, or name another space."
+def wrong_shape(
+    space: Space,
+    axes: tuple[int | str, ...],
+    received: tuple[int, ...],
+    remedy: str = "Reshape x, or name another space.",
+) -> ValueError:
     if len(received) == len(axes):
         remedy = "Pass one sample as x[None]" + (", and reshape a flattened batch." if len(axes) > 1 else ".")
     return ValueError(

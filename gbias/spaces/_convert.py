@@ -1,20 +1,20 @@
 from typing import Any
 
-from gbias.groups import FiniteGroup
+from gbias.groups._convert import find_group
 from gbias.plugin import _first_answer
 from gbias.spaces._base import Space
 from gbias.spaces._regular import regular
 
 
 def as_space(value: Any) -> Space:
-    """The space of an escnn `FieldType`, of e3nn `Irreps` under O(3), or of signals on a finite group."""
+    """The space of an escnn `FieldType`, of e3nn `Irreps` under O(3), or of signals on a group."""
     space = value if isinstance(value, Space) else _first_answer("as_space", value)
     if space is not None:
         return space
-    group = value if isinstance(value, FiniteGroup) else _first_answer("as_group", value)
+    group = find_group(value)
     if group is None:
         raise TypeError(
-            'space must be a finite group, a space such as spaces.image("p4m") or spaces.from_irreps("1o"), '
+            'space must be a group, a space such as spaces.image("p4m") or spaces.from_irreps("1o"), '
             f"an escnn FieldType or e3nn Irreps. Received {value!r:.60} of type {type(value).__name__}."
         )
     return regular(group)

@@ -1,5 +1,6 @@
 """Images and other fields on a grid. The group is settled when the grid's size is known."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -50,6 +51,12 @@ class Grid(Space):
             )
         return _action(self, grid)
 
+    def _vector_field(self) -> Space:
+        if self.fibre:
+            return super()._vector_field()
+        vectors = Field(self.symmetries.astype(float), np.arange(self.symmetries.shape[-1])[None])
+        return Grid(self.symmetries, translations=self.translations, fibre=[vectors])
+
 
 @lru_cache(maxsize=32)
 def _action(space: Grid, grid: tuple[int, ...]) -> Action:
@@ -58,27 +65,30 @@ def _action(space: Grid, grid: tuple[int, ...]) -> Action:
     point_group, order, plane_name = identify(space.symmetries[fitting])
     symmetries = space.symmetries[fitting[order]]
     name = f"{plane_name if space.translations else point_group.name} on a {_describe(grid)} grid"
+    scalar = Field(np.ones((len(order), 1, 1)), np.array([[0]]))
+    fibre = [field.restricted(fitting[order]) for field in space.fibre] or [scalar]
     action: Action
     if space.translations:
         group = Semidirect(Abelian(grid), point_group, symmetries % np.array(grid)[:, None], plane_name)
-        scalar = Field(np.ones((len(order), 1, 1)), np.array([[0]]))
-        fibre = [field.restricted(fitting[order]) for field in space.fibre] or [scalar]
         action = Periodic(group, fibre, (*space.fibre_shape, *grid), name)
     else:
-        action = Fields(point_group, _cell_orbits(point_group, move_cells(symmetries, grid)), grid, name)
+        fields = _cell_orbits(point_group, move_cells(symmetries, grid), fibre)
+        action = Fields(point_group, fields, (*space.fibre_shape, *grid), name)
     action.notes = tuple(space.notes)
     if len(fitting) < len(space.symmetries):
         action.notes += (f"The grid is oblong, so {space.name} is narrowed to its exact subgroup {name}.",)
     return action
 
 
-def _cell_orbits(group: FiniteGroup, images: np.ndarray) -> list[SplitField]:
-    """Each orbit of cells is a field, which the group permutes."""
+def _cell_orbits(group: FiniteGroup, images: np.ndarray, fibre: Sequence[Field]) -> list[SplitField]:
+    """Each part of the fibre over each orbit of cells, which the group permutes, is a field."""
     fields = []
-    for orbits in orbit_types(group, images):
+    for orbits, part in itertools.product(orbit_types(group, images), fibre):
         cells = orbits.points[0]
         permutations = images[:, None, cells] == cells[:, None]
-        fields.append(split_field(group, Field(permutations.astype(float), orbits.points)))
+        matrices = np.stack(list(map(np.kron, part.matrices, permutations)))
+        channels = part.channels[:, None, :, None] * images.shape[1] + orbits.points[:, None]
+        fields.append(split_field(group, Field(matrices, channels.reshape(-1, matrices.shape[-1]))))
     return fields
 
 

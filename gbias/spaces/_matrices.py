@@ -7,7 +7,7 @@ import torch
 
 from gbias._tensors import as_tensor
 from gbias.groups import FiniteGroup
-from gbias.groups._convert import as_group
+from gbias.groups._convert import as_finite_group
 from gbias.spaces._base import Space
 from gbias.spaces._fields import Field, Fields, check_matrix_entries, split_field
 
@@ -21,7 +21,7 @@ def from_matrices(group: Any, matrices: Any) -> Space:
     >>> from_matrices(groups.cyclic(2), [[[1, 0], [0, 1]], [[0, 1], [1, 0]]])
     C2 on vectors of size 2
     """
-    group = as_group(group)
+    group = as_finite_group(group, "from_matrices")
     tensor = as_tensor(matrices, "matrices").detach()
     size = tensor.shape[-1] if tensor.ndim else 0
     if not size or tensor.shape != (group.order, size, size):

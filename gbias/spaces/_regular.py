@@ -3,18 +3,20 @@
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gbias.fourier._base import transform_of
 from gbias.fourier._short_axes import short_axes
-from gbias.groups import FiniteGroup
+from gbias.groups import FiniteGroup, SampledGroup
+from gbias.spaces._band_limited import BandLimited
 from gbias.spaces._base import Action, Blocks, channels_to_columns
 
 
 class Regular(Action):
-    group: FiniteGroup
+    group: SampledGroup
 
-    def __init__(self, group: FiniteGroup) -> None:
+    def __init__(self, group: SampledGroup) -> None:
         self.group = group
         self.name = f"signals on {group.name}"
         self.shape = group.grid_shape
@@ -50,7 +52,24 @@ class Regular(Action):
         return [(irreps, twins[irreps]) for irreps in kept]
 
 
-def regular(group: FiniteGroup) -> Regular:
+class RegularInBand(Regular, BandLimited):
+    def __init__(self, group: SampledGroup) -> None:
+        super().__init__(group)
+        self._weights = group._weights
+
+    def _in_band(self, x: Tensor) -> Tensor:
+        stacks = self._transform.forward(x)
+        if x.is_complex():
+            return self._transform.inverse(stacks)
+        # The real part halves an irrep whose conjugate is not in the band.
+        gains = np.where(self._transform.conjugates() < 0, 2.0, 1.0)
+        parts = (torch.from_numpy(part).to(x) for part in np.split(gains, self.group._starts[1:-1]))
+        return self._transform.real_inverse(
+            [s * part[:, None, None] for s, part in zip(stacks, parts, strict=True)]
+        )
+
+
+def regular(group: SampledGroup) -> Regular:
     if "regular" not in group._cache:
-        group._cache["regular"] = Regular(group)
+        group._cache["regular"] = Regular(group) if isinstance(group, FiniteGroup) else RegularInBand(group)
     return group._cache["regular"]

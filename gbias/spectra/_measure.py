@@ -11,6 +11,7 @@ from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exa
 from gbias.plugin import _first_answer
 from gbias.spaces._base import Action
 from gbias.spaces._convert import as_space
+from gbias.spectra._beyond import point_weights, share_beyond
 from gbias.spectra._floor import default_floor, half_precision_cut, is_half, read_floor
 from gbias.spectra._layout import Layout
 from gbias.spectra._signal import Signal
@@ -48,10 +49,12 @@ def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dty
     """`precision` is the dtype that the data came in, which sets the default floor."""
     root_mass = math.sqrt(action.group._mass)
     with full_precision(x.device):
-        signal = Signal(with_exact_products(to_working_dtype(x)).reshape(x.shape[0], -1), root_mass)
+        samples = with_exact_products(to_working_dtype(x)).reshape(x.shape[0], -1)
+        signal = Signal(samples, root_mass, point_weights(action, x.device))
         squares, layout = _squared_values(signal.samples, action)
     norms = signal.lengths * root_mass
     shares, scale = squares.div_(norms.square()[:, None]), norms.double() * signal.unit
+    beyond = share_beyond(shares, layout, signal, precision) if action._is_band_limited else None
     is_default = floor is None
     floor = max(default_floor(precision), action.round_off) if floor is None else floor
     shares, floors = torch.threshold_(shares, floor**2, 0), torch.full_like(scale, floor)
@@ -60,7 +63,7 @@ def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dty
         shares = shares.where(shares > largest_dropped[:, None], 0)
         floors = floors.maximum(largest_dropped.sqrt())
     chance = _Chance(action, signal.samples.shape[1], x.is_complex())
-    return Spectrum(action, layout, shares, scale, floors, signal, floor, chance)
+    return Spectrum(action, layout, shares, scale, floors, signal, floor, chance, beyond)
 
 
 def _squared_values(samples: Tensor, action: Action) -> tuple[Tensor, Layout]:
@@ -78,7 +81,7 @@ def _squared_values(samples: Tensor, action: Action) -> tuple[Tensor, Layout]:
 
 
 class _Chance:
-    """Measures standard Gaussian noise of the same shape, from a fixed seed of its own."""
+    """Measures standard Gaussian noise of the same shape and band, from a fixed seed of its own."""
 
     def __init__(self, action: Action, size: int, is_complex: bool) -> None:
         self.action, self.size, self.is_complex = action, size, is_complex
@@ -92,5 +95,6 @@ class _Chance:
             if self.is_complex:
                 noise = (noise + 1j * random.standard_normal(shape)) / math.sqrt(2)
             with torch.inference_mode(False):
-                self.action._cache[key] = measure(torch.from_numpy(noise), self.action, None, torch.float64)
+                samples = self.action._isotropic(torch.from_numpy(noise).unflatten(1, (-1, *self.action.shape)))
+                self.action._cache[key] = measure(samples, self.action, None, torch.float64)
         return self.action._cache[key]

@@ -1,7 +1,7 @@
 """The tensor that a spectrum was taken of: brought into range, and kept for its real-space norm."""
 
 import torch
-from jaxtyping import Inexact
+from jaxtyping import Float, Inexact
 from torch import Tensor
 
 from gbias._checks import name_samples
@@ -12,15 +12,20 @@ _SAFE_NORMS = (1e-2, 1e8)
 
 
 class Signal:
-    """`samples` times `unit` is the data. `lengths` are their Euclidean lengths, with 1 for a zero sample.
+    """`samples` times `unit` is the data. `lengths` are their norms under `weights`, with 1 for a zero sample.
 
     Data that is in range is not copied, which would take a sixth of a spectrum's time.
     """
 
-    def __init__(self, samples: Inexact[Tensor, "batch size"], root_mass: float) -> None:
-        lengths = torch.linalg.vector_norm(samples.detach(), dim=1)
+    def __init__(
+        self, samples: Inexact[Tensor, "batch size"], root_mass: float, weights: Float[Tensor, " points"] | None
+    ) -> None:
+        """`weights` are those of one channel, in double precision. With None, lengths are Euclidean."""
+        self._weights = weights
+        lengths = self._lengths(samples)
         shortest, longest = (root_mass * length.item() for length in lengths.aminmax())
         self.unit: Tensor | float = 1.0
+        self.is_zero: Tensor | None = None
         if not _SAFE_NORMS[0] < shortest <= longest < _SAFE_NORMS[1] or samples.is_inference():
             peaks = samples.detach().abs().amax(dim=1)
             if not peaks.isfinite().all():
@@ -30,16 +35,29 @@ class Signal:
                 )
             peaks = peaks.where(peaks > 0, 1)
             samples, self.unit = samples / peaks[:, None], peaks.double()
-            lengths = torch.linalg.vector_norm(samples.detach(), dim=1).clamp_min(1)
+            lengths = self._lengths(samples)
+            self.is_zero = lengths == 0
+            lengths = lengths.masked_fill(self.is_zero, 1)
         self.samples, self.lengths = samples, lengths
         self._version = None if isinstance(self.unit, Tensor) else samples._version
 
     def log_norm(self, p: float, floor: float) -> PerSample:
         squares = (self.samples.abs().double() / self.lengths[:, None]).square()
+        weights = squares.new_ones(squares.shape[1])
+        if self._weights is not None:
+            weights = self._weights.repeat(len(weights) // len(self._weights))
         # The version misses a write through numpy or .data, and the length sees most of those.
         if self._version is not None and (
-            self._version != self.samples._version or ((squares.sum(dim=1) - 1).abs() > 1e-3).any()
+            self._version != self.samples._version or ((squares @ weights - 1).abs() > 1e-3).any()
         ):
             raise ValueError("x has changed in place since its spectrum was taken. Pass x.clone() instead.")
-        relative = log_norm_from_squares(torch.threshold(squares, floor**2, 0), squares.new_ones(1), p)
+        relative = log_norm_from_squares(torch.threshold(squares, floor**2, 0), weights, p)
         return relative + (self.lengths.double() * self.unit).log()
+
+    def _lengths(self, samples: Tensor) -> Tensor:
+        if self._weights is None:
+            return torch.linalg.vector_norm(samples.detach(), dim=1)
+        # In double precision, since the energy beyond a band is the difference from this.
+        sizes = samples.detach().abs()
+        squares = sizes.double().square().unflatten(1, (-1, len(self._weights)))
+        return (squares @ self._weights).sum(dim=1).sqrt().to(sizes.dtype)

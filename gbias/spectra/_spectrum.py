@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gbias.groups import Group
 from gbias.spaces._base import Action
+from gbias.spectra._beyond import describe_beyond
 from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample, exp_or_warn, log_norm_from_squares, read_exponent
 from gbias.spectra._signal import Signal
@@ -32,12 +33,13 @@ class Spectrum:
     _action: Action
     _layout: Layout
     _shares: Float[Tensor, "batch values"]  # (σ / _scale)², in the precision of the transform
-    _scale: PerSample  # norm(2), or NaN for a sample that an analysis skipped
+    _scale: PerSample  # norm(2) with what lies beyond a band, or NaN for a sample that an analysis skipped
     floor: PerSample
     """Values up to floor · norm(2) were set to zero."""
     _signal: Signal | None
     _signal_floor: float
     _chance: Callable[[], Spectrum]
+    _beyond: PerSample | None
 
     def __len__(self) -> int:
         return len(self._shares)
@@ -50,6 +52,12 @@ class Spectrum:
     def full_rank(self) -> int:
         """The largest rank that a tensor of this shape can have."""
         return round(self._layout.weights.array.sum())
+
+    @property
+    def beyond_band(self) -> PerSample:
+        """The share of each sample's energy that lies beyond the band. Every other figure is of the rest."""
+        beyond = torch.zeros_like(self._scale) if self._beyond is None else self._beyond.to(self._scale.device)
+        return beyond.masked_fill(self._scale.isnan(), math.nan)
 
     @cached_property
     def chance(self) -> Spectrum:
@@ -117,7 +125,7 @@ class Spectrum:
     @property
     def _notes(self) -> tuple[str, ...]:
         """What a reader must know about this data. The table prints them itself."""
-        return ()
+        return () if self._beyond is None else describe_beyond(self.beyond_band, math.isinf(self.group.order))
 
     @property
     def _weights(self) -> Float[Tensor, " values"]:
@@ -137,4 +145,5 @@ class Spectrum:
 
     def _stored_on(self, device: torch.device | str, keep_signal: bool) -> Spectrum:
         moved: dict[str, Any] = {n: getattr(self, n).to(device) for n in ("_shares", "_scale", "floor")}
+        moved["_beyond"] = None if self._beyond is None else self._beyond.to(device)
         return replace(self, _signal=self._signal if keep_signal else None, **moved)

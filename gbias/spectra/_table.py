@@ -35,7 +35,8 @@ def spectrum_table(
             sections += [_figures(spectrum, p), _leading_irreps(spectrum)]
         else:
             notes = ["Every sample is zero, or lies below the floor.", *notes]
-    sections.append([_wrap(note, "  ") for note in (*spectrum._action.notes, *notes)])
+    notes = [*spectrum._action.notes, *spectrum._notes, *notes]
+    sections.append([_wrap(note, "  ") for note in dict.fromkeys(notes)])
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 

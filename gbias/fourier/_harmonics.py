@@ -1,0 +1,59 @@
+"""Spherical harmonic sums: an FFT over the azimuth, then one matrix product for each of its frequencies."""
+
+import numpy as np
+import torch
+from jaxtyping import Inexact
+from torch import Tensor
+
+from gbias._tensors import Constant
+from gbias.groups._quadrature import Rings
+from gbias.groups._wigner import real_wigner_d
+
+
+class Harmonics:
+    """c_lm = ∫ x √(2l + 1) D^l_mn(α, β, 0) at index l² + l + m, with the real Wigner matrices and mass 1.
+
+    The column n = 0 holds the orthonormal spherical harmonics, and n = ±1 their slopes.
+    """
+
+    def __init__(self, max_degree: int, rings: Rings, steps: int, column: int = 0) -> None:
+        self._shape, self._count = (rings.count, steps), max_degree + 1
+        table = np.zeros((self._count, self._count, rings.count))
+        for degree in range(abs(column), self._count):
+            (values,) = real_wigner_d(degree, np.array([degree + column]), rings.angles)
+            table[: degree + 1, degree] = np.sqrt(2 * degree + 1) * values[degree :: -1 if column < 0 else 1]
+        self._table = Constant(table * rings.weights / steps)
+        degrees = np.repeat(np.arange(self._count), 2 * np.arange(self._count) + 1)
+        m = np.arange(self._count**2) - degrees * (degrees + 1)
+        reads_sine = m > 0 if column < 0 else m < 0
+        signs = np.where(reads_sine & (column >= 0), -1.0, 1.0)
+        self._positions = Constant((np.abs(m) * self._count + degrees) * 2 + reads_sine)
+        self._signs, self._back_factors = Constant(signs), Constant(signs / np.where(m, 2, 1))
+        self._scale = Constant(steps / rings.weights[:, None])
+
+    def forward(self, x: Inexact[Tensor, "... rings steps"]) -> Inexact[Tensor, "... coefficients"]:
+        if x.is_complex():
+            return torch.complex(self.forward(x.real), self.forward(x.imag))
+        batch, (rings, steps) = x.shape[:-2], self._shape
+        if not x.numel():  # MKL refuses an empty batch.
+            return x[..., 0, :1].expand(*batch, self._count**2)
+        waves = torch.fft.rfft(x.reshape(-1, rings, steps))[..., : self._count].permute(2, 1, 0)
+        sums = self._table.like(x).bmm(torch.view_as_real(waves.contiguous()).flatten(2))
+        sums = sums.view(self._count**2, -1, 2).transpose(0, 1).flatten(1)
+        chosen = sums.gather(1, self._positions.like(x).expand(len(sums), -1))
+        return (chosen * self._signs.like(x)).view(*batch, -1)
+
+    def inverse(self, x: Inexact[Tensor, "... coefficients"]) -> Inexact[Tensor, "... rings steps"]:
+        """The adjoint of `forward` under the quadrature."""
+        if x.is_complex():
+            return torch.complex(self.inverse(x.real), self.inverse(x.imag))
+        batch, (rings, steps) = x.shape[:-1], self._shape
+        if not x.numel():
+            return x[..., :1, None].expand(*batch, rings, steps)
+        terms = x.reshape(-1, self._count**2) * self._back_factors.like(x)
+        sums = terms.new_zeros(len(terms), 2 * self._count**2).index_copy(1, self._positions.like(x), terms)
+        sums = sums.view(-1, self._count, self._count, 2).movedim(0, 2).flatten(2)
+        waves = torch.view_as_complex(self._table.like(x).mT.bmm(sums).unflatten(2, (-1, 2))).permute(2, 1, 0)
+        return (torch.fft.irfft(waves, steps, norm="forward") * self._scale.like(x)).reshape(
+            *batch, rings, steps
+        )

@@ -1,0 +1,122 @@
+"""Signals on the sphere, under SO(3). Each degree has one block, with one column a channel."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Inexact
+from torch import Tensor
+
+from gbias._tensors import Constant, as_tensor, full_precision, to_working_dtype, with_exact_products
+from gbias.fourier import Coefficients
+from gbias.fourier._columns import from_columns
+from gbias.fourier._harmonics import Harmonics
+from gbias.groups import LieGroup, so3
+from gbias.groups._limits import MAX_DEGREE, check_degree
+from gbias.groups._quadrature import (
+    OTHER_GRID,
+    azimuth_counts,
+    azimuths,
+    checked_rings,
+    read_grid,
+    read_quadrature,
+    ring_counts,
+)
+from gbias.spaces._band_limited import BandLimited
+from gbias.spaces._base import Blocks, Space, channels_to_columns
+
+
+class Sphere(BandLimited):
+    """What `spaces.sphere` returns. A signal is (..., rings, steps): from north to south, and around z."""
+
+    group: LieGroup
+    _weights: Constant
+
+    def __init__(self, max_degree: Any, grid_shape: Any, quadrature: Any) -> None:
+        self.max_degree = check_degree(max_degree, MAX_DEGREE, "the sphere")
+        self.group, self.quadrature = so3(self.max_degree), read_quadrature(quadrature)
+        counts = [ring_counts(self.quadrature, 2 * self.max_degree), azimuth_counts(self.max_degree)]
+        self.shape = self.grid_shape = read_grid(
+            grid_shape, counts, f"the sphere up to degree {self.max_degree}"
+        )
+        self._rings = checked_rings(self.quadrature, self.shape[0])
+        self._weights = Constant(self._rings.weights[:, None] / self.shape[1])
+        self._grid_name = f"the sphere's {self.shape[0]}x{self.shape[1]} {self.quadrature} grid"
+        self.name = f"{self.group.name} on {self._grid_name}"
+
+    def points(self) -> Float[Tensor, "rings steps 3"]:
+        """(sin β cos α, sin β sin α, cos β), in double precision."""
+        return self._frames()[..., 2].contiguous()
+
+    def weights(self) -> Float[Tensor, "rings steps"]:
+        """They sum to 1, and `(x * y * weights).sum()` is the mean of x·y for signals within the band."""
+        return torch.from_numpy(np.broadcast_to(self._weights.array, self.shape).copy())
+
+    def transform(self, x: Any) -> Inexact[Tensor, "... coefficients"]:
+        """The mean of x · Y_lm, at index l² + l + m. The harmonics are real, with a mean square of 1."""
+        return _apply(self._harmonics.forward, x, "x", self.shape, OTHER_GRID)
+
+    def inverse(self, coefficients: Any) -> Inexact[Tensor, "... rings steps"]:
+        """Σ c_lm Y_lm on the grid."""
+        size, remedy = (self.max_degree + 1) ** 2, "Give one for each harmonic, as transform does."
+        return _apply(self._harmonics.inverse, coefficients, "coefficients", (size,), remedy)
+
+    def lift(self, x: Any) -> Coefficients:
+        """Those of R ↦ x(R·north) on `group`, which has the same spectrum. Only each middle column is used."""
+        blocks = self._by_degree(self.transform(x).unsqueeze(-1))
+        return from_columns(self.group, dict(enumerate(blocks)), is_real=not blocks[0].is_complex())
+
+    @cached_property
+    def _harmonics(self) -> Harmonics:
+        return Harmonics(self.max_degree, self._rings, self.shape[1])
+
+    def _frames(self) -> Float[Tensor, "rings steps 3 3"]:
+        """The columns point south, east and outwards."""
+        return self.group.from_angles(azimuths(self.shape[1]), self._rings.angles[:, None], 0)
+
+    def _by_degree(self, columns: Inexact[Tensor, "... coefficients copies"]) -> tuple[Tensor, ...]:
+        return columns.split(self.group._dims.tolist(), dim=-2)
+
+    def _split(self, x: Tensor) -> list[Blocks]:
+        return degree_blocks(self._by_degree(self._harmonics.forward(x).unsqueeze(-1)))
+
+    def _in_band(self, x: Tensor) -> Tensor:
+        return self._harmonics.inverse(self._harmonics.forward(x))
+
+    def _vector_field(self) -> Space:
+        from gbias.spaces._sphere_vectors import SphereVectors
+
+        return SphereVectors(self)
+
+
+def degree_blocks(parts: tuple[Inexact[Tensor, "batch channels dim copies"], ...]) -> list[Blocks]:
+    return [
+        Blocks(channels_to_columns(part.unsqueeze(2)), np.array([degree]), 1 / math.sqrt(2 * degree + 1))
+        for degree, part in enumerate(parts)
+    ]
+
+
+def _apply(run: Callable[[Tensor], Tensor], data: Any, name: str, axes: tuple[int, ...], remedy: str) -> Tensor:
+    x = to_working_dtype(as_tensor(data, name))
+    if x.shape[-len(axes) :] != axes:
+        expected = ", ".join(map(str, axes))
+        raise ValueError(
+            f"Wrong shape for {name}: expected (..., {expected}), received {tuple(x.shape)}. {remedy}"
+        )
+    with full_precision(x.device):
+        return run(with_exact_products(x)).to(x.dtype)
+
+
+def sphere(max_degree: int, *, grid_shape: Any = None, quadrature: str = "equiangular") -> Sphere:
+    """Signals (batch, ..., rings, steps) on the sphere, measured up to `max_degree`.
+
+    `quadrature` places the rings: "equiangular" at π(j + ½) / rings, as in e3nn and lie_learn,
+    "gauss-legendre", or "clenshaw-curtis" at πj / (rings - 1), with both poles.
+
+    >>> sphere(7, quadrature="gauss-legendre")
+    SO(3) up to degree 7 on the sphere's 8x16 gauss-legendre grid
+    """
+    return Sphere(max_degree, grid_shape, quadrature)

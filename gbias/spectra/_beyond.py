@@ -1,0 +1,40 @@
+"""The energy that a signal has beyond a band: what its blocks lack of its squared length."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from gbias.spaces._base import Action
+from gbias.spectra._floor import default_floor, is_half
+from gbias.spectra._layout import Layout
+from gbias.spectra._norms import PerSample
+from gbias.spectra._signal import Signal
+
+
+def point_weights(action: Action, device: torch.device) -> Float[Tensor, " points"] | None:
+    if not action._is_band_limited:
+        return None
+    weights = np.ones(1) if action._weights is None else action._weights.array
+    return torch.from_numpy(weights).to(device).expand(action.shape).flatten()
+
+
+def share_beyond(
+    shares: Float[Tensor, "batch values"], layout: Layout, signal: Signal, precision: torch.dtype
+) -> PerSample:
+    """As a difference of energies it has the error of an amplitude, so a share that small counts as zero."""
+    within = shares.detach().double()
+    beyond = (1 - within @ layout.weights.like(within)).clamp_max(1)
+    round_off = max(10 * default_floor(precision), torch.finfo(precision).eps ** 2 if is_half(precision) else 0)
+    beyond = torch.threshold(beyond, round_off, 0)
+    return beyond if signal.is_zero is None else beyond.masked_fill(signal.is_zero, 0)
+
+
+def describe_beyond(shares: PerSample, is_sampled: bool) -> tuple[str, ...]:
+    shares = shares[~shares.isnan()]
+    if not (shares > 0).any():
+        return ()
+    median, most = (f"{100 * share.item():.3g}%" for share in (shares.median(), shares.max()))
+    amount = median if median == most else f"{median} in the median, and at most {most}"
+    remedy = " It may also fold into the band, which a finer grid would prevent." if is_sampled else ""
+    return (f"Energy beyond the band: {amount}. The figures leave it out.{remedy}",)
