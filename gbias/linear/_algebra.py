@@ -28,6 +28,11 @@ def correlate(fourier: RealFourier, signals: Coordinates, filters: Coordinates) 
     return fourier.from_blocks([_product(x, w.mH) for x, w in pairs])
 
 
+def adjoint(fourier: RealFourier, signals: Coordinates) -> Coordinates:
+    """x̂†."""
+    return fourier.from_blocks([blocks.mH.resolve_conj() for blocks in fourier.blocks(signals)])
+
+
 def log_schatten_norm(fourier: RealFourier, beta: Coordinates, p: float, floor: float) -> Float[Tensor, "..."]:
     """`gbias.spectrum(...).log_norm(p)`, for signals that are stacked as rows as well as columns."""
     values = [torch.linalg.svdvals(blocks).flatten(-2) for blocks in fourier.blocks(beta)]

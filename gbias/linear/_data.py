@@ -13,6 +13,10 @@ from gbias.groups import FiniteGroup
 from gbias.linear._limits import check_entries
 
 
+class NotSeparable(ValueError):
+    pass
+
+
 class Task:
     """`x` is in float64. A sample has one margin against each rival class, and `contrasts` reads them off."""
 
@@ -32,6 +36,18 @@ class Task:
         check_entries(self.contrasts.numel() * x[0].numel(), "The constraints", "Use fewer samples or classes.")
         return (self.contrasts[..., None, None] * x[:, None, None]).flatten(0, 1)
 
+    def by_class(self, values: Float[Tensor, "batch rivals"]) -> Float[Tensor, "batch *classes"]:
+        if self.contrasts.shape[-1] == 1:
+            return values[:, 0]
+        return torch.einsum("nro,nr->no", (-self.contrasts).relu(), values)
+
+    def is_separable(self) -> bool:
+        try:
+            self.check_separable()
+        except NotSeparable:
+            return False
+        return True
+
     def check_separable(self) -> None:
         # Only inner products matter, and the triangular factor has the same ones.
         reduced = torch.linalg.qr(_unit_rows(self.x.flatten(1)).T, mode="r").R.T
@@ -49,7 +65,7 @@ class Task:
         if (unit @ direction).min() > 1e-14:
             return direction / (rows @ direction).min()
         involved = (mixture > 1e-9 * mixture.max()).view(len(self.x), -1).any(dim=1).nonzero().flatten()
-        raise ValueError(
+        raise NotSeparable(
             f"The data is not linearly separable: no β classifies {name_samples(involved.tolist())} rightly "
             "together. These networks have no bias, so the boundary passes through 0. Check the labels, centre "
             "the data, or use fewer samples."

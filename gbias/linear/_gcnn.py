@@ -78,6 +78,13 @@ class GCNN(Network):
         """The group that the layers correlate over."""
         return self.group
 
+    def _correlates_over_its_group(self) -> bool:
+        domain, elements = self._domain, np.arange(self.group.order)
+        return domain is self.group or all(
+            np.array_equal(domain._multiply(np.array(g), elements), self.group._multiply(np.array(g), elements))
+            for g in domain.generators
+        )
+
     @property
     def _fourier(self) -> RealFourier:
         return real_fourier(self._domain)

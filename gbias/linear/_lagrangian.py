@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gbias.fourier._real import Coordinates, RealFourier
 from gbias.linear._algebra import compose
+from gbias.linear._flat import flatten, unflatten
 from gbias.linear._lbfgs import QuasiNewton, Vector
 
 TOLERANCE = 1e-9
@@ -25,7 +26,7 @@ class Lagrangian:
     ) -> None:
         self._fourier, self._rows = fourier, rows
         self._shapes = [filters.shape for filters in start]
-        self._weights = torch.cat([filters.flatten() for filters in start])
+        self._weights = flatten(start)
         self.multipliers = rows.new_zeros(len(rows))
         # Enough to put the local minimum at W = 0 above the start. More would only slow the search.
         self._penalty = 3 * self._weights.square().sum().item() / len(rows)
@@ -56,8 +57,7 @@ class Lagrangian:
         return False
 
     def _compose(self, weights: Float[Tensor, "... size"]) -> Coordinates:
-        parts = weights.split([shape.numel() for shape in self._shapes], dim=-1)
-        return compose(self._fourier, [p.unflatten(-1, s) for p, s in zip(parts, self._shapes, strict=True)])
+        return compose(self._fourier, unflatten(weights, self._shapes))
 
     def _pulls(self, beta: Coordinates) -> Float[Tensor, " margins"]:
         return (self.multipliers + self._penalty * (1 - self._rows @ beta.flatten())).relu()

@@ -99,6 +99,20 @@ class Network(Declared, ABC):
     def _from_descent(self, weights: Weights) -> Weights:
         return weights
 
+    def _double_weights(self) -> list[Tensor]:
+        """Copies in float64, as the methods above take them."""
+        if not all(weight.isfinite().all() for weight in self.weights):
+            raise ValueError("The network has NaN or infinite weights. Build it again.")
+        return list(
+            self._for_descent([weight.detach().to(torch.float64, copy=True) for weight in self.weights])
+        )
+
+    @torch.no_grad()
+    def _load(self, weights: Weights) -> None:
+        """Undoes `_double_weights`."""
+        for parameter, weight in zip(self.weights, self._from_descent(weights), strict=True):
+            parameter.copy_(weight)
+
     def _layer_channels(self) -> list[tuple[int, int]]:
         """(out, in) for each layer."""
         hidden = [self.channels] * (self.depth - 1)
@@ -140,3 +154,12 @@ class Network(Declared, ABC):
         with full_precision(weight.device):
             result = function(self._for_descent([w.to(signals.dtype) for w in self.weights]), signals)
         return result.reshape(*data.shape[: -len(sample)], *result.shape[1:]).to(dtype)
+
+
+def read_network(model: Any) -> Network:
+    if not isinstance(model, Network):
+        raise TypeError(
+            f"model must be a GCNN, CNN or FullyConnected of gbias.linear, received {type(model).__name__}. "
+            "For any other model use gbias.analyze or gbias.attach."
+        )
+    return model

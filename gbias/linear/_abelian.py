@@ -1,0 +1,55 @@
+"""The objects of Propositions 5.1 and 5.2, and the condition of Theorem 5.3."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from gbias._checks import whole_number
+from gbias._tensors import as_tensor
+from gbias.fourier import transform
+from gbias.fourier._coefficients import as_signal
+from gbias.groups._convert import as_group
+from gbias.linear._gcnn import GCNN
+from gbias.linear._limits import check_entries
+
+
+def data_tensor(x: Any, group: Any, depth: int) -> Float[Tensor, "... order"]:
+    """M(x), with one axis for each layer, whose contraction with w_1, ..., w_L is the G-CNN's output.
+
+    Its entry (i_1, ..., i_L) is x(i_L ⋯ i_1), on any finite group. On an abelian one it has the form (8).
+
+    >>> from gbias import groups
+    >>> data_tensor([1, 2, 3], groups.cyclic(3), depth=2)
+    tensor([[1, 2, 3],
+            [2, 3, 1],
+            [3, 1, 2]])
+    """
+    group, depth, signal = as_group(group), whole_number(depth, "depth"), as_tensor(x, "x")
+    as_signal(signal, group)
+    # The cap keeps an absurd depth from making a huge integer.
+    entries = max(signal.numel(), group.order) * group.order ** min(depth - 1, 28)
+    check_entries(entries, "The data tensor", "Use a smaller group, depth or batch.")
+    products = elements = np.arange(group.order)
+    for _ in range(depth - 1):
+        products = group._multiply(elements, products[..., None])
+    return signal[..., torch.from_numpy(products).to(signal.device)]
+
+
+def initial_gap(model: GCNN) -> float:
+    """The largest λ with |F w_l|² − |F w_L|² ≥ λ at every frequency and l < L. Theorem 5.3 needs λ > 0.
+
+    F is the unitary transform (6), and the weights are the network's present ones.
+    """
+    if not isinstance(model, GCNN) or model.relu or model.depth < 2 or max(model._layer_channels()) > (1, 1):
+        raise ValueError(
+            "Theorem 5.3 is about a linear GCNN with one channel, two classes and depth 2 or more."
+        )
+    domain = model._domain
+    if domain._dims.max() > 1:
+        raise ValueError(f"Theorem 5.3 is about abelian groups, and {domain.name} is not one. Use certify.")
+    filters = torch.cat(model.signals()).detach().double()
+    powers = torch.cat(transform(filters, domain).stacks, dim=-3).abs().square() / domain._mass
+    return (powers[:-1] - powers[-1]).min().item()

@@ -1,0 +1,72 @@
+"""What training records."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from gbias.linear._data import Task
+from gbias.linear._network import Network, Weights
+from gbias.linear._norms import log_norms
+
+Curve = Float[Tensor, "records *networks"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class History:
+    """What `train` returns: float64 curves on the CPU, with a second axis if it trained a list of networks.
+
+    Norms are at p = 2/depth. Those of a ReLU network are means over its local linearizations on the data.
+    """
+
+    step: Int[Tensor, " records"]
+    log_loss: Curve
+    margin: Curve
+    """The least margin on the data."""
+    norm: Curve
+    """The Schatten norm at margin 1, which problem (10) minimises. It is inf until the margin is positive."""
+    fourier_norm: Curve
+    """The Schatten norm of β / ‖β‖."""
+    real_norm: Curve
+    """The real-space norm of β / ‖β‖."""
+
+    @property
+    def loss(self) -> Curve:
+        return self.log_loss.exp()
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def __repr__(self) -> str:
+        names = ("log_loss", "margin", "norm", "fourier_norm", "real_norm")
+        medians = f", medians of {self.margin.shape[1]} networks" if self.margin.ndim > 1 else ""
+        lines = [
+            f"History of {len(self):,} records{medians}",
+            f"{'step':>8}" + "".join(f"{n:>14}" for n in names),
+        ]
+        for index in torch.linspace(0, len(self) - 1, min(len(self), 6), device="cpu").round().long():
+            figures = "".join(f"{getattr(self, name)[index].median():14.6g}" for name in names)
+            lines.append(f"{self.step[index]:8,}{figures}")
+        return "\n".join(lines)
+
+
+def record(
+    model: Network, task: Task, weights: Weights, log_loss: Tensor, margin: Tensor
+) -> Float[Tensor, "curves networks"]:
+    """The figures in the order of History's fields."""
+    fourier, real, length = log_norms(model, _linearizations(model, task, weights))
+    norm = (fourier.exp().mean(dim=1) / margin).where(margin > 0, math.inf)
+    unit_norms = [(figure - length).exp().nanmean(dim=1) for figure in (fourier, real)]
+    return torch.stack([log_loss, margin, norm, *unit_norms]).cpu()
+
+
+def _linearizations(
+    model: Network, task: Task, weights: Weights
+) -> Float[Tensor, "networks samples outputs channels size"]:
+    if not model.relu:
+        return model._linearize(weights)[:, None]
+    x = task.x.expand(len(weights[0]), *task.x.shape).clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(task.margins(model._evaluate(weights, x)).amin(dim=-1).sum(), x)
+    return gradient[:, :, None]

@@ -1,0 +1,107 @@
+"""Problem (10), solved directly, as a G-CNN."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gbias._checks import GbiasWarning, whole_number
+from gbias._tensors import as_tensor, to_working_dtype
+from gbias.groups._convert import as_group
+from gbias.linear._algebra import balanced_factors
+from gbias.linear._data import read_task
+from gbias.linear._gcnn import GCNN
+from gbias.linear._max_margin import MaxMargin, Point
+
+_SAME_POINT = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class StationaryPoint:
+    """A balanced G-CNN at margin 1, its Schatten norm, and the number of starts that ended there."""
+
+    model: GCNN
+    norm: float
+    starts: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """What `solve` returns. `points` are the distinct stationary points found, the least norm first.
+
+    At depth 1 and 2 no β has a norm below `lower_bound`. Deeper there is no such bound, and it is None.
+    """
+
+    points: tuple[StationaryPoint, ...]
+    lower_bound: float | None
+    converged: bool
+
+    @property
+    def model(self) -> GCNN:
+        return self.points[0].model
+
+    @property
+    def norm(self) -> float:
+        return self.points[0].norm
+
+    def __repr__(self) -> str:
+        setting = f"on {self.model.group!r} at depth {self.model.depth}"
+        if not self.converged:
+            return f"No stationary point was reached {setting}. The best norm at margin 1 is {self.norm:.8g}."
+        if self.lower_bound is not None:
+            return f"Optimum {setting}: norm {self.norm:.8g} at margin 1, lower bound {self.lower_bound:.8g}"
+        lines = [
+            f"  norm {p.norm:.8g} at margin 1, from {p.starts} start{'s' * (p.starts > 1)}" for p in self.points
+        ]
+        return "\n".join([f"Stationary points {setting}. There may be others of less norm.", *lines])
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def solve(
+    group: Any, x: Any, y: Any, depth: int = 2, *, classes: int = 2, restarts: int = 8, seed: int = 0
+) -> Solution:
+    """A stationary point of problem (10): the least 2/depth-Schatten norm of β with every margin at least 1.
+
+    Up to depth 2 the problem is convex, and the point is its optimum. Deeper, the search runs `restarts` times:
+    from the optimum of depth 2, and from random separators that `seed` fixes.
+
+    >>> from gbias import groups
+    >>> round(solve(groups.cyclic(4), [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0]).norm, 6)
+    4.0
+    """
+    group, depth, restarts = as_group(group), whole_number(depth, "depth"), whole_number(restarts, "restarts")
+    classes, data = whole_number(classes, "classes", minimum=2), as_tensor(x, "x")
+    task = read_task(data, y, group, None, classes, None)
+    problem = MaxMargin(task, group, whole_number(seed, "seed", minimum=0))
+    found = [problem.optimum(min(depth, 2))]
+    if depth > 2:
+        found = [problem.stationary_point(depth, start) for start in (found[0].beta, *[None] * (restarts - 1))]
+    found.sort(key=lambda point: point.log_norm)
+    stationary = [point for point in found if point.is_stationary]
+    if not stationary:
+        message = (
+            "The search reached no stationary point. certify(solution.model, x, y) says how far off it is."
+        )
+        warnings.warn(message, GbiasWarning, stacklevel=4)
+    dtype, points = to_working_dtype(data[:0]).dtype, []
+    for point, starts in _distinct(stationary or found[:1]):
+        model = GCNN(
+            group, depth, in_channels=task.x.shape[1], classes=classes, seed=0, dtype=dtype, device=data.device
+        )
+        model._load(balanced_factors(problem.fourier, point.beta, depth))
+        points.append(StationaryPoint(model, math.exp(point.log_norm), starts))
+    return Solution(tuple(points), found[0].lower_bound, bool(stationary))
+
+
+def _distinct(points: list[Point]) -> list[tuple[Point, int]]:
+    clusters: list[list[Point]] = []
+    for point in points:
+        near = (c for c in clusters if (c[0].beta - point.beta).norm() <= _SAME_POINT * point.beta.norm())
+        if cluster := next(near, None):
+            cluster.append(point)
+        else:
+            clusters.append([point])
+    return [(cluster[0], len(cluster)) for cluster in clusters]

@@ -1,0 +1,101 @@
+"""The training loop."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gbias._checks import GbiasWarning, one_of, positive_number, real_number, truth_value, whole_number
+from gbias.linear._data import read_task
+from gbias.linear._descent import DEFAULT_MOMENTUM, Adaptive, Descent, Plain
+from gbias.linear._ensemble import Ensemble
+from gbias.linear._history import History, record
+from gbias.linear._losses import LOG_LOSSES
+from gbias.linear._network import Network
+
+_LARGEST_MARGIN = 1e6
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def train(
+    model: Network | Sequence[Network],
+    x: Any,
+    y: Any,
+    steps: int = 3000,
+    *,
+    loss: str = "exponential",
+    learning_rate: float | None = None,
+    momentum: float | None = None,
+    every: int | None = None,
+    progress: bool = True,
+) -> History:
+    """Full-batch descent, in place. A list of networks that differ only in their weights trains as one batch.
+
+    By default the steps adapt to the loss, with Nesterov momentum. A `learning_rate` gives the paper's plain
+    descent (7). `loss` is "exponential", "logistic" or "cross_entropy". A record is made `every` so many steps,
+    by default a hundredth of them, and after the last. The progress bar appears once a run has taken a second.
+
+    >>> from gbias import groups, linear
+    >>> model = linear.GCNN(groups.cyclic(4), depth=2, seed=0)
+    >>> history = train(model, [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0], progress=False)
+    >>> round(history.norm[-1].item(), 3)
+    4.0
+    """
+    from tqdm.auto import trange  # Here, so that `import gbias` stays quick.
+
+    steps = whole_number(steps, "steps", minimum=0)
+    every = max(steps // 100, 1) if every is None else whole_number(every, "every")
+    log_loss_of = LOG_LOSSES[one_of(loss, tuple(LOG_LOSSES), "loss")]
+    ensemble = Ensemble([model] if not isinstance(model, list | tuple) else model)
+    network = ensemble.networks[0]
+    descent = _choose_descent(network, steps, learning_rate, momentum)
+    task = read_task(x, y, network.group, network.in_channels, network.classes, ensemble.weights.device)
+    if not network.relu:
+        task.check_separable()
+    predict, records = network._predictor(task.x), {}
+    is_shown = truth_value(progress, "progress")
+    with ensemble.writing_back(), trange(steps + 1, desc="train", disable=not is_shown, delay=1) as bar:
+        for step in bar:
+            leaf = ensemble.weights.detach().requires_grad_()
+            margins = task.margins(predict(ensemble.layers(leaf)))
+            ensemble.weights, margins = descent.hold(ensemble.weights, margins)
+            log_loss = log_loss_of(margins)
+            if not log_loss.isfinite().all():
+                raise _diverged(step, learning_rate)
+            if step % every == 0 or step == steps:
+                margin = margins.detach().amin(dim=(-2, -1))
+                records[step] = record(
+                    network, task, ensemble.layers(ensemble.weights), log_loss.detach(), margin
+                )
+                bar.set_postfix(norm=records[step][2].median().item(), refresh=False)
+            if step < steps:
+                ensemble.call_hooks(task.x)
+                (gradient,) = torch.autograd.grad(log_loss.sum(), leaf)
+                ensemble.weights = descent.step(step, ensemble.weights, log_loss.detach(), gradient)
+        if not ensemble.fits_its_dtype():
+            raise _diverged(steps, learning_rate)
+    if steps and (unfitted := int((margin <= 0).sum())):
+        who = f"{unfitted} of the {len(margin)} networks" if len(margin) > 1 else "The network"
+        remedy = "more steps, more channels or another seed" if network.relu else "more steps"
+        message = f"{who} did not separate the data in {steps:,} steps. Try {remedy}."
+        warnings.warn(message, GbiasWarning, stacklevel=4)
+    curves = torch.stack(list(records.values()), dim=1)
+    return History(torch.tensor(list(records), device="cpu"), *(curves[..., 0] if model is network else curves))
+
+
+def _choose_descent(network: Network, steps: int, learning_rate: Any, momentum: Any) -> Descent:
+    if momentum is None:
+        momentum = DEFAULT_MOMENTUM if learning_rate is None else 0
+    if not 0 <= real_number(momentum, "momentum") < 1:
+        raise ValueError(f"momentum must be at least 0 and below 1, received {momentum!r}.")
+    if learning_rate is not None:
+        return Plain(positive_number(learning_rate, "learning_rate"), float(momentum))
+    largest_margin = min(_LARGEST_MARGIN, torch.finfo(network.weights[0].dtype).max / 256)
+    return Adaptive(steps, network.depth, float(momentum), largest_margin)
+
+
+def _diverged(step: int, learning_rate: float | None) -> ValueError:
+    remedy = "Lower learning_rate, or leave it out" if step and learning_rate else "Scale x or the weights down"
+    return ValueError(f"The outputs overflowed at step {step:,}, and the network is left as it was. {remedy}.")

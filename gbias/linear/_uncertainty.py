@@ -1,0 +1,45 @@
+from dataclasses import dataclass
+from typing import Any
+
+from jaxtyping import Int
+from torch import Tensor
+
+from gbias._checks import name_samples
+from gbias.fourier._coefficients import as_signal
+from gbias.groups._convert import as_group
+from gbias.spectra import spectrum
+from gbias.spectra._floor import default_floor, read_floor
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """The two sides of (14), support · rank ≥ bound, one value a signal. The bound is the group's order."""
+
+    support: Int[Tensor, "..."]
+    rank: Int[Tensor, "..."]
+    bound: int
+
+    @property
+    def product(self) -> Int[Tensor, "..."]:
+        return self.support * self.rank
+
+
+def uncertainty(x: Any, group: Any, *, floor: float | None = None) -> Uncertainty:
+    """|supp x| and Σ d_ρ rank x̂(ρ) along the last axis. Values up to `floor` of the whole count as zero.
+
+    >>> from gbias import groups
+    >>> uncertainty([1, 0, 0, 1, 0, 0], groups.cyclic(6))
+    Uncertainty(support=tensor(2), rank=tensor(3), bound=6)
+    """
+    group = as_group(group)
+    signals = as_signal(x, group).detach()
+    flat, given = signals.reshape(-1, group.order), read_floor(floor)
+    floor = default_floor(signals.dtype) if given is None else given
+    rank = spectrum(flat, group, floor=floor).rank()
+    if empty := (rank == 0).nonzero().flatten().tolist():
+        raise ValueError(
+            f"x is zero, or below the floor, in {name_samples(empty)}. (14) needs a non-zero signal."
+        )
+    sizes = flat.abs() / flat.abs().amax(dim=1, keepdim=True)
+    support = (sizes > floor * sizes.norm(dim=1, keepdim=True)).sum(dim=1)
+    return Uncertainty(support.view(signals.shape[:-1]), rank.view(signals.shape[:-1]), group.order)
