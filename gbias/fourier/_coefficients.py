@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,14 +74,23 @@ def transform(x: Any, group: Any) -> Coefficients:
 
 def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... grid"]:
     """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|, where |G| is 1 for a Lie group."""
-    if not isinstance(coefficients, Coefficients):
-        raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
+    check_coefficients(coefficients)
     stacks, algorithm = coefficients.stacks, transform_of(coefficients.group)
     with full_precision(stacks[0].device):
         exact = [with_exact_products(stack.to(stack.dtype.to_complex())) for stack in stacks]
         if coefficients.is_real:
             return algorithm.real_inverse(exact).to(stacks[0].dtype.to_real()).contiguous()
         return algorithm.inverse(exact).to(stacks[0].dtype.to_complex())
+
+
+def check_coefficients(coefficients: Any, symbols: Sequence[str] = ()) -> None:
+    """`symbols` names the groups that will do, if not all."""
+    if not isinstance(coefficients, Coefficients):
+        raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
+    if symbols and coefficients.group._symbol not in symbols:
+        raise ValueError(
+            f"Expected coefficients on {' or '.join(symbols)}, received those on {coefficients.group.name}."
+        )
 
 
 def as_signal(x: Any, group: SampledGroup) -> Inexact[Tensor, "... grid"]:

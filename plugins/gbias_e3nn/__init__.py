@@ -7,19 +7,38 @@ from typing import Any
 from e3nn import nn, o3
 from torch.nn import Module
 
+from gbias.groups import SampledGroup, so3
 from gbias.plugin import Plugin
-from gbias.spaces import Space, from_irreps
+from gbias.spaces import Space, from_irreps, sphere
+from gbias_e3nn._convert import (
+    band_of,
+    export_coefficients,
+    export_rotations,
+    import_coefficients,
+    import_rotations,
+)
 
-__all__ = ["E3nnPlugin"]
+__all__ = ["E3nnPlugin", "export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
 
 # The names under which e3nn's modules, and those written in their style, declare their arguments.
 _DECLARATIONS = (("irreps_in1", "irreps_in2"), ("irreps_in",), ("irreps_node_input",))
 
 _space_of = lru_cache(maxsize=64)(from_irreps)
+_sphere_of = lru_cache(maxsize=8)(sphere)
 
 
 class E3nnPlugin(Plugin):
+    def as_group(self, value: Any) -> SampledGroup | None:
+        """O(3) limited to some irreps, or SO(3) on the grid of an `SO3Grid`."""
+        if isinstance(value, o3.SO3Grid):
+            # It does not keep its lmax, but has (lmax + 1)(2 lmax + 1)(2 lmax + 3) / 3 features.
+            degree = round((0.75 * value.D.shape[-1]) ** (1 / 3)) - 1
+            return so3(degree, grid_shape=(value.res_alpha, value.res_beta, value.res_gamma))
+        return band_of(o3.Irreps(value)) if isinstance(value, o3.Irreps | o3.Irrep) else None
+
     def as_space(self, value: Any) -> Space | None:
+        if isinstance(value, o3.ToS2Grid | o3.FromS2Grid):
+            return _sphere_of(value.lmax, grid_shape=(value.res_beta, value.res_alpha))
         if isinstance(value, _Voxels):
             raise ValueError(
                 "e3nn's voxel convolutions keep their irreps on axis 1 of a grid, which gbias does not read. "
@@ -30,6 +49,10 @@ class E3nnPlugin(Plugin):
     def input_types(self, module: Module) -> Sequence[Any]:
         if isinstance(module, nn.BatchNorm | nn.Dropout):
             return (module.irreps,)
+        if isinstance(module, o3.FromS2Grid):
+            return (module,)
+        if isinstance(module, o3.ToS2Grid):
+            return (o3.Irreps.spherical_harmonics(module.lmax),)
         if type(module).__module__.startswith("e3nn.") and "voxel" in type(module).__module__:
             return (_Voxels(module.irreps_in),) if hasattr(module, "irreps_in") else ()
         for names in _DECLARATIONS:

@@ -5,18 +5,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from escnn import group, nn
+from escnn import group, gspaces, nn
 from escnn.nn.modules.basismanager import BasisManager
 from torch import Tensor
 from torch.nn import Module
 
-from gbias.groups import FiniteGroup
+from gbias.groups import SampledGroup
 from gbias.plugin import Plugin
 from gbias.spaces import Space
 from gbias_escnn._fields import field_space
 from gbias_escnn._groups import finite_group
+from gbias_escnn._lie import (
+    band_of,
+    export_coefficients,
+    export_rotations,
+    import_coefficients,
+    import_rotations,
+    lie_group,
+)
 
-__all__ = ["EscnnPlugin"]
+__all__ = ["EscnnPlugin", "export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
 
 _STALE = (
     "the filters that escnn cached at eval() no longer match the weights. The figures are those of the cached "
@@ -25,10 +33,19 @@ _STALE = (
 
 
 class EscnnPlugin(Plugin):
-    def as_group(self, value: Any) -> FiniteGroup | None:
-        return finite_group(value) if isinstance(value, group.Group) else None
+    def as_group(self, value: Any) -> SampledGroup | None:
+        """A continuous group goes up to its maximum frequency, and a representation of one names a band."""
+        if isinstance(value, group.Group):
+            return (
+                lie_group(value, getattr(value, "_maximum_frequency", 0))
+                if value.continuous
+                else finite_group(value)
+            )
+        return band_of(value) if isinstance(value, group.Representation) and value.group.continuous else None
 
     def as_space(self, value: Any) -> Space | None:
+        if isinstance(value, group.Representation):
+            return field_space(gspaces.no_base_space(value.group).type(value))
         return field_space(value) if isinstance(value, nn.FieldType) else None
 
     def unwrap(self, value: Any) -> tuple[Tensor, Any] | None:

@@ -16,10 +16,6 @@ _converted: WeakValueDictionary[int, groups.FiniteGroup] = WeakValueDictionary()
 
 
 def finite_group(source: Any) -> groups.FiniteGroup:
-    if source.continuous:
-        raise ValueError(
-            f"{source.name} is not a finite group. Pass a FieldType of it as the space, or a finite subgroup."
-        )
     group = _converted.get(id(source))
     if group is None:
         group = _converted[id(source)] = _convert(source)
