@@ -11,7 +11,7 @@ from gbias._checks import whole_number
 from gbias._tensors import as_tensor
 from gbias.fourier import transform
 from gbias.fourier._coefficients import as_signal
-from gbias.groups._convert import as_group
+from gbias.groups._convert import as_finite_group
 from gbias.linear._gcnn import GCNN
 from gbias.linear._limits import check_entries
 
@@ -27,7 +27,11 @@ def data_tensor(x: Any, group: Any, depth: int) -> Float[Tensor, "... order"]:
             [2, 3, 1],
             [3, 1, 2]])
     """
-    group, depth, signal = as_group(group), whole_number(depth, "depth"), as_tensor(x, "x")
+    group, depth, signal = (
+        as_finite_group(group, "The data tensor"),
+        whole_number(depth, "depth"),
+        as_tensor(x, "x"),
+    )
     as_signal(signal, group)
     # The cap keeps an absurd depth from making a huge integer.
     entries = max(signal.numel(), group.order) * group.order ** min(depth - 1, 28)

@@ -15,7 +15,7 @@ _FEW_TERMS = 2**14
 
 def compose(fourier: RealFourier, filters: Sequence[Coordinates]) -> Coordinates:
     """β̂ = ŵ_L ⋯ ŵ_1."""
-    signals = filters[0].numel() // fourier.group.order
+    signals = filters[0].numel() // fourier.size
     if all(w.shape[-3:-1] == (1, 1) for w in filters) and signals * count_terms(fourier) <= _FEW_TERMS:
         return functools.reduce(term_product(fourier), reversed(filters))
     layers = zip(*map(fourier.blocks, reversed(filters)), strict=True)

@@ -82,7 +82,7 @@ def certify(model: Network, x: Any, y: Any) -> Certificate:
     fourier_residual = gap = norm = balance = None
     if not model.relu:
         fourier = real_fourier(model.group)
-        beta = fourier.coordinates(model._linearize(weights))
+        beta = model._vectors.to_fourier(model._linearize(weights))
         log_norm = log_schatten_norm(fourier, beta, p, DOUBLE_PRECISION_FLOOR)
         balance = (
             model.depth * (p * log_norm).exp() / model.group._mass / flatten(weights).square().sum()

@@ -1,5 +1,6 @@
 """A classification task, as the margins that a network must make positive."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import name_samples
+from gbias._checks import GbiasWarning, name_samples
 from gbias._tensors import as_tensor
-from gbias.groups import FiniteGroup
+from gbias.groups import FiniteGroup, SampledGroup
 from gbias.linear._limits import check_entries
+from gbias.linear._vectors import read_inputs, vectors_on
+from gbias.spectra import spectrum
 
 
 class NotSeparable(ValueError):
@@ -20,7 +23,7 @@ class NotSeparable(ValueError):
 class Task:
     """`x` is in float64. A sample has one margin against each rival class, and `contrasts` reads them off."""
 
-    x: Float[Tensor, "batch channels order"]
+    x: Float[Tensor, "batch channels size"]
     contrasts: Float[Tensor, "batch rivals outputs"]
 
     def __init__(self, x: Tensor, contrasts: Tensor) -> None:
@@ -31,7 +34,7 @@ class Task:
             return outputs * self.contrasts[..., 0]
         return torch.einsum("nro,...no->...nr", self.contrasts, outputs)
 
-    def constraints(self, x: Tensor) -> Float[Tensor, "margins outputs channels order"]:
+    def constraints(self, x: Tensor) -> Float[Tensor, "margins outputs channels size"]:
         """The rows whose inner products with β are the margins, for the samples in any linear coordinates."""
         check_entries(self.contrasts.numel() * x[0].numel(), "The constraints", "Use fewer samples or classes.")
         return (self.contrasts[..., None, None] * x[:, None, None]).flatten(0, 1)
@@ -72,25 +75,26 @@ class Task:
         )
 
 
-def read_task(x: Any, y: Any, group: FiniteGroup, in_channels: int | None, classes: int, device: Any) -> Task:
+def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, classes: int, device: Any) -> Task:
     """`in_channels` and `device` are read from x where they are None."""
-    signals = as_tensor(x, "x").detach()
-    if signals.is_complex():
-        raise TypeError("x must be real. Pass its real and imaginary parts as two input channels.")
-    received = tuple(signals.shape)
+    data, vectors = read_inputs(x), vectors_on(group)
+    axes = ("samples", in_channels) if in_channels and in_channels > 1 else ("samples",)
+    if isinstance(data, Tensor) and not data.numel():
+        raise vectors.wrong_shape(data, axes)
+    with torch.no_grad():
+        signals = vectors.read(data, torch.float64, axes)
     signals = signals[:, None] if signals.ndim == 2 else signals
-    channels = in_channels or (signals.shape[1] if signals.ndim == 3 else 1)
-    if signals.shape[1:] != (channels, group.order) or not signals.numel():
-        sample = f"{channels}, {group.order}" if channels > 1 else group.order
-        raise ValueError(
-            f"Wrong shape for x: expected (samples, {sample}), one entry for each element of {group.name}, "
-            f"received {received}. Flatten the group's axes into the last one."
-        )
+    if signals.ndim != 3 or in_channels not in (None, signals.shape[1]) or not signals.numel():
+        raise vectors.wrong_shape(data, axes)
     # A copy, since a tensor that was made under inference mode cannot enter a backward pass.
-    signals = signals.to(device or signals.device, torch.float64, copy=True)
+    signals = signals.detach().to(device or signals.device, copy=True)
     if broken := (~signals.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
         raise ValueError(f"x has NaN or infinite entries in {name_samples(broken)}. Remove or repair them.")
-    return Task(signals, torch.from_numpy(_contrasts(y, len(signals), classes)).to(signals))
+    contrasts = torch.from_numpy(_contrasts(y, len(signals), classes)).to(signals)
+    if isinstance(data, Tensor) and not isinstance(group, FiniteGroup):
+        for note in spectrum(data.detach(), group)._notes:
+            warnings.warn(note, GbiasWarning, stacklevel=5)
+    return Task(signals, contrasts)
 
 
 def nonnegative_fit(rows: Float[Tensor, "rows size"], target: Float[Tensor, " size"]) -> Float[Tensor, " rows"]:

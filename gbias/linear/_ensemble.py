@@ -18,7 +18,7 @@ class Ensemble:
         self.networks = [read_network(model) for model in models]
         if not models or len(set(map(_shape_of, models))) > 1 or len(set(models)) < len(models):
             raise ValueError(
-                "A list must hold one or more distinct networks, built with one group object and the same "
+                "A list must hold one or more distinct networks, with the same group and the same "
                 "options, such as [GCNN(G, seed=seed) for seed in range(5)]. Train the others one by one."
             )
         if not all(weight.requires_grad for model in models for weight in model.weights):
@@ -40,7 +40,7 @@ class Ensemble:
         for network, weights in zip(self.networks, self.weights, strict=True):
             if network._forward_pre_hooks:
                 network._load(self.layers(weights))
-                network(x.squeeze(1).to(network.weights[0]))
+                network(network._vectors.to_signal(x.squeeze(1)).to(network.weights[0]))
 
     @contextmanager
     def writing_back(self) -> Iterator[None]:
@@ -62,4 +62,7 @@ class Ensemble:
 
 
 def _shape_of(network: Network) -> tuple[Any, ...]:
-    return repr(network), id(network.group), network.weights[0].dtype, network.weights[0].device
+    # Two groups of one name may order their elements differently, which shows in the transform of a ramp.
+    ramp = torch.arange(network._vectors.size, dtype=torch.float64, device="cpu").sqrt()
+    fingerprint = network._vectors.to_fourier(ramp).numpy().tobytes()
+    return repr(network), fingerprint, network.weights[0].dtype, network.weights[0].device

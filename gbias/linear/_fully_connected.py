@@ -11,6 +11,7 @@ from gbias.linear._network import Network, Predictor, Signals, Weights
 class FullyConnected(Network):
     """The paper's baseline with no symmetry. Each hidden channel has `width` units, by default G's order.
 
+    On a band-limited group it takes the band's real Fourier coordinates, whose number is the default width.
     The other options are those of `GCNN`. Pooling takes the mean of each channel's units.
     """
 
@@ -31,8 +32,8 @@ class FullyConnected(Network):
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
-        self.width = self.group.order if width is None else whole_number(width, "width")
-        sizes = [self.in_channels * self.group.order, *[self.channels * self.width] * (self.depth - 1)]
+        self.width = self._vectors.size if width is None else whole_number(width, "width")
+        sizes = [self.in_channels * self._vectors.size, *[self.channels * self.width] * (self.depth - 1)]
         shapes = [
             *zip(sizes[1:], sizes, strict=False),
             (self._outputs, self.channels if pooling else sizes[-1]),

@@ -9,9 +9,11 @@ from torch import Tensor
 from gbias._checks import one_of
 from gbias._tensors import Constant, as_tensor, to_working_dtype
 from gbias.fourier._real import Coordinates, RealFourier, real_fourier
-from gbias.groups import FiniteGroup, cyclic
+from gbias.groups import FiniteGroup, SampledGroup, cyclic
+from gbias.groups._convert import as_finite_group
 from gbias.linear._algebra import compose, correlate
 from gbias.linear._network import Network, Predictor, Signals, Weights
+from gbias.linear._vectors import vectors_on
 
 
 class GCNN(Network):
@@ -19,7 +21,8 @@ class GCNN(Network):
 
     `filters` is "group" or "fourier": where the parameters are held. `support` lists the indices of the
     elements on which w_1 to w_{L-1} may be non-zero. `relu` puts a ReLU after each correlation, and `pooling`
-    replaces the inner product by a mean over the group and a linear map of the channels.
+    replaces the inner product by a mean over the group and a linear map of the channels. On a band-limited
+    group the sums are integrals, the layers are linear, and the filters are held in Fourier space.
 
     >>> from gbias import groups
     >>> model = GCNN(groups.dihedral(4), depth=3, seed=0)
@@ -39,7 +42,7 @@ class GCNN(Network):
         relu: bool = False,
         pooling: bool = False,
         support: Any = None,
-        filters: str = "group",
+        filters: str | None = None,
         init_scale: float = 1.0,
         seed: int | None = None,
         dtype: torch.dtype | None = None,
@@ -47,24 +50,29 @@ class GCNN(Network):
     ) -> None:
         super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
         self._domain = self._choose_domain()
-        self.filters = one_of(filters, ("group", "fourier"), "filters")
-        self.support = None if support is None else _read_support(support, self.group.order)
+        self._domain_vectors = vectors_on(self._domain)
+        size, usual = self._vectors.size, "group" if isinstance(self.group, FiniteGroup) else "fourier"
+        self.filters = one_of(usual if filters is None else filters, ("group", "fourier"), "filters")
+        for option, is_used in (("relu", self.relu), ("support", support is not None)):
+            if is_used:
+                as_finite_group(self.group, f"A G-CNN with {option}=, which leaves any band,")
+        if self.filters == "group":
+            as_finite_group(self.group, 'filters="group"')
+        self.support = None if support is None else _read_support(support, size)
         if self.support is not None and self.filters == "fourier":
             raise ValueError('A bounded support is a property of filters on the group. Use filters="group".')
         self._support = Constant(np.array(self.support or (), dtype=np.int64))
         *hidden, last = self._layer_channels()
-        shapes = [(*pair, len(self.support or range(self.group.order))) for pair in hidden]
-        self._draw_weights(
-            [*shapes, last if self.pooling else (*last, self.group.order)], init_scale, seed, dtype, device
-        )
+        shapes = [(*pair, len(self.support or range(size))) for pair in hidden]
+        self._draw_weights([*shapes, last if self.pooling else (*last, size)], init_scale, seed, dtype, device)
         if self.filters == "fourier":
             # The same seed then gives the same network, wherever it is held.
             with torch.no_grad():
                 for weight in self._filters_among(list(self.weights)):
-                    weight.copy_(self._fourier.coordinates(weight.double()))
+                    weight.copy_(self._domain_vectors.to_fourier(weight.double()))
 
     def signals(self) -> list[Tensor]:
-        """The filters w_1, w_2, ... as signals on the group, each (out, in, order). Pooling has no w_L."""
+        """The filters w_1, w_2, ... as signals, each (out, in, *grid_shape). Pooling has no w_L."""
         filters = self._filters_among(list(self.weights))
         if self.filters == "fourier":
             return [self._fourier.signal(to_working_dtype(w)).to(w.dtype) for w in filters]
@@ -74,23 +82,19 @@ class GCNN(Network):
         held = ', filters="fourier"' if self.filters == "fourier" else ""
         return super().extra_repr() + held + (f", support={self.support}" if self.support else "")
 
-    def _choose_domain(self) -> FiniteGroup:
+    def _choose_domain(self) -> SampledGroup:
         """The group that the layers correlate over."""
         return self.group
 
     def _correlates_over_its_group(self) -> bool:
-        domain, elements = self._domain, np.arange(self.group.order)
-        return domain is self.group or all(
-            np.array_equal(domain._multiply(np.array(g), elements), self.group._multiply(np.array(g), elements))
-            for g in domain.generators
-        )
+        return True
 
     @property
     def _fourier(self) -> RealFourier:
         return real_fourier(self._domain)
 
     def _predictor(self, x: Signals) -> Predictor:
-        first = self._fourier.coordinates(x)
+        first = self._domain_vectors.to_fourier(x)
 
         def predict(weights: Weights) -> Tensor:
             if not self.relu:
@@ -103,10 +107,13 @@ class GCNN(Network):
         return predict
 
     def _hidden(self, weights: Weights, x: Signals) -> Tensor:
-        return self._correlations(weights, self._fourier.coordinates(x)) if self.depth > 1 else x
+        return self._correlations(weights, self._domain_vectors.to_fourier(x)) if self.depth > 1 else x
+
+    def _shown(self, hidden: Tensor) -> Tensor:
+        return self._vectors.to_signal(hidden)
 
     def _linearize(self, weights: Weights) -> Tensor:
-        return self._fourier.signal(compose(self._fourier, self._coordinates(weights)))
+        return self._domain_vectors.from_fourier(compose(self._fourier, self._coordinates(weights)))
 
     def _correlations(self, weights: Weights, x: Coordinates) -> Signals:
         *earlier, last = self._coordinates(weights)[: self.depth - 1]
@@ -114,7 +121,7 @@ class GCNN(Network):
             x = correlate(self._fourier, x, filters)
             if self.relu:
                 x = self._fourier.coordinates(self._fourier.signal(x).relu())
-        hidden = self._fourier.signal(correlate(self._fourier, x, last))
+        hidden = self._domain_vectors.from_fourier(correlate(self._fourier, x, last))
         return hidden.relu() if self.relu else hidden
 
     def _for_descent(self, weights: Weights) -> Weights:
@@ -141,7 +148,7 @@ class GCNN(Network):
         if self.support is None:
             return filters
         bounded = [
-            w.new_zeros(*w.shape[:-1], self.group.order).index_copy(-1, self._support.like(w), w)
+            w.new_zeros(*w.shape[:-1], self._vectors.size).index_copy(-1, self._support.like(w), w)
             for w in filters[: self.depth - 1]
         ]
         return bounded + filters[self.depth - 1 :]
@@ -150,8 +157,13 @@ class GCNN(Network):
 class CNN(GCNN):
     """The paper's baseline: a G-CNN over the cyclic group of G's order. Its figures are taken under G."""
 
-    def _choose_domain(self) -> FiniteGroup:
-        return cyclic(self.group.order)
+    def _choose_domain(self) -> SampledGroup:
+        return cyclic(as_finite_group(self.group, "The cyclic CNN").order)
+
+    def _correlates_over_its_group(self) -> bool:
+        group = as_finite_group(self.group, "The cyclic CNN")
+        elements = np.arange(group.order)
+        return np.array_equal(group._multiply(np.array(1 % group.order), elements), np.roll(elements, -1))
 
 
 def _read_support(support: Any, order: int) -> tuple[int, ...]:

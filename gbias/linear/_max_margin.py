@@ -8,11 +8,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from gbias.fourier._real import Coordinates, real_fourier
-from gbias.groups import FiniteGroup
+from gbias.groups import SampledGroup
 from gbias.linear._algebra import balanced_factors, log_schatten_norm, map_singular_values, operator_norm
 from gbias.linear._data import Task
 from gbias.linear._lagrangian import Lagrangian
 from gbias.linear._limits import check_entries
+from gbias.linear._vectors import vectors_on
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 
 _GAP, _ESCAPES = 1e-7, 12
@@ -31,9 +32,9 @@ class Point:
 class MaxMargin:
     """Searches the weights of problem (11), in which the norm is smooth. Its minima are those of (10)."""
 
-    def __init__(self, task: Task, group: FiniteGroup, seed: int = 0) -> None:
+    def __init__(self, task: Task, group: SampledGroup, seed: int = 0) -> None:
         self.fourier, self._task = real_fourier(group), task
-        constraints = task.constraints(self.fourier.coordinates(task.x))
+        constraints = task.constraints(vectors_on(group).to_fourier(task.x))
         self._rows, self._shape = constraints.flatten(1), constraints.shape[1:]
         self._random = torch.Generator().manual_seed(seed)
 
@@ -60,7 +61,7 @@ class MaxMargin:
 
     def dual_bound(self, multipliers: Float[Tensor, " margins"], depth: int) -> float:
         """For any α ≥ 0 and Z = Σ α y x, Σ α ≤ ⟨β, Z⟩ ≤ ‖β̂‖ ‖Ẑ‖ / |G|, in the Schatten norm and its dual."""
-        pull, order = self._pull(multipliers), self.fourier.group.order
+        pull, order = self._pull(multipliers), self.fourier.group._mass
         dual_norm = operator_norm(self.fourier, pull) if depth == 2 else math.sqrt(order) * pull.norm().item()
         return order * multipliers.sum().item() / dual_norm if dual_norm else 0.0
 

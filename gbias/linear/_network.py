@@ -12,15 +12,16 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from gbias._checks import positive_number, truth_value, whole_number
-from gbias._tensors import as_tensor, full_precision, to_working_dtype
+from gbias._tensors import full_precision, to_working_dtype
 from gbias.groups._convert import as_group
 from gbias.linear._limits import check_entries
+from gbias.linear._vectors import read_inputs, template_of, vectors_on
 from gbias.probe._declared import Declared
 
 Weights = Sequence[Tensor]
 """One tensor a layer. Axes before a layer's own stand for several networks at once."""
 
-Signals = Float[Tensor, "... batch channels order"]
+Signals = Float[Tensor, "... batch channels size"]
 Predictor = Callable[[Weights], Float[Tensor, "... batch outputs"]]
 
 _POOLED_CHANNELS = 4
@@ -36,6 +37,7 @@ class Network(Declared, ABC):
     ) -> None:
         super().__init__()
         self.group, self.depth = as_group(group), whole_number(depth, "depth")
+        self._vectors = vectors_on(self.group)
         self.in_channels = whole_number(in_channels, "in_channels")
         self.classes = whole_number(classes, "classes", minimum=2)
         self.relu, self.pooling = truth_value(relu, "relu"), truth_value(pooling, "pooling")
@@ -52,14 +54,16 @@ class Network(Declared, ABC):
             )
 
     def forward(self, x: Any) -> Tensor:
-        """(..., order), or (..., in_channels, order), to (...) for two classes and (..., classes) for more."""
+        """Signals or their coefficients, after an axis of channels if there are several, to outputs.
+
+        Those have the leading axes of x, and a last axis of classes if there are more than two.
+        """
         outputs = self._run(x, self._evaluate)
         return outputs[..., 0] if self._outputs == 1 else outputs
 
     def features(self, x: Any) -> Tensor:
-        """The last hidden layer before any pooling: (..., size), or (..., channels, size) if it has several."""
-        hidden = self._run(x, self._hidden)
-        return hidden.squeeze(-2)
+        """The last hidden layer before any pooling, with an axis of channels if it has several."""
+        return self._run(x, lambda weights, signals: self._shown(self._hidden(weights, signals).squeeze(-2)))
 
     def linearization(self) -> Tensor:
         """β, for which model(x) = ⟨x, β⟩. Several classes and input channels add axes, in that order."""
@@ -69,7 +73,8 @@ class Network(Declared, ABC):
             )
         with full_precision(self.weights[0].device):
             beta = self._linearize(self._for_descent([to_working_dtype(weight) for weight in self.weights]))
-        return beta.squeeze((0, 1)).to(self.weights[0].dtype)
+            beta = self._vectors.to_signal(beta.squeeze((0, 1)))
+        return beta.to(self.weights[0].dtype)
 
     def extra_repr(self) -> str:
         usual = {"channels": 1, "in_channels": 1, "classes": 2, "relu": False, "pooling": False}
@@ -90,7 +95,11 @@ class Network(Declared, ABC):
     def _hidden(self, weights: Weights, x: Signals) -> Float[Tensor, "... batch channels size"]: ...
 
     @abstractmethod
-    def _linearize(self, weights: Weights) -> Float[Tensor, "... outputs channels order"]: ...
+    def _linearize(self, weights: Weights) -> Float[Tensor, "... outputs channels size"]: ...
+
+    def _shown(self, hidden: Tensor) -> Tensor:
+        """A hidden layer as a user gets it."""
+        return hidden
 
     def _for_descent(self, weights: Weights) -> Weights:
         """The weights as the methods above take them. The change must be orthogonal."""
@@ -138,22 +147,18 @@ class Network(Declared, ABC):
 
     def _run(self, x: Any, function: Callable[[Weights, Signals], Tensor]) -> Tensor:
         """`function` on x as one flat batch, in the wider of x's and the weights' dtypes."""
-        weight, data = self.weights[0], as_tensor(x, "x")
-        if data.is_complex():
-            raise TypeError("x must be real. Pass its real and imaginary parts as two input channels.")
-        if data is not x or not data.is_floating_point():
+        weight, data = self.weights[0], read_inputs(x)
+        if isinstance(data, Tensor) and (data is not x or not data.is_floating_point()):
             data = data.to(weight)
-        sample = (self.in_channels, self.group.order) if self.in_channels > 1 else (self.group.order,)
-        if data.shape[-len(sample) :] != sample:
-            raise ValueError(
-                f"Wrong shape for x: expected (..., {', '.join(map(str, sample))}), one entry for each element "
-                f"of {self.group.name}, received {tuple(data.shape)}. Flatten the group's axes into the last."
-            )
-        dtype = torch.promote_types(data.dtype, weight.dtype)
-        signals = to_working_dtype(data.to(dtype)).reshape(-1, self.in_channels, self.group.order)
+        dtype = torch.promote_types(template_of(data).dtype, weight.dtype)
+        channels = (self.in_channels,) if self.in_channels > 1 else ()
+        vectors = self._vectors.read(data, dtype, ("...", *channels))
+        if channels and vectors.shape[-2:-1] != channels:
+            raise self._vectors.wrong_shape(data, ("...", *channels))
+        signals = vectors.reshape(-1, self.in_channels, self._vectors.size)
         with full_precision(weight.device):
             result = function(self._for_descent([w.to(signals.dtype) for w in self.weights]), signals)
-        return result.reshape(*data.shape[: -len(sample)], *result.shape[1:]).to(dtype)
+        return result.reshape(vectors.shape[: -1 - len(channels)] + result.shape[1:]).to(dtype)
 
 
 def read_network(model: Any) -> Network:

@@ -14,11 +14,11 @@ from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 def log_norms(model: Network, beta: Float[Tensor, "... outputs channels size"]) -> tuple[Tensor, ...]:
     """The logarithms of β's Schatten and real-space norms at p = 2/depth, and of its length."""
     p, flat = 2 / model.depth, beta.flatten(0, -4)
-    measured = spectrum(flat, model.group)
+    measured = spectrum(model._vectors.to_signal(flat), model.group)
     schatten = measured.log_norm(p)
     if beta.shape[-3] > 1:
         # A spectrum takes further signals as columns, and a model's outputs are rows.
-        fourier = real_fourier(model.group)
-        schatten = log_schatten_norm(fourier, fourier.coordinates(flat), p, DOUBLE_PRECISION_FLOOR)
+        coordinates = model._vectors.to_fourier(flat)
+        schatten = log_schatten_norm(real_fourier(model.group), coordinates, p, DOUBLE_PRECISION_FLOOR)
     length = measured.log_norm(2) - math.log(model.group._mass) / 2
     return torch.stack([schatten, measured.log_real_norm(p), length]).view(3, *beta.shape[:-3]).unbind()

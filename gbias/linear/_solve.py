@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from gbias._checks import GbiasWarning, whole_number
-from gbias._tensors import as_tensor, to_working_dtype
+from gbias._tensors import to_working_dtype
 from gbias.groups._convert import as_group
 from gbias.linear._algebra import balanced_factors
 from gbias.linear._data import read_task
 from gbias.linear._gcnn import GCNN
 from gbias.linear._max_margin import MaxMargin, Point
+from gbias.linear._vectors import read_inputs, template_of
 
 _SAME_POINT = 1e-4
 
@@ -73,7 +74,7 @@ def solve(
     4.0
     """
     group, depth, restarts = as_group(group), whole_number(depth, "depth"), whole_number(restarts, "restarts")
-    classes, data = whole_number(classes, "classes", minimum=2), as_tensor(x, "x")
+    classes, data = whole_number(classes, "classes", minimum=2), read_inputs(x)
     task = read_task(data, y, group, None, classes, None)
     problem = MaxMargin(task, group, whole_number(seed, "seed", minimum=0))
     found = [problem.optimum(min(depth, 2))]
@@ -86,10 +87,16 @@ def solve(
             "The search reached no stationary point. certify(solution.model, x, y) says how far off it is."
         )
         warnings.warn(message, GbiasWarning, stacklevel=4)
-    dtype, points = to_working_dtype(data[:0]).dtype, []
+    like, points = to_working_dtype(template_of(data)), []
     for point, starts in _distinct(stationary or found[:1]):
         model = GCNN(
-            group, depth, in_channels=task.x.shape[1], classes=classes, seed=0, dtype=dtype, device=data.device
+            group,
+            depth,
+            in_channels=task.x.shape[1],
+            classes=classes,
+            seed=0,
+            dtype=like.dtype,
+            device=like.device,
         )
         model._load(balanced_factors(problem.fourier, point.beta, depth))
         points.append(StationaryPoint(model, math.exp(point.log_norm), starts))

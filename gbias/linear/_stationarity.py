@@ -10,6 +10,7 @@ from gbias.linear._data import Task, nonnegative_fit
 from gbias.linear._flat import flatten, unflatten
 from gbias.linear._limits import check_entries
 from gbias.linear._network import Network, Weights
+from gbias.linear._vectors import vectors_on
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 
 PerMargin = Float[Tensor, " margins"]
@@ -35,7 +36,7 @@ def fourier_stationarity(
 
     That form is free of the negative powers of small singular values, which are all round-off.
     """
-    rows = task.constraints(fourier.coordinates(task.x))
+    rows = task.constraints(vectors_on(fourier.group).to_fourier(task.x))
     rows, beta = rows * beta.norm(), beta / beta.norm()
     zero = DOUBLE_PRECISION_FLOOR * fourier.group._mass**0.5
     powers = [

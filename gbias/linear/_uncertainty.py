@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gbias._checks import name_samples
 from gbias.fourier._coefficients import as_signal
-from gbias.groups._convert import as_group
+from gbias.groups._convert import as_finite_group
 from gbias.spectra import spectrum
 from gbias.spectra._floor import default_floor, read_floor
 
@@ -31,7 +31,7 @@ def uncertainty(x: Any, group: Any, *, floor: float | None = None) -> Uncertaint
     >>> uncertainty([1, 0, 0, 1, 0, 0], groups.cyclic(6))
     Uncertainty(support=tensor(2), rank=tensor(3), bound=6)
     """
-    group = as_group(group)
+    group = as_finite_group(group, "The uncertainty principle (14)")
     signals = as_signal(x, group).detach()
     flat, given = signals.reshape(-1, group.order), read_floor(floor)
     floor = default_floor(signals.dtype) if given is None else given

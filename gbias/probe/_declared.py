@@ -5,14 +5,14 @@ from typing import Any
 
 from torch import nn
 
-from gbias.groups import FiniteGroup
+from gbias.groups import SampledGroup
 from gbias.plugin import Plugin
 
 
 class Declared(nn.Module):
     """Takes signals on `group` through `depth` weighted layers."""
 
-    group: FiniteGroup
+    group: SampledGroup
     depth: int
 
 

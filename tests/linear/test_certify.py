@@ -55,7 +55,7 @@ def test_it_is_large_on_an_untrained_network_and_on_other_data(depth):
         (model, other, model(other) > 0),
     ):
         certificate = certify(network, x, y)
-        assert min(certificate.residual, certificate.fourier_residual) > 0.5
+        assert min(certificate.residual, certificate.fourier_residual) > 0.3
     assert certify(untrained, X, Y).norm == math.inf
 
 

@@ -159,7 +159,7 @@ X, Y = gaussian_task(SQUARE, 4)
         ({"x": X / torch.tensor([1, 1, 0, 1])[:, None]}, "infinite entries in sample 2"),
         ({"loss": "hinge"}, "loss must be one of"),
         ({"learning_rate": -1}, "positive"),
-        ({"learning_rate": 1e3}, "Lower learning_rate"),
+        ({"learning_rate": 1e3, "x": 30 * X}, "Lower learning_rate"),
         ({"momentum": 1}, "below 1"),
         ({"steps": -1}, "at least 0"),
     ],
