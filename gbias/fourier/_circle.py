@@ -29,12 +29,14 @@ class CircleFFT(Transform):
 @plan.register
 def _turns(group: SO2) -> Transform:
     (steps,) = group.grid_shape
-    return CircleFFT(group, Band(cyclic(steps), np.array(group._frequencies) % steps))
+    return CircleFFT(group, Band(cyclic(steps), np.array(group._frequencies) % steps, group.name))
 
 
 @plan.register
 def _turns_and_flips(group: O2) -> Transform:
     grid = dihedral(group.grid_shape[-1])
-    transform = CircleFFT(group, Band(grid, np.r_[0, 1, grid._starts[1] + np.arange(group.max_degree)]))
+    transform = CircleFFT(
+        group, Band(grid, np.r_[0, 1, grid._starts[1] + np.arange(group.max_degree)], group.name)
+    )
     transform.has_real_matrices = True
     return transform

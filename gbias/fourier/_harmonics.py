@@ -22,12 +22,13 @@ class Harmonics:
         for degree in range(abs(column), self._count):
             (values,) = real_wigner_d(degree, np.array([degree + column]), rings.angles)
             table[: degree + 1, degree] = np.sqrt(2 * degree + 1) * values[degree :: -1 if column < 0 else 1]
-        self._table = Constant(table * rings.weights / steps)
+        # (m, ring, degree): with the signals as rows, one signal's products take a third of the time.
+        self._table = Constant((table * rings.weights / steps).swapaxes(1, 2).copy())
         degrees = np.repeat(np.arange(self._count), 2 * np.arange(self._count) + 1)
         m = np.arange(self._count**2) - degrees * (degrees + 1)
         reads_sine = m > 0 if column < 0 else m < 0
         signs = np.where(reads_sine & (column >= 0), -1.0, 1.0)
-        self._positions = Constant((np.abs(m) * self._count + degrees) * 2 + reads_sine)
+        self._positions = Constant((2 * np.abs(m) + reads_sine) * self._count + degrees)
         self._signs, self._back_factors = Constant(signs), Constant(signs / np.where(m, 2, 1))
         self._scale = Constant(steps / rings.weights[:, None])
 
@@ -37,9 +38,9 @@ class Harmonics:
         batch, (rings, steps) = x.shape[:-2], self._shape
         if not x.numel():  # MKL refuses an empty batch.
             return x[..., 0, :1].expand(*batch, self._count**2)
-        waves = torch.fft.rfft(x.reshape(-1, rings, steps))[..., : self._count].permute(2, 1, 0)
-        sums = self._table.like(x).bmm(torch.view_as_real(waves.contiguous()).flatten(2))
-        sums = sums.view(self._count**2, -1, 2).transpose(0, 1).flatten(1)
+        waves = torch.view_as_real(torch.fft.rfft(x.reshape(-1, rings, steps)))[:, :, : self._count]
+        sums = waves.permute(2, 0, 3, 1).reshape(self._count, -1, rings).bmm(self._table.like(x))
+        sums = sums.view(self._count, -1, 2 * self._count).transpose(0, 1).flatten(1)
         chosen = sums.gather(1, self._positions.like(x).expand(len(sums), -1))
         return (chosen * self._signs.like(x)).view(*batch, -1)
 
@@ -52,8 +53,9 @@ class Harmonics:
             return x[..., :1, None].expand(*batch, rings, steps)
         terms = x.reshape(-1, self._count**2) * self._back_factors.like(x)
         sums = terms.new_zeros(len(terms), 2 * self._count**2).index_copy(1, self._positions.like(x), terms)
-        sums = sums.view(-1, self._count, self._count, 2).movedim(0, 2).flatten(2)
-        waves = torch.view_as_complex(self._table.like(x).mT.bmm(sums).unflatten(2, (-1, 2))).permute(2, 1, 0)
+        sums = sums.view(-1, self._count, 2, self._count).transpose(0, 1).flatten(1, 2)
+        waves = sums.bmm(self._table.like(x).mT).view(self._count, -1, 2, rings).permute(1, 3, 0, 2)
+        waves = torch.complex(*waves.unbind(-1))
         return (torch.fft.irfft(waves, steps, norm="forward") * self._scale.like(x)).reshape(
             *batch, rings, steps
         )

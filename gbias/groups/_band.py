@@ -19,12 +19,10 @@ _LABELS_SHOWN = 6
 class Band(SampledGroup):
     """`_members` has, for each family of the whole group that is used, the members that are kept."""
 
-    def __init__(self, whole: SampledGroup, kept: Int[np.ndarray, " irreps"]) -> None:
-        self._whole, self._kept, self.order = whole, kept, whole.order
+    def __init__(self, whole: SampledGroup, kept: Int[np.ndarray, " irreps"], name: str) -> None:
+        self._whole, self._kept, self.order, self.name = whole, kept, whole.order, name
         families = np.searchsorted(whole._starts, kept, side="right") - 1
         self._members = {f: kept[families == f] - whole._starts[f] for f in np.unique(families).tolist()}
-        shown = f"{len(kept):,} irreps" if len(kept) > _LABELS_SHOWN else _listed(self.irreps)
-        self.name = f"{whole._symbol} limited to {shown}"
 
     @property
     def grid_shape(self) -> tuple[int, ...]:
@@ -60,11 +58,9 @@ def limit(group: SampledGroup, irreps: Sequence[Any]) -> SampledGroup:
         raise ValueError(f"Name at least one irrep of {group.name}. Its labels are {_listed(group.irreps)}.")
     if len(kept) == len(group.irreps):
         return group
-    return Band(whole_group(group), group._kept[kept] if isinstance(group, Band) else kept)
-
-
-def whole_group(group: SampledGroup) -> SampledGroup:
-    return group._whole if isinstance(group, Band) else group
+    shown = f"{len(kept):,} irreps" if len(kept) > _LABELS_SHOWN else _listed([group.irreps[i] for i in kept])
+    name = f"{group._symbol} limited to {shown}"
+    return Band(group._whole, group._kept[kept], name) if isinstance(group, Band) else Band(group, kept, name)
 
 
 def check_same_band(received: SampledGroup, expected: SampledGroup) -> None:

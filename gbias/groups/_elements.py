@@ -55,8 +55,9 @@ def read_angles(angles: Sequence[Any], count: int, symbol: str) -> Sequence[Tens
         raise ValueError("Angles must be real and finite, in radians.")
     arrays = [t for t, angle in zip(tensors, angles, strict=True) if type(angle) not in (int, float)] or tensors
     dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in arrays))
+    device = min(tensors, key=lambda tensor: tensor.is_cpu).device
     try:
-        return torch.broadcast_tensors(*(tensor.to(arrays[0].device, dtype) for tensor in tensors))
+        return torch.broadcast_tensors(*(tensor.to(device, dtype) for tensor in tensors))
     except RuntimeError as error:
         raise ValueError(f"The angles' shapes {[tuple(t.shape) for t in tensors]} do not broadcast.") from error
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
+from gbias.fourier import Coefficients, inverse
 from gbias.plugin import _first_answer
 from gbias.spaces._base import Action
 from gbias.spaces._convert import as_space
@@ -25,13 +26,15 @@ def spectrum(x: Any, space: Any = None, *, floor: float | None = None) -> Spectr
     """The singular values of each sample's orbit matrix, whose row g is g·x, by irrep.
 
     Axis 0 of x is the batch, the group acts on the last axes, and those between are channels. `space` may be
-    left out for an escnn `GeometricTensor`. Values up to `floor` · norm(2) count as zero; the default is 1e-6
-    in single precision and 1e-12 in double.
+    left out for `Coefficients` and for an escnn `GeometricTensor`. Values up to `floor` · norm(2) count as
+    zero; the default is 1e-6 in single precision and 1e-12 in double.
 
     >>> from gbias import groups
     >>> spectrum([[1, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1]], groups.dihedral(3)).rank()
     tensor([6, 1])
     """
+    if isinstance(x, Coefficients):
+        x, space = inverse(x), x.group if space is None else space
     plain, feature_type = _first_answer("unwrap", x) or (as_tensor(x, "x"), None)
     if space is None and feature_type is None:
         raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from escnn import group as escnn_group
+from escnn.nn import FieldType
 from torch import Tensor
 
 from gbias import groups
@@ -92,7 +93,7 @@ def export_coefficients(coefficients: Coefficients, representation: Any) -> Tens
 
 
 def _read_representation(value: Any) -> Any:
-    representation = getattr(value, "representation", value)
+    representation = value.representation if isinstance(value, FieldType) else value
     if not isinstance(representation, escnn_group.Representation):
         raise TypeError(f"Expected an escnn Representation or FieldType, received {type(value).__name__}.")
     return representation
