@@ -77,6 +77,23 @@ def lie_learn_so3(degree: int) -> Jobs:
     return {"lie_learn": job}
 
 
+def ducc0_so3(degree: int) -> Jobs:
+    """ducc0 has no transform on SO(3). This assembles one: an FFT over one angle, then one spin at a time."""
+    from ducc0 import fft, sht
+
+    def job(x: np.ndarray, geometry: str) -> list[np.ndarray]:
+        waves = fft.r2c(x, axes=(0,))
+        maps = np.stack([waves.real, waves.imag], axis=1)
+        analyse = partial(sht.analysis_2d, lmax=degree, geometry=geometry, nthreads=1)
+        return [analyse(map=maps[spin, : 2 if spin else 1], spin=spin) for spin in range(size)]
+
+    size = degree + 1
+    return {
+        f"ducc0 by spins, {name}": partial(job, noise(2 * size, rings, 2 * size).numpy(), geometry)
+        for name, rings, geometry in (("equiangular", 2 * size, "F1"), ("Gauss-Legendre", size, "GL"))
+    }
+
+
 def e3nn_so3(degree: int) -> Jobs:
     from e3nn import o3
 
@@ -144,9 +161,9 @@ def main() -> None:
     print(f"Set-up and first transform on SO(3) at degree 63: {set_up}")
     print("| Job | By | Time | Over gbias's |\n|---|---|---|---|")
     # e3nn's table has an entry for each point and each coefficient, which is 92 GB at degree 31.
-    compare("SO(3), degree 7", [gbias_so3, s2fft_so3, lie_learn_so3, e3nn_so3], 7)
+    compare("SO(3), degree 7", [gbias_so3, s2fft_so3, lie_learn_so3, ducc0_so3, e3nn_so3], 7)
     for degree in (31, 63):
-        compare(f"SO(3), degree {degree}", [gbias_so3, s2fft_so3, lie_learn_so3], degree)
+        compare(f"SO(3), degree {degree}", [gbias_so3, s2fft_so3, lie_learn_so3, ducc0_so3], degree)
     compare("1,000 Wigner matrices, degree 32", [gbias_wigner, lie_learn_wigner, e3nn_wigner], 32)
     for batch in (1, 64):
         compare(
