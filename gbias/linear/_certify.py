@@ -15,6 +15,7 @@ from gbias.linear._flat import flatten
 from gbias.linear._gcnn import GCNN
 from gbias.linear._max_margin import MaxMargin
 from gbias.linear._network import Network, read_network
+from gbias.linear._separability import is_separable
 from gbias.linear._stationarity import fourier_stationarity, weight_stationarity
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 
@@ -36,7 +37,7 @@ class Certificate:
     """The Schatten norm at margin 1."""
     margin: float
     balance: float | None
-    """L Σ d σ^(2/L) / (|G| ‖W‖²). It is 1 for a G-CNN with the least weights that give its β."""
+    """L Σ d σ^(2/L) / (|G| ‖W‖²), for a G-CNN. It is 1 for the least weights that give its β."""
     layer_norms: Float[Tensor, " depth"]
     multipliers: Float[Tensor, "samples *classes"]
     """α of (12) at margin 1. With several classes there is one for each rival, and 0 for a sample's own."""
@@ -79,14 +80,15 @@ def certify(model: Network, x: Any, y: Any) -> Certificate:
     if margin > 0:
         scaled = [weight / margin ** (1 / model.depth) for weight in weights]
         residual, multipliers = weight_stationarity(model, task, scaled, margins / margin - 1)
+    assumptions = _assumptions(model, task, margin)
     fourier_residual = gap = norm = balance = None
     if not model.relu:
         fourier = real_fourier(model.group)
         beta = model._vectors.to_fourier(model._linearize(weights))
         log_norm = log_schatten_norm(fourier, beta, p, DOUBLE_PRECISION_FLOOR)
-        balance = (
-            model.depth * (p * log_norm).exp() / model.group._mass / flatten(weights).square().sum()
-        ).item()
+        if assumptions["a G-CNN over the group"]:
+            least_weights = model.depth * (p * log_norm).exp() / model.group._mass
+            balance = (least_weights / flatten(weights).square().sum()).item()
         fourier_residual, norm, gap = 1.0, math.inf, math.inf if model.depth <= 2 else None
         if margin > 0:
             norm = (log_norm - math.log(margin)).exp().item()
@@ -107,7 +109,7 @@ def certify(model: Network, x: Any, y: Any) -> Certificate:
         torch.stack([weight.norm() for weight in weights]),
         task.by_class(multipliers),
         tuple(is_support.nonzero().flatten().tolist()),
-        _assumptions(model, task, margin),
+        assumptions,
     )
 
 
@@ -120,6 +122,6 @@ def _assumptions(model: Network, task: Task, margin: float) -> dict[str, bool]:
         "one channel": model.channels == model.in_channels == 1,
         "two classes": model.classes == 2,
         "depth above 2": model.depth > 2,
-        "separable data": (margin > 0 and not model.relu) or task.is_separable(),
+        "separable data": (margin > 0 and not model.relu) or is_separable(task),
         "a positive margin": margin > 0,
     }

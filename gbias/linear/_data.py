@@ -16,10 +16,6 @@ from gbias.linear._vectors import read_inputs, vectors_on
 from gbias.spectra import spectrum
 
 
-class NotSeparable(ValueError):
-    pass
-
-
 class Task:
     """`x` is in float64. A sample has one margin against each rival class, and `contrasts` reads them off."""
 
@@ -44,36 +40,6 @@ class Task:
             return values[:, 0]
         return torch.einsum("nro,nr->no", (-self.contrasts).relu(), values)
 
-    def is_separable(self) -> bool:
-        try:
-            self.check_separable()
-        except NotSeparable:
-            return False
-        return True
-
-    def check_separable(self) -> None:
-        # Only inner products matter, and the triangular factor has the same ones.
-        reduced = torch.linalg.qr(_unit_rows(self.x.flatten(1)).T, mode="r").R.T
-        is_independent = reduced.shape[0] == reduced.shape[1] and reduced.diagonal().abs().min() > 1e-6
-        if not is_independent:
-            self.separator(self.constraints(reduced[:, None]).flatten(1))
-
-    def separator(self, rows: Float[Tensor, "margins size"]) -> Float[Tensor, " size"]:
-        """A β whose least margin is 1: the point of the unit rows' convex hull that is nearest to 0, scaled."""
-        unit = _unit_rows(rows)
-        target = unit.new_zeros(unit.shape[1] + 1)
-        target[-1] = 1
-        mixture = nonnegative_fit(torch.cat([unit, unit.new_ones(len(unit), 1)], dim=1), target)
-        direction = mixture @ unit
-        if (unit @ direction).min() > 1e-14:
-            return direction / (rows @ direction).min()
-        involved = (mixture > 1e-9 * mixture.max()).view(len(self.x), -1).any(dim=1).nonzero().flatten()
-        raise NotSeparable(
-            f"The data is not linearly separable: no β classifies {name_samples(involved.tolist())} rightly "
-            "together. These networks have no bias, so the boundary passes through 0. Check the labels, centre "
-            "the data, or use fewer samples."
-        )
-
 
 def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, classes: int, device: Any) -> Task:
     """`in_channels` and `device` are read from x where they are None."""
@@ -95,18 +61,6 @@ def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, clas
         for note in spectrum(data.detach(), group)._notes:
             warnings.warn(note, GbiasWarning, stacklevel=5)
     return Task(signals, contrasts)
-
-
-def nonnegative_fit(rows: Float[Tensor, "rows size"], target: Float[Tensor, " size"]) -> Float[Tensor, " rows"]:
-    """The α ≥ 0 that brings α @ rows nearest to the target."""
-    from scipy.optimize import nnls  # Here, since it would double the time of `import gbias`.
-
-    reduced = torch.linalg.qr(torch.cat([rows, target[None]]).T, mode="r").R.cpu().numpy()
-    return torch.from_numpy(nnls(reduced[:, :-1], reduced[:, -1], maxiter=30 * len(rows))[0]).to(rows)
-
-
-def _unit_rows(rows: Tensor) -> Tensor:
-    return torch.nn.functional.normalize(rows, dim=1, eps=1e-300)
 
 
 def _contrasts(y: Any, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:

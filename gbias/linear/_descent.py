@@ -62,10 +62,14 @@ class Adaptive(Descent):
 
     def step(self, index: int, weights: Flat, log_loss: PerNetwork, gradient: Flat) -> Flat:
         share = self._first_share * (1 - index / self._steps) ** 2
-        direction = self._with_momentum(torch.nn.functional.normalize(gradient, dim=1, eps=1e-300))
+        # A sample on which every ReLU is dead holds all of the loss, and the gradient's squares underflow.
+        gradient = gradient / gradient.abs().amax(dim=1, keepdim=True).clamp_min(1e-300)
+        direction = self._with_momentum(torch.nn.functional.normalize(gradient, dim=1))
         return weights.addcmul(direction, weights.norm(dim=1, keepdim=True), value=-share)
 
     def hold(self, weights: Flat, margins: Margins) -> tuple[Flat, Margins]:
         """Beyond the largest margin the log-loss is the least margin at any scale, so no direction changes."""
-        factor = (self._largest_margin / margins.detach().amin(dim=(1, 2)).abs()).clamp_max(1)[:, None]
+        least, most = margins.detach().flatten(1).aminmax(dim=1, keepdim=True)
+        # A dead sample pins the least margin at 0 while the others grow.
+        factor = (self._largest_margin / least.abs().maximum(most / 1e12)).clamp_max(1)
         return weights * factor ** (1 / self._depth), margins * factor[..., None]

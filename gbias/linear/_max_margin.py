@@ -13,6 +13,7 @@ from gbias.linear._algebra import balanced_factors, log_schatten_norm, map_singu
 from gbias.linear._data import Task
 from gbias.linear._lagrangian import Lagrangian
 from gbias.linear._limits import check_entries
+from gbias.linear._separability import separator
 from gbias.linear._vectors import vectors_on
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 
@@ -40,7 +41,7 @@ class MaxMargin:
 
     def optimum(self, depth: int) -> Point:
         """At depth 1 or 2."""
-        beta = self._task.separator(self._rows).view(self._shape)
+        beta = separator(self._task, self._rows).view(self._shape)
         for _ in range(_ESCAPES):
             point, multipliers = self._descend(beta, depth)
             bound = self.dual_bound(multipliers, depth)
@@ -56,7 +57,7 @@ class MaxMargin:
         """Without `start`, from the separator that is shortest in a random metric."""
         if start is None:
             metric = self._noise(self._rows[0]).exp()
-            start = (metric * self._task.separator(self._rows * metric)).view(self._shape)
+            start = (metric * separator(self._task, self._rows * metric)).view(self._shape)
         return self._descend(start, depth)[0]
 
     def dual_bound(self, multipliers: Float[Tensor, " margins"], depth: int) -> float:

@@ -25,6 +25,8 @@ Signals = Float[Tensor, "... batch channels size"]
 Predictor = Callable[[Weights], Float[Tensor, "... batch outputs"]]
 
 _POOLED_CHANNELS = 4
+# Otherwise data that was drawn under the same seed would equal the first filter.
+_SEED_OFFSET = 1_900_000_009
 
 
 class Network(Declared, ABC):
@@ -137,7 +139,9 @@ class Network(Declared, ABC):
                 f"dtype must be a torch dtype of real numbers, such as torch.float64, not {dtype!r}."
             )
         scale = positive_number(init_scale, "init_scale")
-        generator = None if seed is None else torch.Generator().manual_seed(whole_number(seed, "seed", 0))
+        generator = None
+        if seed is not None:
+            generator = torch.Generator().manual_seed(whole_number(seed, "seed", minimum=0) + _SEED_OFFSET)
         draws = (torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu") for shape in shapes)
         template = torch.empty(0, dtype=dtype, device=device)
         self.weights = nn.ParameterList([(w * (scale / math.sqrt(w[0].numel()))).to(template) for w in draws])

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from gbias.fourier._real import Coordinates, RealFourier
 from gbias.linear._algebra import adjoint, correlate, map_singular_values
-from gbias.linear._data import Task, nonnegative_fit
+from gbias.linear._data import Task
 from gbias.linear._flat import flatten, unflatten
 from gbias.linear._limits import check_entries
 from gbias.linear._network import Network, Weights
+from gbias.linear._nonnegative import nonnegative_fit
 from gbias.linear._vectors import vectors_on
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 

@@ -13,6 +13,7 @@ from gbias.linear._ensemble import Ensemble
 from gbias.linear._history import History, record
 from gbias.linear._losses import LOG_LOSSES
 from gbias.linear._network import Network
+from gbias.linear._separability import check_separable
 
 _LARGEST_MARGIN = 1e6
 
@@ -53,7 +54,7 @@ def train(
     descent = _choose_descent(network, steps, learning_rate, momentum)
     task = read_task(x, y, network.group, network.in_channels, network.classes, ensemble.weights.device)
     if not network.relu:
-        task.check_separable()
+        check_separable(task)
     predict, records = network._predictor(task.x), {}
     is_shown = truth_value(progress, "progress")
     with ensemble.writing_back(), trange(steps + 1, desc="train", disable=not is_shown, delay=1) as bar:

@@ -179,3 +179,20 @@ def test_networks_that_cannot_be_trained_are_refused():
         train(GCNN(SQUARE).requires_grad_(False), X, Y)
     with pytest.raises(TypeError, match=r"gbias\.attach"):
         train(torch.nn.Linear(8, 1), X, Y)
+
+
+def test_a_sample_that_no_relu_can_fit_does_not_derail_the_others():
+    models, x = [GCNN(SQUARE, relu=True, channels=4) for _ in range(3)], X * torch.tensor([[1], [1], [1], [0]])
+    with pytest.warns(gbias.GbiasWarning, match="3 of the 3 networks did not separate"):
+        train(models, x, Y, 1000)
+    assert all(torch.equal(model(x[:3]) > 0, Y[:3] == 1) for model in models)
+
+
+@SHORT_RUN
+def test_more_samples_than_the_exact_test_of_separability_can_take():
+    group = groups.cyclic(200)
+    x, _ = gaussian_task(group, 8000)
+    y = x[:, :10].argmax(dim=1)
+    model = GCNN(group, 2, classes=10)
+    train(model, x, y, 200)
+    assert (model(x).argmax(dim=1) == y).double().mean() > 0.8
