@@ -31,9 +31,10 @@ bench: export MALLOC_TRIM_THRESHOLD_ = 1073741824
 bench: export MALLOC_MMAP_THRESHOLD_ = 33554432
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/linear.py
 
 clean:
-	rm -rf .venv demo.png
+	rm -rf .venv demo.png figures
 
 $(READY): pyproject.toml requirements/dev.txt requirements/no-deps.txt
 	@$(PYTHON) -c "$$CHECK_PYTHON"

@@ -11,10 +11,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES_WITH_CODE = [page for page in PAGES if b"```python" in page.read_bytes()]
 
 
-def output_of(*arguments):
+def output_of(*arguments, may_warn=False):
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stderr
-    assert "GbiasWarning" not in result.stderr
+    assert may_warn or "GbiasWarning" not in result.stderr
     return result.stdout
 
 
@@ -31,6 +31,38 @@ def test_the_e3nn_example_settles_on_one_vector():
     ranks = re.findall(r"effective rank ([\d.]+)\n", output_of("examples/e3nn_attach.py"))
     assert float(ranks[0]) > 10
     assert float(ranks[-1]) == pytest.approx(3, abs=0.3)
+
+
+def quick_run(name, folder, figures=1, may_warn=False):
+    output = output_of(f"examples/{name}.py", "--quick", "--out", folder, may_warn=may_warn)
+    assert sum(imread(path).std() > 0 for path in folder.iterdir()) == figures
+    return output
+
+
+def test_the_g_cnn_has_less_fourier_norm_than_the_fully_connected_network_in_every_figure(tmp_path):
+    # So short a run need not fit the data.
+    output = quick_run("paper_figures", tmp_path, figures=6, may_warn=True)
+    ours, baseline = (
+        [float(norm.replace(",", "")) for norm in re.findall(rf"\| {name} \| ([\d,.]+)", output)]
+        for name in ("G-CNN", "Fully connected")
+    )
+    assert [low < high for low, high in zip(ours, baseline, strict=True)] == [True] * 6
+
+
+def test_only_full_width_filters_reach_the_least_norm(tmp_path):
+    rows = re.findall(r"\| 1 channel \| [^|]+ \| ([\d.e-]+)", quick_run("open_problems", tmp_path))
+    narrow, full, three_classes = map(float, rows)
+    assert narrow > 20 > 5 > max(full, three_classes)
+
+
+def test_on_so3_the_g_cnns_have_low_rank(tmp_path):
+    *ours, baseline = map(int, re.findall(r"effective rank (\d+)", quick_run("so3_corollary", tmp_path)))
+    assert max(ours) < baseline / 2
+
+
+@pytest.mark.parametrize("name", ["sphere_mnist", "spherical_cnn"])
+def test_the_networks_on_the_sphere_learn_the_digits(name, tmp_path):
+    assert float(re.findall(r"Test accuracy ([\d.]+)%", quick_run(name, tmp_path))[0]) > 90
 
 
 @pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES_WITH_CODE])

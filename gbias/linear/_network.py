@@ -145,6 +145,10 @@ class Network(Declared, ABC):
         draws = (torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu") for shape in shapes)
         template = torch.empty(0, dtype=dtype, device=device)
         self.weights = nn.ParameterList([(w * (scale / math.sqrt(w[0].numel()))).to(template) for w in draws])
+        if self.pooling:
+            # Pooled channels are never negative and descent seldom flips these signs, so share them out.
+            favoured = torch.arange(self.channels) % self.classes == torch.arange(self._outputs)[:, None]
+            self.weights[-1].data.abs_().mul_((2 * favoured - 1).to(template))
 
     def _pooled_outputs(self, last: Tensor, hidden: Tensor) -> Tensor:
         return hidden.mean(dim=-1) @ last.mT

@@ -196,3 +196,10 @@ def test_more_samples_than_the_exact_test_of_separability_can_take():
     model = GCNN(group, 2, classes=10)
     train(model, x, y, 200)
     assert (model(x).argmax(dim=1) == y).double().mean() > 0.8
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_every_class_starts_with_a_pooled_channel_that_speaks_for_it(classes):
+    for seed in range(20):
+        last = GCNN(SQUARE, 2, relu=True, pooling=True, classes=classes, seed=seed).weights[-1]
+        assert len(((last[0] > 0) if classes == 2 else last.argmax(dim=0)).unique()) == classes

@@ -1,0 +1,78 @@
+"""Trains a band-limited G-CNN on MNIST 0 against 5, projected on the sphere, and draws what it learns.
+
+Usage: python examples/sphere_mnist.py [--quick] [--out figures]
+"""
+
+import torch
+from digits import on_sphere, two_digits
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from plotting import COLOURS, example_parser, figure_path
+from torch import Tensor
+
+import gbias
+from gbias import fourier, linear, spaces
+
+DEGREE, DEPTH, TRAINING = 12, 3, 400
+# Finer than the band needs, so that the strokes' detail does not fold into it.
+SPHERE = spaces.sphere(DEGREE, grid_shape=(65, 96), quadrature="clenshaw-curtis")
+
+
+def function_on_sphere(beta: Tensor) -> Tensor:
+    """The part of β that meets a lifted signal: the middle column of each block."""
+    blocks = enumerate(fourier.transform(beta, SPHERE.group))
+    return SPHERE.inverse(torch.cat([block[:, n].real * (2 * n + 1) ** 0.5 for n, block in blocks]))
+
+
+def draw_globe(axes: Axes, signal: Tensor, title: str) -> None:
+    """The northern half, seen from above the pole."""
+    points = SPHERE.points()[: len(signal) // 2 + 1]
+    values = signal[: len(points)]
+    across, down, values = (torch.cat([a, a[:, :1]], dim=1) for a in (points[..., 0], points[..., 1], values))
+    limit = values.abs().max()
+    axes.pcolormesh(across, -down, values, shading="gouraud", cmap="RdBu_r", vmin=-limit, vmax=limit)
+    axes.plot(across[-1], down[-1], color="grey", lw=1)
+    axes.set(title=title, aspect="equal")
+    axes.axis("off")
+
+
+def draw_spectra(axes: Axes, spectra: dict[str, gbias.Spectrum]) -> None:
+    for (name, spectrum), colour, marker in zip(spectra.items(), ("grey", COLOURS[0]), "_o", strict=True):
+        values = [part[0] / spectrum.norm(2) for part in spectrum.singular_values.values()]
+        degrees = torch.cat([torch.full(part.shape, degree) for degree, part in enumerate(values)])
+        axes.semilogy(degrees, torch.cat(values), marker, color=colour, label=name)
+    axes.set(xlabel="degree", ylabel="singular value / norm(2)", ylim=(1e-6, 5), title="Spectrum of β")
+    axes.legend(loc="upper center", ncols=2, frameon=False)
+
+
+def main() -> None:
+    arguments = example_parser(__doc__).parse_args()
+    path, steps = figure_path(arguments.out, "sphere-mnist"), 300 if arguments.quick else 3000
+    images, y = two_digits(0, 5, 1000)
+    signals = on_sphere(images, SPHERE.points())
+    beyond = gbias.spectrum(signals, SPHERE).beyond_band.median()
+    x, held_out = SPHERE.lift(signals[:TRAINING]), SPHERE.lift(signals[TRAINING:])
+    model = linear.GCNN(SPHERE.group, DEPTH, seed=0)
+    before = gbias.spectrum(model.linearization().detach()[None], model.group)
+    linear.train(model, x, y[:TRAINING], steps, every=steps)
+    beta = model.linearization().detach()
+    after = gbias.spectrum(beta[None], model.group)
+    accuracy = ((model(held_out) > 0) == y[TRAINING:]).double().mean()
+    print(f"Test accuracy {accuracy:.1%} of {len(y) - TRAINING} digits. Energy beyond the band: {beyond:.0%}.")
+    print(after, linear.certify(model, x, y[:TRAINING]), sep="\n\n")
+    figure = Figure(figsize=(12, 3.5), layout="constrained")
+    zero, five, learnt, spectra = figure.subplots(1, 4, width_ratios=(1, 1, 1, 1.5))
+    in_band = SPHERE.inverse(SPHERE.transform(signals[:2]))
+    draw_globe(zero, in_band[0], f"A 0, up to degree {DEGREE}")
+    draw_globe(five, in_band[1], f"A 5, up to degree {DEGREE}")
+    draw_globe(learnt, function_on_sphere(beta), "β: red speaks for 5, blue for 0")
+    draw_spectra(spectra, {"before training": before, "after training": after})
+    figure.suptitle(
+        f"A G-CNN of depth {DEPTH} on SO(3), trained on {TRAINING} digits: test accuracy {accuracy:.1%}"
+    )
+    figure.savefig(path, dpi=110)
+    print(f"Saved {path}")
+
+
+if __name__ == "__main__":
+    main()
