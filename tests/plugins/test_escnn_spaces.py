@@ -157,5 +157,4 @@ def test_lie_group_fields_match_the_orbit_on_an_exact_quadrature(build, quadratu
     values = all_values(gbias.spectrum(x, field_type))
     assert_close(values, torch.linalg.svdvals(orbit / len(orbit) ** 0.5)[: len(values)], 1e-7)
     assert_close(values.norm(), x.norm())
-    with pytest.raises(ValueError, match="not a finite group"):
-        gbias.as_group(source)
+    assert gbias.as_group(source).name.startswith(f"{source.name} up to degree")
