@@ -54,6 +54,10 @@ class Constant:
         self.array = array
         self._tensors: dict[tuple[torch.device, torch.dtype], Tensor] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        """Without the tensors, whose device may not be there when it is loaded."""
+        return Constant, (self.array,)
+
     def like(self, x: Tensor) -> Tensor:
         """On x's device. Indices stay indices; other values take x's dtype, made complex if need be."""
         dtype = x.dtype

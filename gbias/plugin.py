@@ -45,6 +45,10 @@ class Plugin:
         """The feature types of a module's leading positional arguments, as `gbias.as_space` takes them."""
         return ()
 
+    def output_type(self, module: Module) -> Any:
+        """The feature type of a module's plain output tensor. For a dict of tensors, a dict of types."""
+        return None
+
     def takes_wrapped(self, module: Module) -> bool:
         """Whether a plain tensor must go through `wrap` before this module can take it."""
         return False

@@ -2,6 +2,7 @@
 
 from gbias.probe._analysis import Analysis, Record
 from gbias.probe._analyze import analyze
-from gbias.probe._attach import Probe, attach
+from gbias.probe._attach import attach
+from gbias.probe._probe import Probe
 
 __all__ = ["Analysis", "Probe", "Record", "analyze", "attach"]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any
 
 from torch import Tensor
 
@@ -13,7 +14,9 @@ from gbias.groups import Group
 from gbias.spaces import Space
 from gbias.spectra._norms import PerSample, exp_or_warn
 from gbias.spectra._spectrum import Spectrum
-from gbias.spectra._table import spectrum_table
+from gbias.spectra._table import spectrum_table, summary_table
+
+SECTIONS = ("layers", "activations", "watched")
 
 _HOW_TO_READ = (
     "Chance is Gaussian noise in the same space. An effective rank below it means that the model leans on "
@@ -22,21 +25,27 @@ _HOW_TO_READ = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Measurement:
-    """The spectrum of each sample's local linearization. Figures are at p = 2/depth, one value a sample.
+    """The spectrum of one tensor a sample. Figures are at p = 2/depth, one value a sample.
 
-    `output` says what was differentiated. `skipped` gives the cause for each sample whose figures are NaN,
-    and `notes` anything else that a reader must know.
+    `subject` says which tensor, and `output` what was differentiated. `skipped` gives the cause for each
+    sample whose figures are NaN, and `notes` anything else that a reader must know. `layers`, `activations`
+    and `watched` hold further results of the same class, by name.
     """
 
     spectrum: Spectrum
     depth: int
+    subject: str
     output: str
     skipped: dict[int, str]
-    _caveats: Sequence[str]
-    _assumptions: Sequence[str]
-    _read_from_model: Sequence[str]
+    layers: dict[str, Any] = field(default_factory=dict)
+    activations: dict[str, Any] = field(default_factory=dict)
+    watched: dict[str, Any] = field(default_factory=dict)
+    _caveats: Sequence[str] = ()
+    _assumptions: Sequence[str] = ()
+    _read_from_model: Sequence[str] = ()
+    _log_real_norm: PerSample | None = None  # where the spectrum no longer has the tensor
 
     @property
     def space(self) -> Space:
@@ -66,52 +75,70 @@ class Measurement:
     def effective_rank(self) -> PerSample:
         return self.spectrum.effective_rank(self.p)
 
+    @cached_property
+    def real_norm(self) -> PerSample:
+        return exp_or_warn(self._log_real(), "Use a smaller depth.")
+
+    def _log_real(self) -> PerSample:
+        return self.spectrum.log_real_norm(self.p) if self._log_real_norm is None else self._log_real_norm
+
+    def _parts(self) -> Iterator[tuple[str, str, Measurement]]:
+        """The section, the name and the result of everything further that was measured."""
+        return ((section, name, part) for section in SECTIONS for name, part in getattr(self, section).items())
+
+    def _light(self, kind: Any, device: Any, **own: Any) -> Any:
+        """As a `kind` on `device`, without the tensors that were measured."""
+        values = {part.name: getattr(self, part.name) for part in fields(Measurement)}
+        for section in SECTIONS:
+            values[section] = {name: part._light(kind, device, **own) for name, part in values[section].items()}
+        values["spectrum"] = self.spectrum._stored_on(device, keep_signal=False)
+        values["_log_real_norm"] = self._log_real().to(device)
+        return kind(**values, **own)
+
     def _table(self, title: str) -> str:
-        facts = [("depth", f"{self.depth}, so p = 2/{self.depth}"), ("output", self.output)]
+        facts = [("depth", f"{self.depth}, so p = 2/{self.depth}")]
+        facts += [("output", self.output)] if self.output else []
         if self._read_from_model:
             facts.append(("source", f"{' and '.join(self._read_from_model)} read from the model"))
+        summaries = [
+            summary_table(section, {name: part.spectrum for name, part in parts.items()}, self.p)
+            for section in SECTIONS
+            if (parts := getattr(self, section))
+        ]
         notes = [*self._concerns(), *self._assumptions, _HOW_TO_READ]
-        return spectrum_table(self.spectrum, self.p, title, facts, notes)
+        return spectrum_table(self.spectrum, self.p, title, facts, notes, summaries)
 
     def _concerns(self) -> list[str]:
         """The notes that are also warned about."""
         skipped = [f"Some figures are NaN: {describe_skipped(self.skipped)}."] if self.skipped else []
+        further = [part for *_, part in self._parts() if part.skipped and part.subject != self.subject]
+        if further:
+            rest = f". So are some of {len(further) - 1} more" if further[1:] else ""
+            skipped.append(
+                f"Some figures inside the model are NaN: of the {further[0].subject}, "
+                f"{describe_skipped(further[0].skipped)}{rest}."
+            )
         return [*skipped, *self._caveats]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Analysis(Measurement):
-    """What `gbias.analyze` returns. `linearization` holds the gradients, in the shape of the inputs."""
+    """What `gbias.analyze` returns. `linearization` holds the gradients, where there was only one batch."""
 
-    linearization: Tensor
-
-    @cached_property
-    def real_norm(self) -> PerSample:
-        return self.spectrum.real_norm(self.p)
+    linearization: Tensor | None = None
 
     def __repr__(self) -> str:
-        return self._table("Local linearizations")
-
-    def _as_record(self, step: int) -> Record:
-        """Without the gradients and off the accelerator, so that a long history cannot crowd out training."""
-        shared = {part.name: getattr(self, part.name) for part in fields(Measurement)}
-        shared["spectrum"] = self.spectrum._stored_on("cpu", keep_signal=False)
-        return Record(**shared, step=step, _log_real_norm=self.spectrum.log_real_norm(self.p).cpu())
+        return self._table(self.subject[0].upper() + self.subject[1:])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Record(Measurement):
     """One entry of a probe's history, taken after `step` training passes. It lives on the CPU."""
 
     step: int
-    _log_real_norm: PerSample
-
-    @property
-    def real_norm(self) -> PerSample:
-        return exp_or_warn(self._log_real_norm, "Use a smaller depth.")
 
     def __str__(self) -> str:
-        return self._table(f"Step {self.step:,}: local linearizations")
+        return self._table(f"Step {self.step:,}: {self.subject}")
 
     def __repr__(self) -> str:
         return f"Record(step={self.step}, median effective rank {self.effective_rank.nanmedian():.4g})"

@@ -1,126 +1,132 @@
-"""One analysis of a model: a watched forward pass, a backward pass, and the spectrum of the gradient."""
+"""The analysis of a model on one batch or on many."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from gbias._checks import whole_number
 from gbias.plugin import _plugins_for
 from gbias.probe._analysis import Analysis
+from gbias.probe._arguments import Arguments, fixed_batches, on_device, signature_of
 from gbias.probe._declared import Declared, DeclaredPlugin
-from gbias.probe._depth import DepthCounter, StrayWeights, cannot_count, find_layers
-from gbias.probe._failure import explaining_failure
-from gbias.probe._gradient import check_no_batch_statistics, find_unusable, sample_gradients
+from gbias.probe._depth import cannot_count, find_layers
+from gbias.probe._forces import may_differentiate_inside, out_of_reach
+from gbias.probe._forward import Forward
+from gbias.probe._gradient import check_no_batch_statistics
 from gbias.probe._inputs import Call
 from gbias.probe._isolation import isolated
-from gbias.probe._output import check_output, select_output
-from gbias.probe._space import Arrival, cannot_read, read_space
-from gbias.spaces._convert import as_space
-from gbias.spectra._floor import read_floor
-from gbias.spectra._measure import measure
+from gbias.probe._layers import select_layers
+from gbias.probe._linearize import Findings, linearize
+from gbias.probe._options import Options
+from gbias.probe._space import LayerSpaces, describe_module, known_action
+from gbias.probe._spectra import Meter
+from gbias.probe._watch import read_watch
 
 
 class Analyzer:
     """Checks the arguments once, so that a probe can refuse them before training starts."""
 
-    def __init__(self, model: Any, space: Any, depth: Any, output: Any, floor: Any) -> None:
+    def __init__(self, model: Any, options: Options) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be a torch.nn.Module, received {type(model).__name__}.")
-        # These wrappers count forward passes against backward ones, so they must not see ours.
-        is_parallel = isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel)
-        self.model: nn.Module = model.get_submodule("module") if is_parallel else model
-        self._space = None if space is None else as_space(space)
-        self._depth = None if depth is None else whole_number(depth, "depth")
-        check_output(output)
-        self._output, self._floor = output, read_floor(floor)
-        self._plugins = _plugins_for(self.model.modules())
-        if any(isinstance(module, Declared) for module in self.model.modules()):
-            self._plugins.append(DeclaredPlugin())
-        if self._space is None and not self._plugins:
-            raise cannot_read("it has no escnn or e3nn module")
-        check_no_batch_statistics(self.model)
-        self._layers, unknown = find_layers(self.model, self._plugins)
-        if depth is None and unknown:
-            raise cannot_count(f"the weight {unknown[0]!r} is in no layer of a known kind")
-        if depth is None and not self._layers:
+        self.model, self.options = without_parallel(model), options
+        self.modules = dict(self.model.named_modules())
+        self.signature = signature_of(self.model)
+        self.plugins = _plugins_for(self.modules.values())
+        # Among modules that declare their types, one that does not is unlikely to share the input's.
+        self.spaces = LayerSpaces(options.space, serves_patterns=not self.plugins)
+        if any(isinstance(module, Declared) for module in self.modules.values()):
+            self.plugins.append(DeclaredPlugin())
+        check_no_batch_statistics(self.modules)
+        self.layers, self._scripted = select_layers(self.model, options.layers)
+        self._watched = read_watch(self.model, options.watch, options.space)
+        self.weighted, self._unknown = ([], []) if options.depth else find_layers(self.model, self.plugins)
+        self._keeps_graph = False
+
+    def check_depth(self) -> None:
+        if self.options.depth is None and self._unknown:
+            raise cannot_count(f"the weight {self._unknown[0]!r} is in no layer of a known kind")
+        if self.options.depth is None and not self.weighted:
             raise cannot_count("it has no weighted layer")
 
-    def check_inputs(self, inputs: Any) -> None:
-        shape = tuple(Call(self.model, (inputs,), {}).inputs.shape)
-        if self._space is not None:
-            self._space._bind(shape)
+    def dtypes(self) -> set[torch.dtype]:
+        stores = (module._parameters.values() for module in self.modules.values())
+        return {w.dtype for store in stores for w in store if w is not None and w.is_floating_point()}
+
+    def read(self, arguments: Arguments) -> tuple[Call, Any]:
+        """The call, and the action on its input if that is known without running it."""
+        call = Call(self.model, self.signature, arguments, self.options)
+        action = known_action(call, self.options.space, bool(self.plugins))
+        self.check_depth()
+        return call, action
+
+    def fixed_batches(self, inputs: Any) -> list[Arguments]:
+        return fixed_batches(self.signature, inputs, self.options.kwargs)
+
+    def over(self, batches: Iterable[Arguments]) -> list[Analysis]:
+        """Without the gradients, so that nothing but the results grows with the data."""
+        device = next((weight.device for weight in self.model.parameters()), None)
+        results = (self(on_device(arguments, device)) for arguments in batches)
+        return [result._light(Analysis, result.spectrum.floor.device) for result in results]
 
     @torch.inference_mode(False)
-    def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Analysis:
-        """Linearizes model(*args, **kwargs) in its first argument."""
-        call = Call(self.model, args, kwargs)
-        assumptions: list[str] = []
-        shape, action = tuple(call.inputs.shape), None
-        if self._space is not None:
-            action = self._space._bind(shape)
-        elif call.feature_type is not None:
-            action = as_space(call.feature_type)._bind(shape, narrow=True)
-        with isolated(self.model, call.inputs.device), ExitStack() as hooks:
-            arrivals, counter = self._watch(hooks)
-            strays = None if self._depth else StrayWeights(self.model, self._layers, hooks)
-            x = call.inputs.detach().clone().requires_grad_()
-            dtypes = {weight.dtype for weight in self.model.parameters() if weight.is_floating_point()}
-            with explaining_failure(x, dtypes, arrivals):
-                result = call.run(x)
-            scores, output = select_output(result, self._output, len(x))
-            dtypes |= {x.dtype, scores.dtype}
-            gradient = sample_gradients(scores, x, dtypes)
-            if strays is not None:
-                strays.refuse_any_behind(scores)
-            depth = self._depth or counter.between(x, scores)
-            if not depth:
-                raise cannot_count("no weighted layer lies between the input and the output")
-            if action is None:
-                action, shape, assumptions = read_space(x, arrivals, counter)
-        skipped, unusable = find_unusable(gradient, scores.detach())
-        usable = gradient.reshape(len(x), -1).masked_fill(unusable[:, None], 0).reshape(shape)
-        precision = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
-        spectrum = measure(action._from_gradient(usable), action, self._floor, precision)._without(unusable)
-        read = [name for name, given in (("space", self._space), ("depth", self._depth)) if given is None]
-        return Analysis(spectrum, depth, output, skipped, self._caveats(), assumptions, read, gradient)
+    def __call__(self, arguments: Arguments) -> Analysis:
+        call, action = self.read(arguments)
+        try:
+            return self._analyse(call, action, self._keeps_graph)
+        except (RuntimeError, ValueError) as error:
+            if not may_differentiate_inside(error):
+                raise
+        try:
+            analysis = self._analyse(call, action, keeps_graph=True)
+        except RuntimeError as error:
+            if may_differentiate_inside(error):
+                raise out_of_reach() from error
+            raise
+        self._keeps_graph = True
+        return analysis
+
+    def _analyse(self, call: Call, action: Any, keeps_graph: bool) -> Analysis:
+        found, caveats = Findings(), self._caveats()
+        with isolated(self.model, call.device), ExitStack() as hooks:
+            samples = {name: watched.sample(name, self.model) for name, watched in self._watched.items()}
+            if call.input is not None or self.layers:
+                found = linearize(self, call, Forward(self, call, hooks, keeps_graph), action)
+        depth = self.options.depth or (found.at_input and found.at_input.depth)
+        if not depth:
+            raise cannot_count("there is no input to count from")
+        watched = {
+            name: Meter(1, depth, self.options.floor, x.dtype).values(
+                x, None, on, "tensor", subject=f"tensor {name!r}"
+            )
+            for name, (x, on) in samples.items()
+        }
+        lead = found.at_input or [*found.layers.values(), *watched.values()][0]
+        if found.at_input is None:
+            found.notes.insert(
+                0, f"No input is differentiated, so the leading figures are of the {lead.subject}."
+            )
+        notes = [*lead._assumptions, *found.notes]
+        parts: dict[str, Any] = {"layers": found.layers, "activations": found.activations, "watched": watched}
+        return replace(lead, **parts, _caveats=caveats, _assumptions=notes)
 
     def _caveats(self) -> list[str]:
         affected: dict[str, list[str]] = {}
-        for (name, module), plugin in itertools.product(self.model.named_modules(), self._plugins):
+        for (name, module), plugin in itertools.product(self.modules.items(), self.plugins):
             if caveat := plugin.caveat(module):
-                affected.setdefault(caveat, []).append(_describe(name))
-        return [
+                affected.setdefault(caveat, []).append(describe_module(name))
+        scripted = [f"Scripted layers cannot be hooked, and are left out: {', '.join(self._scripted)}."]
+        return scripted * bool(self._scripted) + [
             f"In {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {caveat}"
             for caveat, names in affected.items()
         ]
 
-    def _watch(self, hooks: ExitStack) -> tuple[list[Arrival], DepthCounter]:
-        arrivals: list[Arrival] = []
-        counter = DepthCounter()
 
-        def arrive(name: str, plugin: Any, types: Any, module: nn.Module, args: tuple[Any, ...]) -> Any:
-            passed = list(args)
-            for index, (value, feature_type) in enumerate(zip(args, types, strict=False)):
-                tensor, _ = plugin.unwrap(value) or (value, None)
-                if isinstance(tensor, Tensor):
-                    arrivals.append(Arrival(name, feature_type, tensor))
-                    if tensor is value and plugin.takes_wrapped(module):
-                        passed[index] = plugin.wrap(tensor, feature_type)
-            return tuple(passed)
-
-        for (name, module), plugin in itertools.product(self.model.named_modules(), self._plugins):
-            if not isinstance(module, torch.jit.ScriptModule) and (types := plugin.input_types(module)):
-                hook = partial(arrive, _describe(name), plugin, types)
-                hooks.enter_context(module.register_forward_pre_hook(hook))
-        for layer in self._layers:
-            hooks.enter_context(layer.register_forward_hook(counter.mark))
-        return arrivals, counter
-
-
-def _describe(name: str) -> str:
-    return f"module {name!r}" if name else "the model"
+def without_parallel(model: nn.Module) -> nn.Module:
+    """These wrappers count forward passes against backward ones, so they must not see ours."""
+    inner = getattr(model, "_orig_mod", model)
+    return inner.module if isinstance(inner, nn.DataParallel | nn.parallel.DistributedDataParallel) else model

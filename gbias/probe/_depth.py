@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gbias.plugin import Plugin, _first_answer
 from gbias.probe._declared import Declared
-from gbias.probe._graph import Node, node_of, nodes_behind
+from gbias.probe._graph import Graph, Node, node_of, nodes_behind
 
 _LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
 _NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
@@ -52,11 +52,11 @@ class DepthCounter:
             node = (tensor if tensor._base is None else tensor._base).grad_fn
             self._marked[node] = module.depth if isinstance(module, Declared) else 1
 
-    def between(self, x: Tensor, y: Tensor) -> int | None:
+    def longest(self, x: Tensor, y: Tensor, graph: Graph | None = None) -> int | None:
         """The layers on the longest path from the leaf x to y, or None if there is no path."""
         depths = {node_of(x): 0}
-        for node in nodes_behind(y):
-            if reached := [depths[source] for source, _ in node.next_functions if source in depths]:
+        for node, sources in (graph or nodes_behind(y)).items():
+            if reached := [depths[source] for source, _ in sources if source in depths]:
                 depths[node] = max(reached) + self._marked.get(node, 0)
         return depths.get(y.grad_fn)
 
@@ -68,9 +68,9 @@ class StrayWeights:
     be the copies of an isolated model.
     """
 
-    def __init__(self, model: nn.Module, layers: Sequence[nn.Module], hooks: ExitStack) -> None:
+    def __init__(self, modules: dict[str, nn.Module], layers: Sequence[nn.Module], hooks: ExitStack) -> None:
         self._names: dict[int, str] = {}
-        for name, module in model.named_modules():
+        for name, module in modules.items():
             if module in layers or isinstance(module, nn.Embedding):
                 # escnn keeps the filter that it evaluates with in a buffer.
                 tensors = (*module.parameters(), *module.buffers(recurse=False))
@@ -81,9 +81,9 @@ class StrayWeights:
                 hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
                 hooks.enter_context(module.register_forward_hook(leave))
 
-    def refuse_any_behind(self, y: Tensor) -> None:
-        for node in nodes_behind(y):
-            if name := self._names.get(id(getattr(node, "variable", None))):
+    def refuse_any_in(self, graph: Graph) -> None:
+        for node, sources in graph.items():
+            if not sources and (name := self._names.get(id(getattr(node, "variable", None)))):
                 raise cannot_count(f"the weights of {name!r} are used outside a call of that module")
 
 

@@ -6,19 +6,29 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from gbias.probe._inputs import Call
 from gbias.probe._space import Arrival
 from gbias.spaces._convert import as_space
 
 
 @contextmanager
-def explaining_failure(x: Tensor, dtypes: Collection[torch.dtype], arrivals: list[Arrival]) -> Iterator[None]:
+def explaining_failure(
+    call: Call, x: Tensor | None, dtypes: Collection[torch.dtype], arrivals: list[Arrival]
+) -> Iterator[None]:
     """`dtypes` are the weights'. A failure with any other cause is the model's own, and passes unchanged."""
     try:
         yield
+    except (TypeError, AttributeError) as error:
+        if not call.holds_containers:
+            raise
+        raise TypeError(
+            f"The model failed on inputs that are a dict or a list ({error}). If it takes one tensor, pass "
+            "only that. The keys of a dict are passed as keywords only if they name the parameters of forward."
+        ) from error
     except (RuntimeError, AssertionError) as error:
         if arrivals:
             as_space(arrivals[0].feature_type)._bind(tuple(arrivals[0].tensor.shape), narrow=True)
-        if dtypes and x.dtype not in dtypes:
+        if dtypes and x is not None and x.dtype not in dtypes:
             wanted = min(map(str, dtypes))
             raise TypeError(
                 f"The model failed on inputs in {x.dtype}, and its weights are in {wanted}. "

@@ -1,55 +1,115 @@
-"""The arguments of a model's call, of which the first is the one to differentiate by."""
+"""One call of a model: its arguments, the one to differentiate by, and the samples in them."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gbias._tensors import as_tensor
-from gbias.plugin import _first_answer, _plugins_for
+from gbias.probe._arguments import Arguments, Signature
+from gbias.probe._options import Options
+from gbias.probe._samples import POSITIONS, find_samples
+from gbias.probe._trees import Leaf, leaves, replace_leaves
 from gbias.spectra._measure import check_not_empty
 
 
 class Call:
-    """`inputs` is the first argument as a plain tensor, and `feature_type` its type if it came with one."""
+    """`input` is the tensor to differentiate by, or None if there is none."""
 
-    def __init__(self, model: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        declared = inspect.signature(model.forward).parameters if kwargs else {}
+    def __init__(self, model: nn.Module, signature: Signature, arguments: Arguments, options: Options) -> None:
+        args, kwargs = arguments
         self._model = model
-        self._keywords = list(dict.fromkeys([*(name for name in declared if name in kwargs), *kwargs]))
-        self._first, *self._others = (*args, *(kwargs[name] for name in self._keywords))
+        self._positional = [*signature.positional, *range(len(signature.positional), len(args))][: len(args)]
+        if twice := kwargs.keys() & self._positional:
+            raise TypeError(f"The argument {min(twice)!r} is in both inputs and kwargs. Leave one out.")
+        self._keywords = list(dict.fromkeys([*(name for name in signature.names if name in kwargs), *kwargs]))
+        self._values: dict[Any, Any] = dict(zip(self._positional, args, strict=True))
+        self._values |= {name: kwargs[name] for name in self._keywords}
         weight = next((weight for weight in model.parameters() if weight.is_floating_point()), None)
-        self.inputs, self.feature_type = _read_inputs(self._first, weight)
+        for position, (name, value) in enumerate(self._values.items()):
+            if (position == 0 and not leaves(value)) or (
+                name in self._positional and type(value) is np.ndarray
+            ):
+                self._values[name] = _from_array(value, weight)
+        found = leaves(self._values)
+        if not found:
+            raise TypeError("inputs must hold a tensor, but the model's arguments have none.")
+        self.input = _choose_input(found, options)
+        self.samples = find_samples(found, self.input, options.batch)
+        self.device = (self.input or found[0]).tensor.device
+        self.holds_containers = any(len(leaf.path) > 1 for leaf in found)
+        self.is_one_tensor = len(found) == 1 and not self.holds_containers
+        # A surrounding autocast block hands half precision to weights that the analysis uses in full.
+        is_cast = torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(
+            self.device.type
+        )
+        self._cast = (
+            {torch.get_autocast_dtype(self.device.type): weight.dtype} if is_cast and weight is not None else {}
+        )
 
-    def run(self, x: Tensor) -> Any:
-        """With x for the inputs. The model gets copies of all tensors, since it may write to its arguments."""
-        first = x.clone()
-        if self.feature_type is not None:
-            first = _plugins_for([self._first])[0].wrap(first, self.feature_type)
-        values = [
-            first,
-            *(value.detach().clone() if isinstance(value, Tensor) else value for value in self._others),
-        ]
-        positional = len(values) - len(self._keywords)
-        return self._model(*values[:positional], **dict(zip(self._keywords, values[positional:], strict=True)))
+    def fresh_input(self) -> Tensor | None:
+        return None if self.input is None else self._copy(self.input).requires_grad_()
+
+    def run(self, x: Tensor | None) -> Any:
+        """With x for the input. The model gets copies of all tensors, since it may write to its arguments."""
+
+        def substitute(leaf: Leaf) -> Tensor:
+            is_input = x is not None and self.input is not None and leaf.path == self.input.path
+            return x.clone() if x is not None and is_input else self._copy(leaf)
+
+        values = replace_leaves(self._values, substitute)
+        return self._model(
+            *map(values.get, self._positional), **{name: values[name] for name in self._keywords}
+        )
+
+    def _copy(self, leaf: Leaf) -> Tensor:
+        return leaf.tensor.detach().to(self._cast.get(leaf.tensor.dtype, leaf.tensor.dtype), copy=True)
 
 
-def _read_inputs(inputs: Any, weight: Tensor | None) -> tuple[Tensor, Any]:
+def _from_array(value: Any, weight: Tensor | None) -> Any:
     """An array takes the weights' dtype and device."""
-    if isinstance(inputs, Mapping | tuple):
+    if isinstance(value, Mapping):
+        return {
+            key: _from_array(part, weight) if type(part) is np.ndarray else part for key, part in value.items()
+        }
+    tensor = as_tensor(value, "inputs")
+    return tensor if weight is None or tensor.is_complex() else tensor.to(weight.device, weight.dtype)
+
+
+def _choose_input(found: list[Leaf], options: Options) -> Leaf | None:
+    if options.wrt is False:
+        return None
+    if options.wrt is not None:
+        names = [leaf.name for leaf in found]
+        if options.wrt not in names:
+            raise ValueError(
+                f"wrt={options.wrt!r} names no input. The tensors are {', '.join(map(repr, names))}."
+            )
+        found = [found[names.index(options.wrt)]]
+    real = [leaf for leaf in found if leaf.tensor.is_floating_point()]
+    if not real:
+        if options.wrt is None and (options.layers or options.watch):
+            return None
         raise TypeError(
-            f"inputs must be one tensor whose axis 0 is the batch, received {type(inputs).__name__}. Leave out "
-            "the labels, or wrap the model in a module that takes the tensor and supplies the rest."
+            f"inputs must be real floating point, received {found[0].tensor.dtype}. Convert with .float(). "
+            "If they are indices, measure inside the model with layers= or watch=."
         )
-    tensor, feature_type = _first_answer("unwrap", inputs) or (as_tensor(inputs, "inputs"), None)
-    if feature_type is None and tensor is not inputs and weight is not None and not tensor.is_complex():
-        tensor = tensor.to(weight.device, weight.dtype)
-    if not tensor.is_floating_point():
-        raise TypeError(f"inputs must be real floating point, received {tensor.dtype}. Convert with .float().")
-    check_not_empty(tensor, "inputs")
-    if tensor.ndim < 2:
-        raise ValueError(
-            f"Expected inputs of shape (batch, ...), received {tuple(tensor.shape)}. Pass x[None]."
-        )
-    return tensor, feature_type
+    if options.batch is not None or any(len(leaf.path) > 1 or leaf.name == "batch" for leaf in found):
+        # A graph's labels and cell may stand before its positions and features.
+        real.sort(key=lambda leaf: (leaf.name not in POSITIONS, leaf.name != "x"))
+        fitting = [leaf for leaf in real if leaf.name in (*POSITIONS, "x") and _fits(leaf, options.space)]
+        real = fitting or real
+    check_not_empty(real[0].tensor, "inputs")
+    if real[0].tensor.ndim < 2:
+        shape = tuple(real[0].tensor.shape)
+        raise ValueError(f"Expected inputs of shape (batch, ...), received {shape}. Pass x[None].")
+    return real[0]
+
+
+def _fits(leaf: Leaf, space: Any) -> bool:
+    try:
+        return space is None or bool(space._bind(tuple(leaf.tensor.shape)))
+    except ValueError:
+        return False

@@ -26,15 +26,31 @@ def isolated(model: nn.Module, device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         stack.enter_context(full_precision(device))
         stack.enter_context(eager())
-        accelerators = [] if device.type == "cpu" else [device]
-        stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(untouched_streams())
+        if device.type != "cpu":
+            stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
         modules = list(model.modules())
         for module in modules:
             stack.callback(_Snapshot(module).restore)
         _work_on_copies(modules)
         _enter_evaluation_mode(model, modules)
+        yield
+
+
+@contextmanager
+def untouched_streams(loader: Any = None) -> Iterator[None]:
+    """Restores the host's random streams and a loader's, which draws a seed even if it does not shuffle."""
+    samplers = (
+        loader,
+        getattr(loader, "sampler", None),
+        getattr(getattr(loader, "batch_sampler", None), "sampler", None),
+    )
+    own = _among([getattr(sampler, "generator", None) for sampler in samplers], torch.Generator)
+    with ExitStack() as stack:
+        for generator in (torch.default_generator, *own):
+            stack.callback(generator.set_state, generator.get_state())
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
         yield
 
 

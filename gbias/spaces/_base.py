@@ -84,6 +84,9 @@ class Action(Space):
         """What other packages derive from this action, kept for as long as it lives."""
         return {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_cache"}
+
 
 def wrong_shape(
     space: Space,

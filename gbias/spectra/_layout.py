@@ -12,10 +12,11 @@ class Layout:
     """Columns follow the blocks' singular values, stack after stack, each flattened from (values, irreps).
 
     A column stands for `weights` equal values of the orbit matrix: d_ρ, or twice that where it has a twin.
-    `columns` and `owners` pair every column with each irrep that it serves.
+    `columns` and `owners` pair every column with each irrep that it serves. `keys` names each column alike in
+    the layouts of any number of channels. The blocks hold the rows of `outputs` tensors.
     """
 
-    def __init__(self, blocks: Sequence[Blocks]) -> None:
+    def __init__(self, blocks: Sequence[Blocks], outputs: int) -> None:
         counts = [min(part.values.shape[-2:]) for part in blocks]
         lengths = [count * len(part.irreps) for part, count in zip(blocks, counts, strict=True)]
         irreps = np.concatenate(
@@ -27,8 +28,10 @@ class Layout:
                 for part, length in zip(blocks, lengths, strict=True)
             ]
         )
-        dims = np.repeat([float(part.values.shape[-2]) for part in blocks], lengths)
+        dims = np.repeat([part.values.shape[-2] / outputs for part in blocks], lengths)
         paired = np.flatnonzero(twins >= 0)
+        places = [np.arange(length) // len(part.irreps) for part, length in zip(blocks, lengths, strict=True)]
+        self.keys = np.concatenate(places) * 2**32 + irreps
         self.dims = Constant(dims)
         self.weights = Constant(np.where(twins >= 0, 2 * dims, dims))
         self.columns = Constant(np.concatenate([np.arange(len(irreps)), paired]))

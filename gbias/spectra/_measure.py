@@ -1,16 +1,16 @@
 """From a tensor to its spectrum."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.fourier import Coefficients, inverse
 from gbias.plugin import _first_answer
-from gbias.spaces._base import Action
+from gbias.spaces._base import Action, Blocks
 from gbias.spaces._convert import as_space
 from gbias.spectra._beyond import point_weights, share_beyond
 from gbias.spectra._floor import default_floor, half_precision_cut, is_half, read_floor
@@ -18,8 +18,6 @@ from gbias.spectra._layout import Layout
 from gbias.spectra._signal import Signal
 from gbias.spectra._singular_values import squared_singular_values
 from gbias.spectra._spectrum import Spectrum
-
-_NOISE_ENTRIES = 2**17
 
 
 def spectrum(x: Any, space: Any = None, *, floor: float | None = None) -> Spectrum:
@@ -48,13 +46,18 @@ def check_not_empty(x: Tensor, name: str) -> None:
         raise ValueError(f"{name} must be a batch of one or more samples, received shape {tuple(x.shape)}.")
 
 
-def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dtype) -> Spectrum:
-    """`precision` is the dtype that the data came in, which sets the default floor."""
+def measure(
+    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int = 1
+) -> Spectrum:
+    """`precision` is the dtype that the data came in, which sets the default floor.
+
+    With several `outputs`, they stand on axis 1 of x and become further rows of each block.
+    """
     root_mass = math.sqrt(action.group._mass)
     with full_precision(x.device):
         samples = with_exact_products(to_working_dtype(x)).reshape(x.shape[0], -1)
         signal = Signal(samples, root_mass, point_weights(action, x.device))
-        squares, layout = _squared_values(signal.samples, action)
+        squares, layout = _squared_values(signal.samples, action, outputs)
     norms = signal.lengths * root_mass
     shares, scale = squares.div_(norms.square()[:, None]), norms.double() * signal.unit
     beyond = share_beyond(shares, layout, signal, precision) if action._is_band_limited else None
@@ -65,15 +68,19 @@ def measure(x: Tensor, action: Action, floor: float | None, precision: torch.dty
         largest_dropped = half_precision_cut(shares, layout.weights.like(shares), precision)
         shares = shares.where(shares > largest_dropped[:, None], 0)
         floors = floors.maximum(largest_dropped.sqrt())
-    chance = _Chance(action, signal.samples.shape[1], x.is_complex())
-    return Spectrum(action, layout, shares, scale, floors, signal, floor, chance, beyond)
+    channels = samples.shape[1] // (outputs * math.prod(action.shape))
+    return Spectrum(
+        action, layout, shares, scale, floors, signal, floor, beyond, channels, outputs, x.is_complex()
+    )
 
 
-def _squared_values(samples: Tensor, action: Action) -> tuple[Tensor, Layout]:
-    blocks = action._split(samples.view(samples.shape[0], -1, *action.shape))
-    key = ("layout", samples.shape[1], samples.is_complex())
+def _squared_values(samples: Tensor, action: Action, outputs: int) -> tuple[Tensor, Layout]:
+    blocks = action._split(samples.view(samples.shape[0] * outputs, -1, *action.shape))
+    if outputs > 1:
+        blocks = [_outputs_to_rows(stack, outputs) for stack in blocks]
+    key = ("layout", samples.shape[1], samples.is_complex(), outputs)
     if key not in action._cache:
-        action._cache[key] = Layout(blocks)
+        action._cache[key] = Layout(blocks, outputs)
     parts = [
         part.flatten(1) if stack.gain == 1 else part.flatten(1) * stack.gain**2
         for stack in blocks
@@ -83,21 +90,9 @@ def _squared_values(samples: Tensor, action: Action) -> tuple[Tensor, Layout]:
     return torch.cat(parts, dim=1), action._cache[key]
 
 
-class _Chance:
-    """Measures standard Gaussian noise of the same shape and band, from a fixed seed of its own."""
+def _outputs_to_rows(blocks: Blocks, outputs: int) -> Blocks:
+    def stacked(part: Tensor) -> Tensor:
+        return part.unflatten(0, (-1, outputs)).movedim(1, -3).flatten(-3, -2)
 
-    def __init__(self, action: Action, size: int, is_complex: bool) -> None:
-        self.action, self.size, self.is_complex = action, size, is_complex
-
-    def __call__(self) -> Spectrum:
-        key = ("chance", self.size, self.is_complex)
-        if key not in self.action._cache:
-            shape = (min(max(_NOISE_ENTRIES // self.size, 4), 4096), self.size)
-            random = np.random.RandomState(0)
-            noise = random.standard_normal(shape)
-            if self.is_complex:
-                noise = (noise + 1j * random.standard_normal(shape)) / math.sqrt(2)
-            with torch.inference_mode(False):
-                samples = self.action._isotropic(torch.from_numpy(noise).unflatten(1, (-1, *self.action.shape)))
-                self.action._cache[key] = measure(samples, self.action, None, torch.float64)
-        return self.action._cache[key]
+    imaginary = None if blocks.imaginary is None else stacked(blocks.imaginary)
+    return replace(blocks, values=stacked(blocks.values), imaginary=imaginary)

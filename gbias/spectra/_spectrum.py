@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from gbias.groups import Group
@@ -38,8 +37,11 @@ class Spectrum:
     """Values up to floor · norm(2) were set to zero."""
     _signal: Signal | None
     _signal_floor: float
-    _chance: Callable[[], Spectrum]
     _beyond: PerSample | None
+    _channels: int | Int[np.ndarray, " batch"]
+    outputs: int
+    """How many of a model's outputs are stacked as rows."""
+    _is_complex: bool
 
     def __len__(self) -> int:
         return len(self._shares)
@@ -49,8 +51,13 @@ class Spectrum:
         return self._action.group
 
     @property
+    def channels(self) -> Int[Tensor, " batch"]:
+        """How many copies of the space each sample holds. For a graph, its nodes or its edges."""
+        return torch.tensor(np.broadcast_to(self._channels, len(self)), device=self._shares.device)
+
+    @property
     def full_rank(self) -> int:
-        """The largest rank that a tensor of this shape can have."""
+        """The largest rank that a tensor of this shape can have. Of graphs, that of the largest."""
         return round(self._layout.weights.array.sum())
 
     @property
@@ -61,8 +68,13 @@ class Spectrum:
 
     @cached_property
     def chance(self) -> Spectrum:
-        """The spectrum of some samples of standard Gaussian noise of the same shape. Take its medians."""
-        return self._chance()._stored_on(self._shares.device, keep_signal=True)
+        """The spectrum of some samples of standard Gaussian noise of the same shape. Take its medians.
+
+        Where the samples differ in size, as graphs do, the noise has the same mix of sizes.
+        """
+        from gbias.spectra._chance import chance_of
+
+        return chance_of(self)._stored_on(self._shares.device, keep_signal=True)
 
     @cached_property
     def singular_values(self) -> dict[str, Float[Tensor, "batch values"]]:
@@ -115,7 +127,9 @@ class Spectrum:
     def log_real_norm(self, p: float) -> PerSample:
         """The natural logarithm of real_norm(p)."""
         if self._signal is None:
-            raise ValueError("A probe's records do not keep the gradients. Read record.real_norm instead.")
+            raise ValueError(
+                "Records, and analyses in several batches, do not keep the gradients. Read their real_norm."
+            )
         logarithms = self._signal.log_norm(read_exponent(p), self._signal_floor).to(self._scale.device)
         return logarithms.masked_fill(self._scale.isnan(), math.nan)
 

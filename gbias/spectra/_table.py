@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -23,8 +23,11 @@ def spectrum_table(
     title: str = "Spectrum",
     facts: Sequence[tuple[str, str]] = (),
     notes: Sequence[str] = (),
+    summaries: Sequence[list[str]] = (),
 ) -> str:
-    order = spectrum.group.order
+    order, channels = spectrum.group.order, spectrum.channels
+    if channels.min() < channels.max():
+        facts = [*facts, ("sizes", f"{channels.min():,} to {channels.max():,} channels, nodes or edges")]
     group = spectrum._action.name + ("" if math.isinf(order) else f", order {order:,}")
     sections = [
         [f"{title} of {len(spectrum):,} sample{'s' if len(spectrum) > 1 else ''}"]
@@ -36,8 +39,19 @@ def spectrum_table(
         else:
             notes = ["Every sample is zero, or lies below the floor.", *notes]
     notes = [*spectrum._action.notes, *spectrum._notes, *notes]
+    sections += summaries
     sections.append([_wrap(note, "  ") for note in dict.fromkeys(notes)])
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def summary_table(heading: str, spectra: Mapping[str, Spectrum], p: float) -> list[str]:
+    """One line of medians for each spectrum."""
+    rows = [[heading, "norm", "effective rank", "chance", "of", "group"]]
+    for name, spectrum in spectra.items():
+        logarithms = (spectrum.log_norm(p), *(s.effective_rank(p).log() for s in (spectrum, spectrum.chance)))
+        medians = [_quantiles(figure)[1] for figure in logarithms]
+        rows.append([name, *medians, f"{spectrum.full_rank:,}", spectrum.group.name])
+    return _columns(rows)
 
 
 def _figures(spectrum: Spectrum, p: float) -> list[str]:

@@ -53,7 +53,7 @@ class E3nnPlugin(Plugin):
             return (module,)
         if isinstance(module, o3.ToS2Grid):
             return (o3.Irreps.spherical_harmonics(module.lmax),)
-        if type(module).__module__.startswith("e3nn.") and "voxel" in type(module).__module__:
+        if _takes_voxels(module):
             return (_Voxels(module.irreps_in),) if hasattr(module, "irreps_in") else ()
         for names in _DECLARATIONS:
             declared = [getattr(module, name, None) for name in names]
@@ -61,12 +61,31 @@ class E3nnPlugin(Plugin):
                 return declared
         return ()
 
+    def output_type(self, module: Module) -> Any:
+        if isinstance(module, nn.BatchNorm | nn.Dropout):
+            return module.irreps
+        if isinstance(module, o3.ToS2Grid):
+            return module
+        if isinstance(module, o3.FromS2Grid):
+            return o3.Irreps.spherical_harmonics(module.lmax)
+        for name in ("irreps_out", "irreps_node_output"):
+            declared = getattr(module, name, None)
+            if isinstance(declared, o3.Irreps):
+                return _Voxels(declared) if _takes_voxels(module) else declared
+            if isinstance(declared, dict):
+                return {key: irreps for key, irreps in declared.items() if isinstance(irreps, o3.Irreps)}
+        return None
+
     def is_layer(self, module: Module) -> bool | None:
         if isinstance(module, o3.Linear | o3.TensorProduct):
             return bool(module.weight_numel)
         if isinstance(module, nn._fc._Layer):
             return True
         return False if isinstance(module, nn.BatchNorm | nn.NormActivation) else None
+
+
+def _takes_voxels(module: Module) -> bool:
+    return type(module).__module__.startswith("e3nn.") and "voxel" in type(module).__module__
 
 
 class _Voxels(o3.Irreps):

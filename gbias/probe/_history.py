@@ -1,0 +1,80 @@
+"""Where a probe's records go: to the other ranks, into the history, and to the sinks."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+
+from gbias._checks import GbiasWarning
+from gbias.probe import _shards
+from gbias.probe._analysis import Record
+from gbias.probe._isolation import untouched_streams
+from gbias.probe._join import check_any_measured, join
+from gbias.probe._logging import Sink
+
+
+class History:
+    """`ranks` is the process group to gather from, or None. Only its first rank feeds the `sinks`."""
+
+    def __init__(self, sinks: list[Sink], ranks: Any) -> None:
+        self.records: list[Record] = []
+        self.sinks, self.step = sinks, 0
+        self.warned: set[str] = set()
+        self._shards = None if ranks is None else _shards.Shards(ranks, "attach")
+        self.is_writer = self._shards is None or self._shards.rank == 0
+        self._key: _shards.Key = (-1, 0)
+
+    def add(self, model: nn.Module, parts: list[Record] | None, wait: bool) -> None:
+        """`parts` are this rank's, or None if it failed. Without `wait`, the others' are read later."""
+        if self._shards is None:
+            self._finish(parts or [])
+            return
+        self._key = (self.step, self._key[1] + 1 if self._key[0] == self.step else 0)
+        self._shards.submit(self._key, model, parts)
+        for gathered in self._shards.ready(_shards.PATIENCE, self._key if wait else None):
+            self._finish(gathered)
+
+    def poll(self) -> None:
+        if self._shards is not None and self._shards.pending:
+            with self.guard("could not reach the other ranks"):
+                self._finish_all(self._shards.ready())
+
+    def close(self, wait: bool) -> None:
+        if self._shards is not None:
+            shards, self._shards = self._shards, None
+            with self.guard("could not reach the other ranks"):
+                self._finish_all(shards.finish(_shards.PATIENCE if wait else 0))
+        self.sinks = []
+
+    @contextmanager
+    def guard(self, what: str = "skipped a record") -> Iterator[None]:
+        """Whatever goes wrong with the measurement, the training goes on."""
+        try:
+            yield
+        except Exception as error:
+            self.warn_once(f"The probe {what} after a {type(error).__name__}. {error}")
+
+    def warn_once(self, message: str) -> None:
+        topic = message.partition(":")[0]  # What follows, such as the samples, differs from step to step.
+        if topic not in self.warned:
+            self.warned.add(topic)
+            warnings.warn(f"Step {self.step} (not repeated). {message}", GbiasWarning, stacklevel=1)
+
+    def _finish_all(self, gathered: list[list[Record]]) -> None:
+        for parts in gathered:
+            with self.guard():
+                self._finish(parts)
+
+    def _finish(self, parts: list[Record]) -> None:
+        if not parts:
+            return
+        record = join(parts)
+        check_any_measured(record)
+        self.records.append(record)
+        for sink in self.sinks if self.is_writer else ():
+            with self.guard("could not log a record"), untouched_streams():
+                sink(record)
+        for concern in record._concerns():
+            self.warn_once(concern)

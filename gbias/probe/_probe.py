@@ -1,0 +1,121 @@
+"""The object that follows a training loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+from torch.utils.module_tracker import ModuleTracker
+
+from gbias._checks import whole_number
+from gbias.probe._analysis import Record
+from gbias.probe._compiled import outside_graphs
+
+if TYPE_CHECKING:
+    from gbias.probe._analyzer import Analyzer
+    from gbias.probe._arguments import Arguments
+    from gbias.probe._history import History
+
+_INSIDE_GRAPH = (
+    "The model is inside torch.compile(fullgraph=True), where the probe cannot run and records nothing. "
+    "Attach to the module that torch.compile returns."
+)
+
+
+class Probe:
+    """What `gbias.attach` returns. `history` lists the records, and `step` counts the training passes."""
+
+    def __init__(
+        self,
+        analyzer: Analyzer,
+        every: int,
+        fixed: list[Arguments] | None,
+        history: History,
+        hook: Callable[..., Any],
+    ) -> None:
+        self._history, self._every, self._fixed = history, every, fixed
+        self._analyzer: Analyzer | None = analyzer
+        self._busy = False
+        self._tracker = ModuleTracker()
+        watcher = hook(outside_graphs(self._before_forward, partial(history.warn_once, _INSIDE_GRAPH)))
+        self._handle = analyzer.model.register_forward_pre_hook(watcher, prepend=True, with_kwargs=True)
+
+    @property
+    def history(self) -> list[Record]:
+        return self._history.records
+
+    @property
+    def step(self) -> int:
+        """Set it to go on counting where an earlier run stopped."""
+        return self._history.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._history.step = whole_number(step, "step", minimum=0)
+
+    def record(self, inputs: Any = None) -> Record:
+        """Adds a record now, such as one after the last step. `inputs` defaults to those given to `attach`."""
+        if self._analyzer is None:
+            raise ValueError(
+                "The probe is detached. Call record() inside the with block, or use gbias.analyze."
+            )
+        batches = self._fixed if inputs is None else self._analyzer.fixed_batches(inputs)
+        if batches is None:
+            raise ValueError("There is no batch to look at. Pass one to record(), or inputs= to attach().")
+        self._record(self._analyzer, batches, wait=True)
+        return next(record for record in reversed(self.history) if record.step == self.step)
+
+    def detach(self) -> None:
+        """Removes the hook and lets go of the model. Leaving the `with` block does this."""
+        self._detach(wait=True)
+
+    def __enter__(self) -> Probe:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self._detach(wait=error_type is None)
+        if error_type is None and not self.step and not self.history and not self._history.warned:
+            self._history.warn_once(
+                "The probe saw no training pass. It counts calls of model(x), not model.forward(x), in "
+                "training mode with gradients on. If the model is compiled, attach to the compiled module."
+            )
+
+    def __repr__(self) -> str:
+        summary = f"Probe with {len(self.history):,} records over {self.step:,} training passes"
+        return f"{summary}\n\n{self.history[-1]}" if self.history else summary
+
+    def _detach(self, wait: bool) -> None:
+        self._handle.remove()
+        self._analyzer = self._fixed = None
+        self._history.close(wait)
+
+    def _before_forward(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        # During a backward pass, a checkpoint is repeating a call that was already counted.
+        if self._busy or not model.training or not _is_for_training() or self._tracker.is_bw:
+            return
+        self._history.poll()
+        if self._analyzer is not None and self._history.step % self._every == 0:
+            with self._history.guard():
+                self._record(self._analyzer, self._fixed, wait=False, passing=(args, kwargs))
+        self._history.step += 1
+
+    def _record(
+        self, analyzer: Analyzer, batches: list[Arguments] | None, wait: bool, passing: Any = None
+    ) -> None:
+        self._busy, parts = True, None
+        try:
+            # Our own pair of hooks keeps a surrounding checkpoint from counting our pass as part of its own.
+            with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
+                results = [analyzer(passing)] if batches is None else analyzer.over(batches)
+            parts = [result._light(Record, "cpu", step=self.step) for result in results]
+        finally:
+            self._busy = False
+            self._history.add(analyzer.model, parts, wait)
+
+
+def _is_for_training() -> bool:
+    """A reentrant checkpoint runs its first pass inside an autograd Function, which turns off both modes."""
+    return torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
