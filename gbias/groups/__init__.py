@@ -5,6 +5,7 @@ from gbias.groups._base import FiniteGroup
 from gbias.groups._circle import o2, so2
 from gbias.groups._dihedral import dihedral
 from gbias.groups._lie import LieGroup
+from gbias.groups._names import from_name
 from gbias.groups._permutations import from_permutations
 from gbias.groups._product import direct_product
 from gbias.groups._quaternion import quaternion
@@ -24,6 +25,7 @@ __all__ = [
     "cyclic",
     "dihedral",
     "direct_product",
+    "from_name",
     "from_permutations",
     "from_table",
     "o2",

@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from gbias._checks import plain_name
 from gbias._tensors import Constant
-from gbias.groups._sampled import Family, Irrep, SampledGroup
+from gbias.groups._sampled import Family, Group, Irrep, SampledGroup
 
 _LABELS_SHOWN = 6
 
@@ -75,7 +75,7 @@ def check_same_band(received: SampledGroup, expected: SampledGroup) -> None:
         )
 
 
-def find_irreps(group: SampledGroup, names: Iterable[Any]) -> list[int]:
+def find_irreps(group: Group, names: Iterable[Any]) -> list[int]:
     """Their positions in `group.irreps`."""
     positions = {plain_name(irrep.label): index for index, irrep in enumerate(group.irreps)}
     for label, index in list(positions.items()):

@@ -6,7 +6,7 @@ from gbias.plugin import _first_answer
 
 
 def as_group(value: Any) -> SampledGroup:
-    """A gbias group as it is, or a framework's. A finite one keeps its elements in their own order."""
+    """A gbias group as it is, a group's name, or a framework's group, whose elements keep their order."""
     group = find_group(value)
     if group is None:
         raise TypeError(
@@ -24,4 +24,8 @@ def as_finite_group(value: Any, purpose: str) -> FiniteGroup:
 
 
 def find_group(value: Any) -> SampledGroup | None:
+    if isinstance(value, str):
+        from gbias.groups._names import from_name  # Here, since it builds groups that convert their factors.
+
+        return from_name(value)
     return value if isinstance(value, SampledGroup) else _first_answer("as_group", value)

@@ -128,4 +128,4 @@ def test_bad_input_names_its_cause():
     with pytest.raises(TypeError, match="space="):
         gbias.spectrum(x)
     with pytest.raises(TypeError, match=r"spaces\.image"):
-        gbias.spectrum(x, "p4m")
+        gbias.spectrum(x, 4)

@@ -1,0 +1,121 @@
+"""Groups from their names, as people type them."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
+
+from gbias.groups._abelian import cyclic
+from gbias.groups._base import FiniteGroup
+from gbias.groups._circle import o2, so2
+from gbias.groups._dihedral import dihedral
+from gbias.groups._limits import MAX_ORDER, too_large_to_enumerate
+from gbias.groups._permutations import from_permutations
+from gbias.groups._product import direct_product
+from gbias.groups._quaternion import quaternion
+from gbias.groups._rotations import o3, so3
+from gbias.groups._sampled import SampledGroup
+from gbias.groups._su2 import su2
+from gbias.groups._symmetric import symmetric
+
+DEFAULT_DEGREE = 4
+
+_LONGEST = 200
+_LIE = {"so2": so2, "u1": so2, "o2": o2, "so3": so3, "o3": o3, "su2": su2}
+_LIE_NAME = re.compile(r"(so|su|o|u)\(?(\d)\)?(?:,?uptodegree(\d+))?")
+_FACTOR = re.compile(r"z/(\d+)z?|([czdsaq])(?:(\d+)|\((\d+)\))")
+_POWER = re.compile(r"\^(\d+)")
+_EXAMPLES = 'Write it as in "C12", "D4", "S5", "A4", "Q8", "C28 x C28 x D4", "C2^3" or "SO(3) up to degree 8".'
+
+
+def from_name(name: str) -> SampledGroup:
+    """Cn or Zn, Dn of order 2n, Sn, An, Q8, their direct products and powers, or a Lie group.
+
+    Case, spaces, underscores and braces do not matter. A Lie group goes up to degree 4 unless its name says.
+
+    >>> from_name("c_28 × Z28 × d(4)"), from_name("so3 up to degree 8")
+    (C28 x C28 x D4 (order 6,272), SO(3) up to degree 8)
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"A group's name must be a string, received {type(name).__name__}.")
+    if len(name) > _LONGEST:
+        raise ValueError(f"A group's name has at most {_LONGEST} characters, received {len(name):,}.")
+    try:
+        return _from_spelling(_spelling(name))
+    except _Unreadable as error:
+        raise ValueError(f"Cannot read the group {name!r}. {error}") from None
+
+
+class _Unreadable(Exception):
+    pass
+
+
+def _spelling(name: str) -> str:
+    # Before normalising, which would turn C2³ into C23.
+    text = unicodedata.normalize("NFKC", re.sub("([⁰¹²³⁴-⁹]+)", r"^\1", name)).lower()
+    if re.search(r"\d[\s_{}]+\d", text):
+        raise _Unreadable("Two numbers stand side by side. Put x between factors, or ^ before a power.")
+    text = re.sub(r"\\times|[×*]", "x", text.replace("**", "^"))
+    return re.sub(r"\\math[a-z]+|[\s_{}$-]", "", text)
+
+
+@lru_cache(maxsize=16)
+def _from_spelling(text: str) -> SampledGroup:
+    if (lie := _LIE_NAME.fullmatch(text)) and lie[1] + lie[2] in _LIE:
+        return _LIE[lie[1] + lie[2]](int(lie[3] or DEFAULT_DEGREE))
+    if re.search("[:⋊⋉]", text):
+        raise _Unreadable("A name does not fix a semidirect product's action. Use groups.semidirect_product.")
+    if re.fullmatch(r"p\d\w*|[pc]mm?", text):
+        raise _Unreadable(f'A plane group depends on the size of the image. Use spaces.image("{text}").')
+    factors, rest = _read_product(text)
+    if rest:
+        raise _Unreadable(_EXAMPLES)
+    return factors[0] if len(factors) == 1 else direct_product(*factors)
+
+
+def _read_product(text: str) -> tuple[list[FiniteGroup], str]:
+    """The factors at the start of the text, and what follows them."""
+    if text.startswith("("):
+        factors, text = _read_product(text[1:])
+        if not text.startswith(")"):
+            raise _Unreadable(_EXAMPLES)
+        text = text[1:]
+    elif factor := _FACTOR.match(text):
+        factors = [_FINITE[factor[2] or "z"](int(factor[1] or factor[3] or factor[4]))]
+        text = text[factor.end() :]
+    else:
+        raise _Unreadable(_EXAMPLES)
+    if power := _POWER.match(text):
+        if not 0 < int(power[1]) * len(factors) < MAX_ORDER.bit_length():
+            raise _Unreadable(f"A power must have from 1 to {MAX_ORDER.bit_length() - 1} factors.")
+        factors, text = factors * int(power[1]), text[power.end() :]
+    if not text.startswith("x"):
+        return factors, text
+    others, text = _read_product(text[1:])
+    return factors + others, text
+
+
+def _alternating(points: int) -> FiniteGroup:
+    if points > 7:
+        raise too_large_to_enumerate(f"A{points}")
+    if points < 3:
+        return cyclic(min(points, 1))
+    group = from_permutations([f"(1,2,{last})" for last in range(3, points + 1)])
+    group.name = f"A{points}"
+    return group
+
+
+def _quaternion(order: int) -> FiniteGroup:
+    if order != 8:
+        raise _Unreadable("Of the quaternion groups only Q8 has a name. Use groups.from_permutations.")
+    return quaternion()
+
+
+_FINITE: dict[str, Callable[[int], FiniteGroup]] = {
+    "c": cyclic,
+    "z": cyclic,
+    "d": dihedral,
+    "s": symmetric,
+    "a": _alternating,
+    "q": _quaternion,
+}

@@ -1,0 +1,84 @@
+"""Projections on some irreps, or on the top singular directions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gbias._checks import name_samples, whole_number
+from gbias.groups._band import _flattened, find_irreps
+from gbias.interventions._blocks import Stack, exact, map_blocks, read_tensor, split
+from gbias.spaces._base import Action
+from gbias.spectra._floor import default_floor
+
+Projection = Callable[[Tensor, Action], Tensor]
+
+
+def project(x: Any, space: Any = None, *, irreps: Any = None, rank: int | None = None) -> Any:
+    """The part of each sample that lies in the given `irreps`, or in its top `rank` singular directions.
+
+    `irreps` are labels. A real tensor stays real, so a complex irrep brings its conjugate. `rank` counts as in
+    `Spectrum.rank`, and is rounded up so that equal values stay together. The rest of x is x less the result.
+
+    >>> from gbias import groups
+    >>> project([[1.0, 2.0, 3.0, 6.0]], groups.cyclic(4), irreps="k=0")
+    tensor([[3., 3., 3., 3.]], dtype=torch.float64)
+    """
+    projection = choose_projection(irreps, rank)
+    plain, action, wrap = read_tensor(x, space)
+    return wrap(projection(plain, action))
+
+
+def choose_projection(irreps: Any, rank: Any) -> Projection:
+    if (irreps is None) == (rank is None):
+        raise ValueError("Say what to keep: pass either irreps=, a list of labels, or rank=, a number.")
+    names = None if irreps is None else _flattened(irreps)
+    count = None if rank is None else whole_number(rank, "rank", minimum=0)
+
+    def projection(x: Tensor, action: Action) -> Tensor:
+        working = exact(x)
+        if broken := (~working.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
+            raise ValueError(f"x has NaN or infinite entries in {name_samples(broken)}. Remove or repair them.")
+        if count is None:
+            chosen = np.array(find_irreps(action.group, names or ()), dtype=np.int64)
+            change = partial(_keep_irreps, chosen if x.is_complex() else _with_conjugates(chosen, action))
+        else:
+            change = partial(_keep_top, count, max(default_floor(x.dtype), action.round_off))
+        result = map_blocks(working, action, change)
+        return result.to(x.dtype) if x.is_floating_point() or x.is_complex() else result
+
+    return projection
+
+
+def _keep_irreps(chosen: np.ndarray, stacks: list[Stack]) -> Sequence[Tensor]:
+    masks = (np.isin(stack.irreps, chosen) | np.isin(stack.twins, chosen) for stack in stacks)
+    return [
+        stack.matrices * torch.from_numpy(mask).to(stack.weights)[:, None, None]
+        for stack, mask in zip(stacks, masks, strict=True)
+    ]
+
+
+def _with_conjugates(chosen: np.ndarray, action: Action) -> np.ndarray:
+    """Those in which the real part of a projection of noise has energy."""
+    if all(action.group.irreps[index].indicator for index in chosen):
+        return chosen
+    noise = torch.from_numpy(np.random.RandomState(0).standard_normal((4, *action.shape)))
+    stacks = split(map_blocks(noise, action, partial(_keep_irreps, chosen)), action)
+    sizes = [stack.matrices.abs().amax(dim=(0, 2, 3)).numpy() for stack in stacks]
+    least = 1e-3 * max(size.max() for size in sizes)
+    return np.concatenate([chosen, *(s.irreps[size > least] for s, size in zip(stacks, sizes, strict=True))])
+
+
+def _keep_top(rank: int, floor: float, stacks: list[Stack]) -> Sequence[Tensor]:
+    """The directions are constants to autograd, since they have no gradient where values meet."""
+    factors = [torch.linalg.svd(stack.matrices.detach(), full_matrices=False) for stack in stacks]
+    values = torch.cat([factor.S.flatten(1) for factor in factors], dim=1)
+    weights = torch.cat([s.weights.repeat_interleave(min(s.matrices.shape[-2:])) for s in stacks])
+    descending, order = values.sort(dim=1, descending=True)
+    is_needed = weights[order].double().cumsum(dim=1) - weights[order] < rank
+    least = descending.masked_fill(~is_needed, torch.inf).amin(dim=1) - floor * descending[:, 0]
+    kept = (factor.U * (least[:, None, None] <= factor.S).unsqueeze(-2) for factor in factors)
+    return [u @ (u.mH @ stack.matrices) for u, stack in zip(kept, stacks, strict=True)]

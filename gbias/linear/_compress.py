@@ -1,0 +1,76 @@
+"""Dropping a trained network's smallest singular values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from gbias._checks import real_number
+from gbias.fourier._real import real_fourier
+from gbias.linear._data import read_task
+from gbias.linear._low_rank import LowRank
+from gbias.linear._network import Network, read_network
+from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compression:
+    """What `compress` returns. Sizes count the numbers in a state_dict, indices included.
+
+    `error` is ‖β − β'‖ / ‖β‖, and `rank` is that of β'. The accuracies are None if no data was given.
+    """
+
+    model: nn.Module
+    rank: int
+    error: float
+    size: int
+    original_size: int
+    accuracy: float | None
+    original_accuracy: float | None
+
+    def __repr__(self) -> str:
+        sizes = f"{self.original_size:,} numbers -> {self.size:,} ({self.size / self.original_size:.2%})"
+        text = f"Compressed to rank {self.rank:,}: {sizes}, relative error {self.error:.2g}"
+        if self.accuracy is None:
+            return text
+        return f"{text}, accuracy {self.original_accuracy:.1%} -> {self.accuracy:.1%}"
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def compress(model: Network, x: Any = None, y: Any = None, *, tolerance: float = 1e-3) -> Compression:
+    """The fewest Fourier factors that give a linear network's β to within the relative `tolerance`.
+
+    With data, such as a test set, the result has the accuracy before and after.
+    """
+    if read_network(model).relu:
+        raise ValueError("A ReLU network has no single β to compress. Use gbias.ablate to test its directions.")
+    if not 0 <= real_number(tolerance, "tolerance") < 1:
+        raise ValueError(f"tolerance is a share of ‖β‖, at least 0 and below 1, received {tolerance!r}.")
+    if (x is None) != (y is None):
+        raise ValueError("Pass both x and y for the accuracy, or neither.")
+    fourier, beta = real_fourier(model.group), model._linearize(model._double_weights())
+    if not beta.any():
+        raise ValueError("The network's β is zero, so there is nothing to compress.")
+    factors = [
+        torch.linalg.svd(b, full_matrices=False) for b in fourier.blocks(model._vectors.to_fourier(beta))
+    ]
+    values, order = torch.cat([factor.S.flatten() for factor in factors]).sort()
+    counts = [
+        torch.full_like(f.S, s.multiplicity).flatten() for f, s in zip(factors, fourier.sections, strict=True)
+    ]
+    weights = torch.cat(counts)[order]
+    energies = (weights * (values / values[-1]).square()).cumsum(0)
+    # Equal values stay together: the two of a quaternionic pair are one real direction.
+    least = values[energies > max(tolerance, DOUBLE_PRECISION_FLOOR) ** 2 * energies[-1]][0] * (1 - 1e-6)
+    compressed = LowRank(model, list(factors), [least <= factor.S for factor in factors])
+    betas = [beta, compressed._linearize([weight.double() for weight in compressed.weights])]
+    accuracies: list[float | None] = [None, None]
+    if x is not None:
+        task = read_task(x, y, model.group, model.in_channels, model.classes, beta.device)
+        margins = (task.margins(task.x.flatten(1) @ one.flatten(1).T) for one in betas)
+        accuracies = [(margin.amin(dim=1) > 0).double().mean().item() for margin in margins]
+    size, original_size = (sum(t.numel() for t in m.state_dict().values()) for m in (compressed, model))
+    rank, error = round(weights[values >= least].sum().item()), (torch.dist(beta, betas[1]) / beta.norm()).item()
+    return Compression(compressed, rank, error, size, original_size, accuracies[1], accuracies[0])
