@@ -120,3 +120,30 @@ def assert_same_training(build, shape, call=lambda model, x: model(x), **argumen
         endings.append([*model.state_dict().values(), *gradients, torch.get_rng_state()])
     assert all(torch.equal(plain, watched) for plain, watched in zip(*endings, strict=True))
     return probe
+
+
+def gradients_at(model, module, run, call=0):
+    """The gradient of run().sum() at one call of `module`, by a zero that is added to its output."""
+    nudges, calls = [], itertools.count()
+
+    def nudge(module, args, result):
+        if next(calls) != call:
+            return None
+        tensor = getattr(result, "tensor", result)
+        nudges.append(torch.zeros_like(tensor, requires_grad=True))
+        return tensor + nudges[0] if tensor is result else result.type(tensor + nudges[0])
+
+    with model.get_submodule(module).register_forward_hook(nudge):
+        scores = run()
+    return torch.autograd.grad(scores.sum(), nudges, retain_graph=True)[0]
+
+
+def assert_same_figures(actual, expected, tolerance=1e-5):
+    """Of two results, and of everything inside them."""
+    for figure in ("norm", "effective_rank", "real_norm"):
+        assert_close(*(getattr(result, figure).nan_to_num(-1) for result in (actual, expected)), tolerance)
+    assert actual.skipped == expected.skipped
+    for section in ("layers", "activations", "watched"):
+        assert list(getattr(actual, section)) == list(getattr(expected, section))
+        for name, part in getattr(expected, section).items():
+            assert_same_figures(getattr(actual, section)[name], part, tolerance)

@@ -72,8 +72,9 @@ class StrayWeights:
         self._names: dict[int, str] = {}
         for name, module in modules.items():
             if module in layers or isinstance(module, nn.Embedding):
-                # escnn keeps the filter that it evaluates with in a buffer.
-                tensors = (*module.parameters(), *module.buffers(recurse=False))
+                # escnn keeps the filter that it evaluates with in a buffer. e3nn's output_mask is no weight.
+                buffers = [buffer for key, buffer in module.named_buffers(recurse=False) if "mask" not in key]
+                tensors = (*module.parameters(), *buffers)
                 weights = [tensor for tensor in tensors if tensor.is_floating_point()]
                 self._names.update(dict.fromkeys(map(id, weights), name))
                 _require_gradients(weights, True)

@@ -73,8 +73,9 @@ class Taps:
 
     def _leave(self, layer: Layer, module: nn.Module, args: Any, result: Any) -> Any:
         versions = self._versions.pop()
-        self._calls[layer] += self.is_recording
-        self.left_out[layer] = "it returns no tensor of real numbers that gbias can read"
+        if self.is_recording:
+            self._calls[layer] += 1
+            self.left_out[layer] = "it returns no tensor of real numbers that gbias can read"
         real = [leaf for leaf in _tensors_in(result) if leaf.tensor.is_floating_point()]
         call = layer.name if self._calls[layer] <= 1 else f"{layer.name}#{self._calls[layer]}"
 

@@ -45,6 +45,10 @@ class Space(ABC):
             f"A vector field lies over spaces.sphere(...) or spaces.image(...), received {self.name}."
         )
 
+    def _planar_action(self) -> Any:
+        """The whole group of a planar field, of which this space may use only a part."""
+        raise ValueError(f'A disc takes a name such as "O(2)" or a planar FieldType, received {self.name}.')
+
     def __repr__(self) -> str:
         return self.name
 
@@ -61,6 +65,8 @@ class Action(Space):
     """A quadrature's weights in the inner product, which broadcast to `shape`."""
     _is_band_limited = False
     """Whether the blocks may hold only a part of a tensor."""
+    _band_name: str | None = None
+    """What holds that part, where it is not a band of irreps."""
 
     @abstractmethod
     def _split(self, x: Inexact[Tensor, "batch channels ..."]) -> list[Blocks]:

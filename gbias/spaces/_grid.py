@@ -16,6 +16,7 @@ from gbias.groups._semidirect import Semidirect
 from gbias.spaces._base import Action, Space, wrong_shape
 from gbias.spaces._fields import Field, Fields, SplitField, split_field
 from gbias.spaces._periodic import Periodic
+from gbias.spaces._planar import PlanarAction
 from gbias.spaces._point_groups import PLANE_GROUPS, Symmetries, fit, identify, move_cells, planar_symmetries
 
 _POINT_GROUPS = {"c1": "p1", "c2": "p2", "c4": "p4", "d1": "pm", "d2": "pmm", "d4": "p4m"}
@@ -32,7 +33,9 @@ class Grid(Space):
         translations: bool = True,
         fibre: Sequence[Field] = (),
         notes: Sequence[str] = (),
+        whole: PlanarAction | None = None,
     ) -> None:
+        self._whole = whole
         self.symmetries, self.translations, self.fibre, self.notes = symmetries, translations, fibre, notes
         self.fibre_shape = (sum(field.channels.size for field in fibre),) if fibre else ()
         point_group, _, plane_name = identify(symmetries)
@@ -50,6 +53,9 @@ class Grid(Space):
                 "must stand before the grid's axes: x.movedim(-1, 1) puts them there."
             )
         return _action(self, grid)
+
+    def _planar_action(self) -> PlanarAction:
+        return self._whole or super()._planar_action()
 
     def _vector_field(self) -> Space:
         if self.fibre:

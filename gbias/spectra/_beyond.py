@@ -1,5 +1,7 @@
 """The energy that a signal has beyond a band: what its blocks lack of its squared length."""
 
+import math
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -30,11 +32,16 @@ def share_beyond(
     return beyond if signal.is_zero is None else beyond.masked_fill(signal.is_zero, 0)
 
 
-def describe_beyond(shares: PerSample, is_sampled: bool) -> tuple[str, ...]:
+def describe_beyond(shares: PerSample, action: Action) -> tuple[str, ...]:
     shares = shares[~shares.isnan()]
+    if action._band_name is not None and len(shares):
+        median, least = (f"{100 * (1 - share.item()):.3g}%" for share in (shares.median(), shares.max()))
+        amount = "" if median == least else f" in the median, and at least {least}"
+        return (f"{action._band_name} capture {median} of the energy{amount}. The figures leave out the rest.",)
     if not (shares > 0).any():
         return ()
     median, most = (f"{100 * share.item():.3g}%" for share in (shares.median(), shares.max()))
     amount = median if median == most else f"{median} in the median, and at most {most}"
+    is_sampled = math.isinf(action.group.order)
     remedy = " It may also fold into the band, which a finer grid would prevent." if is_sampled else ""
     return (f"Energy beyond the band: {amount}. The figures leave it out.{remedy}",)

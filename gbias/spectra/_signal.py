@@ -1,5 +1,7 @@
 """The tensor that a spectrum was taken of: brought into range, and kept for its real-space norm."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
@@ -40,6 +42,12 @@ class Signal:
             lengths = lengths.masked_fill(self.is_zero, 1)
         self.samples, self.lengths = samples, lengths
         self._version = None if isinstance(self.unit, Tensor) else samples._version
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy of the samples counts its versions afresh."""
+        vars(self).update(state)
+        if self._version is not None:
+            self._version = self.samples._version
 
     def log_norm(self, p: float, floor: float) -> PerSample:
         squares = (self.samples.abs().double() / self.lengths[:, None]).square()

@@ -139,7 +139,7 @@ class Spectrum:
     @property
     def _notes(self) -> tuple[str, ...]:
         """What a reader must know about this data. The table prints them itself."""
-        return () if self._beyond is None else describe_beyond(self.beyond_band, math.isinf(self.group.order))
+        return () if self._beyond is None else describe_beyond(self.beyond_band, self._action)
 
     @property
     def _weights(self) -> Float[Tensor, " values"]:

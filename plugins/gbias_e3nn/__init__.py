@@ -10,6 +10,7 @@ from torch.nn import Module
 from gbias.groups import SampledGroup, so3
 from gbias.plugin import Plugin
 from gbias.spaces import Space, from_irreps, sphere
+from gbias.spaces._right_regular import RightRegular
 from gbias_e3nn._convert import (
     band_of,
     export_coefficients,
@@ -39,6 +40,8 @@ class E3nnPlugin(Plugin):
     def as_space(self, value: Any) -> Space | None:
         if isinstance(value, o3.ToS2Grid | o3.FromS2Grid):
             return _sphere_of(value.lmax, grid_shape=(value.res_beta, value.res_alpha))
+        if isinstance(value, o3.SO3Grid) and (group := self.as_group(value)):
+            return RightRegular(group)
         if isinstance(value, _Voxels):
             raise ValueError(
                 "e3nn's voxel convolutions keep their irreps on axis 1 of a grid, which gbias does not read. "

@@ -1,16 +1,19 @@
 """escnn's field types as spaces."""
 
+import itertools
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from escnn import group as escnn_group
 
+from gbias import groups
 from gbias.groups import Irrep
 from gbias.groups._compact import Compact
 from gbias.spaces import Space
 from gbias.spaces._fields import Field, Fields, SplitField, check_matrix_entries, split_field
 from gbias.spaces._grid import Grid
+from gbias.spaces._planar import PlanarAction
 from gbias_escnn._groups import finite_group
 
 
@@ -45,17 +48,43 @@ def _on_grid(field_type: Any) -> Space:
     """Under translations and those elements that map the grid onto itself. The others would interpolate."""
     source = field_type.fibergroup
     candidates = _candidates(source)
-    # escnn's axes are (x, y, z) with y and z pointing up. An array's are (-z, -y, x).
-    to_array = np.diag([1.0, -1.0, -1.0][: field_type.gspace.dimensionality])[::-1]
-    moves = to_array @ np.array([field_type.gspace.basespace_action(g) for g in candidates]) @ to_array.T
+    moves, is_planar = _moves(field_type, candidates), field_type.gspace.dimensionality == 2
     exact = np.flatnonzero(np.abs(moves - moves.round()).max(axis=(1, 2)) < 1e-6)
     notes = []
     if source.continuous or len(exact) < len(candidates):
         notes.append(
             f"Only {len(exact)} elements of {source.name} keep the grid, so that exact subgroup is used."
+            + " spaces.disc(field_type) takes the whole group." * is_planar
         )
     fibre = _fields(field_type, [candidates[index] for index in exact])
-    return Grid(moves[exact].round().astype(np.int64), fibre=fibre, notes=notes)
+    whole = _planar_action(field_type) if is_planar else None
+    return Grid(moves[exact].round().astype(np.int64), fibre=fibre, notes=notes, whole=whole)
+
+
+def _moves(field_type: Any, elements: list[Any]) -> np.ndarray:
+    # escnn's axes are (x, y, z) with y and z pointing up. An array's are (-z, -y, x).
+    to_array = np.diag([1.0, -1.0, -1.0][: field_type.gspace.dimensionality])[::-1]
+    return to_array @ np.array([field_type.gspace.basespace_action(g) for g in elements]) @ to_array.T
+
+
+def _planar_action(field_type: Any) -> PlanarAction:
+    source, shape = field_type.fibergroup, (field_type.size,)
+    has_mirror = isinstance(source, escnn_group.O2)
+
+    def sample(turns: int) -> tuple[groups.FiniteGroup, np.ndarray, list[Field]]:
+        if source.continuous:
+            angles = 2 * np.pi * np.arange(turns) / turns
+            values = itertools.product((0, 1), angles) if has_mirror else angles
+            elements = [source.element(value, "radians") for value in values]
+            group = groups.dihedral(turns) if has_mirror else groups.cyclic(turns)
+        else:
+            group, elements = finite_group(source), source.elements
+        return group, _moves(field_type, elements), _fields(field_type, elements)
+
+    if not source.continuous:
+        return PlanarAction(sample, fibre_shape=shape)
+    top = max(irrep_id[-1] for representation in _channels(field_type) for irrep_id in representation.irreps)
+    return PlanarAction(sample, groups.o2 if has_mirror else groups.so2, top, shape)
 
 
 def _candidates(source: Any) -> list[Any]:

@@ -217,3 +217,14 @@ def whole_signal(group):
 def test_bad_input_is_refused_with_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.usefixtures("_double_default")
+def test_channels_on_e3nns_so3_grid_have_the_spectrum_of_their_features():
+    grid, irreps = o3.SO3Grid(2, 4), o3.Irreps("1x0e + 3x1e + 5x2e")
+    features = torch.randn(2, 3, irreps.dim)
+    features[0] = 0
+    features[0, :, 1:4] = torch.eye(3)
+    on_grid, expected = gbias.spectrum(grid.to_grid(features), grid), gbias.spectrum(features, irreps)
+    assert on_grid.rank().tolist() == [9, 35]
+    assert_close(on_grid.effective_rank(1), expected.effective_rank(1), 1e-6)

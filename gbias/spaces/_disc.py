@@ -1,0 +1,87 @@
+"""Images and planar fields under turns by any angle, through their angular harmonics on a disc."""
+
+import itertools
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gbias import groups
+from gbias._checks import whole_number
+from gbias._tensors import Constant
+from gbias.spaces._base import Action, Blocks, Space, wrong_shape
+from gbias.spaces._convert import as_space
+from gbias.spaces._disc_harmonics import DiscHarmonics, disc_harmonics
+from gbias.spaces._fields import Field, Fields, check_matrix_entries, split_field
+from gbias.spaces._planar import PlanarAction, planar_action, turns_by
+
+_SMALLEST_GRID = 4
+
+
+class Disc(Space):
+    def __init__(self, planar: PlanarAction, max_degree: int | None) -> None:
+        self.planar, self.max_degree = planar, max_degree
+        group = planar.continuous(0)._symbol if planar.continuous else planar.sample(1)[0].name
+        self.name = f"{group} on the disc"
+
+    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
+        fibre, before = self.planar.fibre_shape, shape[1:-2]
+        if len(shape) < 3 or before[len(before) - len(fibre) :] != fibre:
+            raise wrong_shape(self, (*fibre, "height", "width"), shape)
+        if min(shape[-2:]) < _SMALLEST_GRID:
+            raise ValueError(f"A disc needs at least {_SMALLEST_GRID} pixels each way, received {shape}.")
+        return _action(self, shape[-2:])
+
+
+class OnDisc(Action):
+    _is_band_limited = True
+    _band_name = "The disc's harmonics"
+
+    def __init__(self, space: Disc, grid: tuple[int, ...]) -> None:
+        planar, harmonics = space.planar, disc_harmonics(grid, space.max_degree)
+        # With this many turns, no two of the frequencies that occur are the same irrep.
+        top = len(harmonics.places) - 1 + planar.top_frequency
+        finite, moves, fibre = planar.sample(2 * top + 1)
+        self.group = planar.continuous(top) if planar.continuous else finite
+        self.shape, self.name = (*planar.fibre_shape, *grid), f"{space.name} of a {grid[0]}x{grid[1]} grid"
+        self._pixels, self._basis = Constant(harmonics.pixels), Constant(harmonics.basis)
+        scalar = Field(np.ones((len(moves), 1, 1)), np.array([[0]]))
+        pairs = itertools.product(fibre or [scalar], range(len(harmonics.places)))
+        fields = [split_field(finite, _at_degree(part, degree, moves, harmonics)) for part, degree in pairs]
+        self._fields = Fields(self.group, fields, (), self.name)
+
+    def _split(self, x: Tensor) -> list[Blocks]:
+        return self._fields._split(x.flatten(-2)[..., self._pixels.like(x)] @ self._basis.like(x))
+
+
+_action = lru_cache(maxsize=8)(OnDisc)
+
+
+def _at_degree(part: Field, degree: int, moves: np.ndarray, harmonics: DiscHarmonics) -> Field:
+    """The coefficients of cos kθ and sin kθ turn k times as fast as the plane."""
+    places = harmonics.places[degree]
+    check_matrix_entries(len(moves), 2 * part.matrices.shape[-1])
+    turns = turns_by(degree * np.arctan2(moves[:, 1, 0], moves[:, 0, 0]))
+    turns[:, :, 1] *= np.linalg.det(moves).round()[:, None]
+    matrices = np.stack(list(map(np.kron, part.matrices, turns[:, : places.shape[1], : places.shape[1]])))
+    channels = part.channels[:, None, :, None] * harmonics.basis.shape[1] + places[:, None]
+    return Field(matrices, channels.reshape(-1, matrices.shape[-1]))
+
+
+def disc(group: Any, max_degree: int | None = None) -> Space:
+    """Images (batch, ..., height, width) under turns about their centre, by their harmonics on a disc.
+
+    `group` is "SO(2)", "O(2)", a name such as "C8" or "D16", or a planar escnn `FieldType`, whose channels turn
+    too. The harmonics go up to `max_degree`, or as far as the pixels resolve. They miss the corners and the
+    finest detail, and `Spectrum.beyond_band` gives that share of the energy.
+
+    >>> disc("C8")
+    C8 on the disc
+    """
+    if max_degree is None:
+        max_degree = getattr(group, "max_degree", None)
+    degree = None if max_degree is None else whole_number(max_degree, "max_degree", minimum=0)
+    if not isinstance(group, str | groups.SampledGroup):
+        return Disc(as_space(group)._planar_action(), degree)
+    return Disc(planar_action(group if isinstance(group, str) else group._symbol), degree)
