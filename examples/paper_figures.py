@@ -42,6 +42,12 @@ def stacked_digits(first: int, group: groups.FiniteGroup, samples: int, seed: in
     return torch.stack(copies, dim=-1).view(samples, group.order), y
 
 
+def centred_digits(group: groups.FiniteGroup, samples: int, seed: int) -> tuple[Tensor, Tensor]:
+    """On pixels that are never negative, every ReLU of some seeds dies."""
+    x, y = stacked_digits(0, group, samples, seed)
+    return x - x.mean(), y
+
+
 def digits_on_p4m(group: groups.FiniteGroup, samples: int, seed: int) -> tuple[Tensor, Tensor]:
     """x(g) is the pixel that g takes the origin to, so that moving the image translates x."""
     images, y = two_digits(1, 5, samples, seed)
@@ -65,11 +71,11 @@ SETTINGS = {
     "4": Setting("(C28×C28)×D8, 32 MNIST digits, 1 against 5", PRODUCT, partial(stacked_digits, 1), 32, 2000),
     "4-p4m": Setting("p4m = (C28×C28)⋊D8, 32 MNIST digits, 1 against 5", P4M, digits_on_p4m, 32, 2000),
     "5a": Setting(
-        "ReLU and pooling, (C28×C28)×D8, 12 MNIST digits, 0 against 5",
+        "ReLU and pooling, (C28×C28)×D8, 12 centred MNIST digits, 0 against 5",
         PRODUCT,
-        partial(stacked_digits, 0),
+        centred_digits,
         12,
-        300,
+        250,
         POOLED,
     ),
     "5b": Setting(

@@ -47,6 +47,10 @@ class Coefficients:
             if irrep not in labels:
                 raise KeyError(f"{self.group.name} has no irrep {irrep!r}. Its labels begin {labels[:8]}.")
             irrep = labels.index(irrep)
+        if not hasattr(irrep, "__index__"):
+            raise TypeError(
+                "Coefficients are indexed by one irrep. To take samples, index the signal before its transform."
+            )
         index = range(len(self))[operator.index(irrep)]
         family = int(np.searchsorted(self.group._starts, index, side="right")) - 1
         return self.stacks[family][..., index - self.group._starts[family], :, :]

@@ -12,7 +12,6 @@ from gbias.fourier._real import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task, read_task
 from gbias.linear._flat import flatten
-from gbias.linear._gcnn import GCNN
 from gbias.linear._max_margin import MaxMargin
 from gbias.linear._network import Network, read_network
 from gbias.linear._separability import is_separable
@@ -32,7 +31,7 @@ class Certificate:
     fourier_residual: float | None
     """Of the stationarity of (10). Up to depth 2 it is at least `gap`, since a stationary point is optimal."""
     gap: float | None
-    """norm / optimum − 1, up to depth 2."""
+    """Up to depth 2, an upper bound on norm / optimum − 1."""
     norm: float | None
     """The Schatten norm at margin 1."""
     margin: float
@@ -93,8 +92,9 @@ def certify(model: Network, x: Any, y: Any) -> Certificate:
         if margin > 0:
             norm = (log_norm - math.log(margin)).exp().item()
             fourier_residual = fourier_stationarity(fourier, task, beta / margin, p, margins / margin - 1)
-            if model.depth <= 2:
-                gap = max(norm / math.exp(MaxMargin(task, model.group).optimum(model.depth).log_norm) - 1, 0)
+            if model.depth <= 2 and assumptions["separable data"]:
+                bound = MaxMargin(task, model.group).optimum(model.depth).lower_bound
+                gap = max(norm / bound - 1, 0) if bound else math.inf
                 fourier_residual = max(fourier_residual, min(gap, 1))
     multipliers = multipliers.view(task.contrasts.shape[:2])
     # A multiplier within the residual could as well be zero.
@@ -114,14 +114,8 @@ def certify(model: Network, x: Any, y: Any) -> Certificate:
 
 
 def _assumptions(model: Network, task: Task, margin: float) -> dict[str, bool]:
-    support = model.support if isinstance(model, GCNN) else None
     return {
-        "a G-CNN over the group": isinstance(model, GCNN) and model._correlates_over_its_group(),
-        "linear layers": not model.relu,
-        "full-width filters": support is None or len(support) == model.group.order,
-        "one channel": model.channels == model.in_channels == 1,
-        "two classes": model.classes == 2,
-        "depth above 2": model.depth > 2,
-        "separable data": (margin > 0 and not model.relu) or is_separable(task),
+        **model._assumptions(),
+        "separable data": is_separable(task),
         "a positive margin": margin > 0,
     }

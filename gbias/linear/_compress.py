@@ -72,5 +72,8 @@ def compress(model: Network, x: Any = None, y: Any = None, *, tolerance: float =
         margins = (task.margins(task.x.flatten(1) @ one.flatten(1).T) for one in betas)
         accuracies = [(margin.amin(dim=1) > 0).double().mean().item() for margin in margins]
     size, original_size = (sum(t.numel() for t in m.state_dict().values()) for m in (compressed, model))
-    rank, error = round(weights[values >= least].sum().item()), (torch.dist(beta, betas[1]) / beta.norm()).item()
+    rank, error = (
+        round(weights[values >= least].sum().item()),
+        (torch.dist(beta, betas[1]) / beta.norm()).item(),
+    )
     return Compression(compressed, rank, error, size, original_size, accuracies[1], accuracies[0])

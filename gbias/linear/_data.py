@@ -12,8 +12,9 @@ from gbias._checks import GbiasWarning, name_samples
 from gbias._tensors import as_tensor
 from gbias.groups import FiniteGroup, SampledGroup
 from gbias.linear._limits import check_entries
-from gbias.linear._vectors import read_inputs, vectors_on
+from gbias.linear._vectors import read_inputs, template_of, vectors_on
 from gbias.spectra import spectrum
+from gbias.spectra._floor import default_floor
 
 
 class Task:
@@ -21,9 +22,11 @@ class Task:
 
     x: Float[Tensor, "batch channels size"]
     contrasts: Float[Tensor, "batch rivals outputs"]
+    floor: float
+    """The round-off floor of the precision that the data came in."""
 
-    def __init__(self, x: Tensor, contrasts: Tensor) -> None:
-        self.x, self.contrasts = x, contrasts
+    def __init__(self, x: Tensor, contrasts: Tensor, floor: float) -> None:
+        self.x, self.contrasts, self.floor = x, contrasts, floor
 
     def margins(self, outputs: Float[Tensor, "... batch outputs"]) -> Float[Tensor, "... batch rivals"]:
         if self.contrasts.shape[-1] == 1:
@@ -58,9 +61,12 @@ def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, clas
         raise ValueError(f"x has NaN or infinite entries in {name_samples(broken)}. Remove or repair them.")
     contrasts = torch.from_numpy(_contrasts(y, len(signals), classes)).to(signals)
     if isinstance(data, Tensor) and not isinstance(group, FiniteGroup):
-        for note in spectrum(data.detach(), group)._notes:
+        measured = spectrum(data.detach(), group)
+        if outside := (measured.beyond_band == 1).nonzero().flatten().tolist():
+            raise ValueError(f"x lies wholly beyond the band in {name_samples(outside)}. Use a wider band.")
+        for note in measured._notes:
             warnings.warn(note, GbiasWarning, stacklevel=5)
-    return Task(signals, contrasts)
+    return Task(signals, contrasts, default_floor(template_of(data).dtype))
 
 
 def _contrasts(y: Any, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:

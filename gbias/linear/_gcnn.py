@@ -66,6 +66,8 @@ class GCNN(Network):
         shapes = [(*pair, len(self.support or range(size))) for pair in hidden]
         self._draw_weights([*shapes, last if self.pooling else (*last, size)], init_scale, seed, dtype, device)
         if self.filters == "fourier":
+            # Its key keeps these weights from loading as filters on the group, whose shapes are the same.
+            self.register_buffer("held_in_fourier_space", torch.empty(0, device=device))
             # The same seed then gives the same network, wherever it is held.
             with torch.no_grad():
                 for weight in self._filters_among(list(self.weights)):
@@ -88,6 +90,12 @@ class GCNN(Network):
 
     def _correlates_over_its_group(self) -> bool:
         return True
+
+    def _assumptions(self) -> dict[str, bool]:
+        return super()._assumptions() | {
+            "a G-CNN over the group": self._correlates_over_its_group(),
+            "full-width filters": self.support is None or len(self.support) == self._vectors.size,
+        }
 
     @property
     def _fourier(self) -> RealFourier:

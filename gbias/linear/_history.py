@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -47,7 +48,7 @@ class History:
             f"{'step':>8}" + "".join(f"{n:>14}" for n in names),
         ]
         for index in torch.linspace(0, len(self) - 1, min(len(self), 6), device="cpu").round().long():
-            figures = "".join(f"{getattr(self, name)[index].median():14.6g}" for name in names)
+            figures = "".join(f"{np.median(getattr(self, name)[index].numpy()):14.6g}" for name in names)
             lines.append(f"{self.step[index]:8,}{figures}")
         return "\n".join(lines)
 

@@ -13,8 +13,9 @@ from gbias.fourier._real import Coordinates, RealFourier
 from gbias.linear._algebra import compose
 from gbias.linear._flat import flatten, unflatten
 from gbias.linear._lbfgs import QuasiNewton, Vector
+from gbias.linear._nonnegative import fit_multipliers
 
-TOLERANCE = 1e-9
+TOLERANCE, _ACCEPTABLE = 1e-9, 1e-6
 _ROUNDS, _STEPS_A_ROUND = 400, 50
 
 
@@ -54,7 +55,17 @@ class Lagrangian:
                 self._penalty *= 2
                 search = QuasiNewton(self._weights)
             target, last_error = max(min(target / 2, error / 3), TOLERANCE), error
-        return False
+        return self.refit_multipliers() <= _ACCEPTABLE
+
+    def refit_multipliers(self) -> float:
+        """The KKT residual. On a thin margin the penalty multiplies round-off into the running multipliers."""
+        margins, depth = self._rows @ self.beta.flatten(), len(self._shapes)
+        if not margins.min() > 0:
+            return 1.0
+        self._weights = self._weights / margins.min() ** (1 / depth)
+        total, slack = self._weights.square().sum().item() / depth, margins / margins.min() - 1
+        residual, self.multipliers = fit_multipliers(self._jacobian(self._rows), self._weights, slack, total)
+        return residual
 
     def _compose(self, weights: Float[Tensor, "... size"]) -> Coordinates:
         return compose(self._fourier, unflatten(weights, self._shapes))
@@ -69,13 +80,16 @@ class Lagrangian:
         (gradient,) = torch.autograd.grad(beta, leaf, (pulls @ self._rows).view_as(beta))
         return (weights @ weights + pulls @ pulls / self._penalty).item() / 2, weights - gradient
 
+    def _jacobian(self, rows: Float[Tensor, "margins size"]) -> Float[Tensor, "margins weights"]:
+        copies = self._weights.expand(len(rows), -1).requires_grad_()
+        return torch.autograd.grad(self._compose(copies).flatten(1), copies, rows)[0]
+
     def _preconditioner(self) -> Callable[[Vector], Vector]:
         """(I + c JᵀJ)⁻¹ for the active margins, which takes the data's conditioning out of the search."""
         rows = self._rows[self._pulls(self.beta) > 0]
         if not len(rows):
             return lambda gradient: gradient
-        copies = self._weights.expand(len(rows), -1).requires_grad_()
-        (jacobian,) = torch.autograd.grad(self._compose(copies).flatten(1), copies, rows)
+        jacobian = self._jacobian(rows)
         if len(jacobian) > jacobian.shape[1]:
             jacobian = torch.linalg.qr(jacobian, mode="r").R
         values, vectors = torch.linalg.eigh(jacobian @ jacobian.T)

@@ -13,7 +13,7 @@ from gbias.linear._algebra import balanced_factors, log_schatten_norm, map_singu
 from gbias.linear._data import Task
 from gbias.linear._lagrangian import Lagrangian
 from gbias.linear._limits import check_entries
-from gbias.linear._separability import separator
+from gbias.linear._separability import check_separable, separator
 from gbias.linear._vectors import vectors_on
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 
@@ -34,6 +34,7 @@ class MaxMargin:
     """Searches the weights of problem (11), in which the norm is smooth. Its minima are those of (10)."""
 
     def __init__(self, task: Task, group: SampledGroup, seed: int = 0) -> None:
+        check_separable(task)
         self.fourier, self._task = real_fourier(group), task
         constraints = task.constraints(vectors_on(group).to_fourier(task.x))
         self._rows, self._shape = constraints.flatten(1), constraints.shape[1:]
@@ -43,15 +44,19 @@ class MaxMargin:
         """At depth 1 or 2."""
         beta = separator(self._task, self._rows).view(self._shape)
         for _ in range(_ESCAPES):
-            point, multipliers = self._descend(beta, depth)
+            point, lagrangian = self._descend(beta, depth)
+            running = lagrangian.multipliers
+            lagrangian.refit_multipliers()
+            # Where they are not unique, the refitted ones may give the poorer bound.
+            multipliers = max(running, lagrangian.multipliers, key=lambda some: self.dual_bound(some, depth))
             bound = self.dual_bound(multipliers, depth)
-            is_optimal = point.log_norm - math.log(max(bound, 1e-300)) <= _GAP
-            if is_optimal or not point.is_stationary:
+            gap = point.log_norm - math.log(max(bound, 1e-300))
+            if gap <= _GAP or not point.is_stationary:
                 break
             # A saddle of (11): some direction died early, and the dual's excess over 1 shows which.
             excess = map_singular_values(self.fourier, self._pull(multipliers), lambda s: (s > 1 + _GAP).to(s))
             beta = point.beta + excess * (0.03 * point.beta.norm() / excess.norm().clamp_min(1e-300))
-        return Point(point.beta, point.log_norm, is_optimal, bound)
+        return Point(point.beta, point.log_norm, gap <= 10 * _GAP, bound)
 
     def stationary_point(self, depth: int, start: Coordinates | None = None) -> Point:
         """Without `start`, from the separator that is shortest in a random metric."""
@@ -69,7 +74,7 @@ class MaxMargin:
     def _pull(self, multipliers: Tensor) -> Coordinates:
         return (multipliers @ self._rows).view(self._shape)
 
-    def _descend(self, start: Coordinates, depth: int) -> tuple[Point, Tensor]:
+    def _descend(self, start: Coordinates, depth: int) -> tuple[Point, Lagrangian]:
         factors = balanced_factors(self.fourier, start, depth)
         size = sum(filters.numel() for filters in factors)
         check_entries(len(self._rows) * size, "The margins' Jacobian", "Use fewer samples or classes.")
@@ -80,7 +85,7 @@ class MaxMargin:
         beta = lagrangian.beta if (self._rows @ lagrangian.beta.flatten()).min() > 0 else start
         beta = beta / (self._rows @ beta.flatten()).min()
         log_norm = log_schatten_norm(self.fourier, beta, 2 / depth, DOUBLE_PRECISION_FLOOR).item()
-        return Point(beta, log_norm, is_stationary), lagrangian.multipliers
+        return Point(beta, log_norm, is_stationary), lagrangian
 
     def _noise(self, like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=self._random, dtype=like.dtype, device="cpu").to(like.device)

@@ -99,6 +99,17 @@ class Network(Declared, ABC):
     @abstractmethod
     def _linearize(self, weights: Weights) -> Float[Tensor, "... outputs channels size"]: ...
 
+    def _assumptions(self) -> dict[str, bool]:
+        """Those of Theorem 5.4 that concern the network alone."""
+        return {
+            "a G-CNN over the group": False,
+            "linear layers": not self.relu,
+            "full-width filters": True,
+            "one channel": self.channels == self.in_channels == 1,
+            "two classes": self.classes == 2,
+            "depth above 2": self.depth > 2,
+        }
+
     def _shown(self, hidden: Tensor) -> Tensor:
         """A hidden layer as a user gets it."""
         return hidden

@@ -9,6 +9,9 @@ from gbias.linear._data import Task
 from gbias.linear._lbfgs import QuasiNewton, Vector
 from gbias.linear._nonnegative import nonnegative_fit
 
+_THINNEST = 1e-7
+"""The least margin, for unit samples and a unit β, that the exact test can tell from 0."""
+
 
 class NotSeparable(ValueError):
     pass
@@ -25,7 +28,7 @@ def is_separable(task: Task) -> bool:
 def check_separable(task: Task) -> None:
     # No change of basis matters, so take the one in which the samples are whitened.
     left, values, _ = torch.linalg.svd(_unit_rows(task.x.flatten(1)), full_matrices=False)
-    whitened = left[:, values > 1e-10 * values[0]]
+    whitened = left[:, values > max(task.floor, _THINNEST) * values[0]]
     if whitened.shape[1] < len(whitened) and not _descent_separates(task, whitened):
         separator(
             task, task.constraints((whitened * task.x.flatten(1).any(dim=1)[:, None])[:, None]).flatten(1)
@@ -39,13 +42,13 @@ def separator(task: Task, rows: Float[Tensor, "margins size"]) -> Float[Tensor, 
     target[-1] = 1
     mixture = nonnegative_fit(torch.cat([unit, unit.new_ones(len(unit), 1)], dim=1), target)
     direction = mixture @ unit
-    if (unit @ direction).min() > 1e-14:
+    if (unit @ direction).min() > _THINNEST**2:
         return direction / (rows @ direction).min()
     involved = (mixture > 1e-9 * mixture.max()).view(len(task.x), -1).any(dim=1).nonzero().flatten()
     raise NotSeparable(
         f"The data is not linearly separable: no β classifies {name_samples(involved.tolist())} rightly "
-        "together. These networks have no bias, so the boundary passes through 0. Check the labels, centre "
-        "the data, or use fewer samples."
+        "together by more than round-off. These networks have no bias, so the boundary passes through 0. "
+        "Check the labels, centre the data, or use fewer samples."
     )
 
 

@@ -10,7 +10,7 @@ from gbias.linear._data import Task
 from gbias.linear._flat import flatten, unflatten
 from gbias.linear._limits import check_entries
 from gbias.linear._network import Network, Weights
-from gbias.linear._nonnegative import nonnegative_fit
+from gbias.linear._nonnegative import fit_multipliers
 from gbias.linear._vectors import vectors_on
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 
@@ -27,7 +27,7 @@ def weight_stationarity(
     copies = flat.expand(samples, rivals, -1).requires_grad_()
     outputs = model._evaluate(unflatten(copies, [weight.shape for weight in weights]), task.x[:, None, None])
     (jacobian,) = torch.autograd.grad(outputs[:, :, 0], copies, task.contrasts)
-    return _fit(jacobian.flatten(0, 1), flat, slack, flat.square().sum().item() / model.depth)
+    return fit_multipliers(jacobian.flatten(0, 1), flat, slack, flat.square().sum().item() / model.depth)
 
 
 def fourier_stationarity(
@@ -48,19 +48,6 @@ def fourier_stationarity(
         correlate(fourier, adjoint(fourier, rows), adjoint(fourier, beta)),
     )
     root = map_singular_values(fourier, beta, lambda s: s.where(s > zero, 0) ** (p / 2))
-    return _fit(
+    return fit_multipliers(
         torch.cat([part.flatten(1) for part in products], 1), flatten(powers), slack, root.norm().item() ** 2
     )[0]
-
-
-def _fit(
-    rows: Float[Tensor, "margins size"], target: Float[Tensor, " size"], slack: PerMargin, total: float
-) -> tuple[float, PerMargin]:
-    """The least √(‖target − α rows‖² / ‖target‖² + (Σ α slack / total)²), which α = 0 makes 1.
-
-    `total` is Σ α at a stationary point, so the second term is the mean slack that the multipliers lean on.
-    """
-    rows = torch.cat([rows * (total / target.norm()), slack[:, None]], dim=1)
-    target = torch.cat([target / target.norm(), target.new_zeros(1)])
-    shares = nonnegative_fit(rows, target)
-    return (shares @ rows - target).norm().item(), shares * total

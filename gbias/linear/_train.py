@@ -77,11 +77,8 @@ def train(
                 ensemble.weights = descent.step(step, ensemble.weights, log_loss.detach(), gradient)
         if not ensemble.fits_its_dtype():
             raise _diverged(steps, learning_rate)
-    if steps and (unfitted := int((margin <= 0).sum())):
-        who = f"{unfitted} of the {len(margin)} networks" if len(margin) > 1 else "The network"
-        remedy = "more steps, more channels or another seed" if network.relu else "more steps"
-        message = f"{who} did not separate the data in {steps:,} steps. Try {remedy}."
-        warnings.warn(message, GbiasWarning, stacklevel=4)
+    if concern := _concern(network, margin, steps, learning_rate is None):
+        warnings.warn(concern, GbiasWarning, stacklevel=4)
     curves = torch.stack(list(records.values()), dim=1)
     return History(torch.tensor(list(records), device="cpu"), *(curves[..., 0] if model is network else curves))
 
@@ -93,8 +90,27 @@ def _choose_descent(network: Network, steps: int, learning_rate: Any, momentum: 
         raise ValueError(f"momentum must be at least 0 and below 1, received {momentum!r}.")
     if learning_rate is not None:
         return Plain(positive_number(learning_rate, "learning_rate"), float(momentum))
-    largest_margin = min(_LARGEST_MARGIN, torch.finfo(network.weights[0].dtype).max / 256)
-    return Adaptive(steps, network.depth, float(momentum), largest_margin)
+    return Adaptive(steps, network.depth, float(momentum), _largest_margin(network))
+
+
+def _largest_margin(network: Network) -> float:
+    return min(_LARGEST_MARGIN, torch.finfo(network.weights[0].dtype).max / 256)
+
+
+def _concern(network: Network, margins: torch.Tensor, steps: int, is_adaptive: bool) -> str | None:
+    def who(found: torch.Tensor) -> str:
+        return f"{found.sum()} of the {len(found)} networks" if len(found) > 1 else "The network"
+
+    if steps and (margins <= 0).any():
+        remedy = "more steps, more channels or another seed" if network.relu else "more steps"
+        return f"{who(margins <= 0)} did not separate the data in {steps:,} steps. Try {remedy}."
+    # Nobody expects the limit of a short run or of plain descent.
+    if is_adaptive and steps >= 1000 and (is_slow := margins < _largest_margin(network) / 1000).any():
+        return (
+            f"{who(is_slow)} ended far from the limit, at a margin of only {margins.min():.3g}. The classes "
+            "lie close together: take more steps, or use solve. certify says how far it is."
+        )
+    return None
 
 
 def _diverged(step: int, learning_rate: float | None) -> ValueError:

@@ -120,6 +120,8 @@ def test_it_is_an_ordinary_module():
     twin.load_state_dict(model.state_dict())
     for other in (twin, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert_close(other(x), model(x), 1e-6)
+    with pytest.raises(RuntimeError, match="held_in_fourier_space"):
+        GCNN(model.group, 3).load_state_dict(model.state_dict())
     assert (model(x).shape, model(x).dtype) == ((2, 5), torch.float32)
     assert torch.equal(model(x.numpy()), model(x))
     assert model.double().linearization().dtype == torch.float64
