@@ -12,13 +12,17 @@ if not (3, 10) <= sys.version_info[:2] <= (3, 12):
 endef
 export CHECK_PYTHON
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test browser-test lint bench clean
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
 	$(BIN)/python -m pytest -q
+
+# Needs chromium on PATH.
+browser-test: $(READY)
+	$(BIN)/python -m pytest -q tests/browser/test_page.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

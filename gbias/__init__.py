@@ -1,11 +1,19 @@
 """Which irreducible representations does a model use, and at what rank?"""
 
-from gbias import fourier, groups, linear, plugin, spaces
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from gbias import fourier, groups, linear, plugin, report, spaces
 from gbias._checks import GbiasWarning
 from gbias.groups._convert import as_group
-from gbias.probe import Analysis, Probe, Record, analyze, attach
+from gbias.interventions import project, schatten_penalty
+from gbias.probe import Analysis, Probe, Record, Run, analyze, attach, load
 from gbias.spaces._convert import as_space
 from gbias.spectra import Spectrum, spectrum
+
+if TYPE_CHECKING:
+    from gbias import tn
+    from gbias.tn import invariance_error
 
 __version__ = "0.1.0"
 
@@ -14,6 +22,7 @@ __all__ = [
     "GbiasWarning",
     "Probe",
     "Record",
+    "Run",
     "Spectrum",
     "analyze",
     "as_group",
@@ -21,8 +30,22 @@ __all__ = [
     "attach",
     "fourier",
     "groups",
+    "invariance_error",
     "linear",
+    "load",
     "plugin",
+    "project",
+    "report",
+    "schatten_penalty",
     "spaces",
     "spectrum",
+    "tn",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`tn` and its meter load on first use, which keeps `import gbias` quick."""
+    if name not in ("tn", "invariance_error"):
+        raise AttributeError(f"module 'gbias' has no attribute {name!r}")
+    module = _import_module("gbias.tn")
+    return module if name == "tn" else module.invariance_error

@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from gbias._display import html_lines, html_table
 from gbias.fourier._real import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task, read_task
@@ -45,6 +46,21 @@ class Certificate:
     """Those of the theorem that can be seen in a network and its data."""
 
     def __repr__(self) -> str:
+        lines = (f"  {name:<26}{value:<14}{note}".rstrip() for name, value, note in self._rows())
+        return "\n".join(["Certificate", *lines, f"  {self._verdict()}"])
+
+    def _repr_html_(self) -> str:
+        return html_table([("Certificate", "", ""), *self._rows()]) + html_lines([self._verdict()])
+
+    def _verdict(self) -> str:
+        unmet = ", ".join(name for name, holds in self.assumptions.items() if not holds)
+        return (
+            f"Outside the theorem, which assumes: {unmet}."
+            if unmet
+            else "The theorem covers this network and data."
+        )
+
+    def _rows(self) -> list[tuple[str, str, str]]:
         figures = [
             ("residual of (12)", self.residual, "0 at a stationary point, 1 at most"),
             ("Fourier residual of (10)", self.fourier_residual, "likewise"),
@@ -53,12 +69,8 @@ class Certificate:
             ("least margin", self.margin, ""),
             ("balance", self.balance, "1 for the least weights that give this function"),
         ]
-        lines = [f"  {name:<26}{value:<14.6g}{note}" for name, value, note in figures if value is not None]
-        lines.append(f"  {'support vectors':<26}{len(self.support_vectors)} of {len(self.multipliers)}")
-        unmet = [name for name, holds in self.assumptions.items() if not holds]
-        verdict = f"Outside the theorem, which assumes: {', '.join(unmet)}."
-        lines.append(f"  {verdict if unmet else 'The theorem covers this network and data.'}")
-        return "\n".join(["Certificate", *(line.rstrip() for line in lines)])
+        rows = [(name, f"{value:.6g}", note) for name, value, note in figures if value is not None]
+        return [*rows, ("support vectors", f"{len(self.support_vectors)} of {len(self.multipliers)}", "")]
 
 
 @torch.inference_mode(False)

@@ -60,13 +60,14 @@ def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, clas
     if broken := (~signals.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
         raise ValueError(f"x has NaN or infinite entries in {name_samples(broken)}. Remove or repair them.")
     contrasts = torch.from_numpy(_contrasts(y, len(signals), classes)).to(signals)
+    floor = default_floor(template_of(data).dtype)
     if isinstance(data, Tensor) and not isinstance(group, FiniteGroup):
         measured = spectrum(data.detach(), group)
-        if outside := (measured.beyond_band == 1).nonzero().flatten().tolist():
+        if outside := (measured.beyond_band >= 1 - (100 * floor) ** 2).nonzero().flatten().tolist():
             raise ValueError(f"x lies wholly beyond the band in {name_samples(outside)}. Use a wider band.")
         for note in measured._notes:
             warnings.warn(note, GbiasWarning, stacklevel=5)
-    return Task(signals, contrasts, default_floor(template_of(data).dtype))
+    return Task(signals, contrasts, floor)
 
 
 def _contrasts(y: Any, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:

@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from gbias._display import html_lines, html_table
 from gbias.linear._data import Task
 from gbias.linear._network import Network, Weights
 from gbias.linear._norms import log_norms
@@ -41,16 +42,25 @@ class History:
         return len(self.step)
 
     def __repr__(self) -> str:
-        names = ("log_loss", "margin", "norm", "fourier_norm", "real_norm")
+        lines = (f"{step:>8}" + "".join(f"{cell:>14}" for cell in cells) for step, *cells in self._rows())
+        return "\n".join([self._title(), *lines])
+
+    def _repr_html_(self) -> str:
+        return html_lines([self._title()]) + html_table(self._rows())
+
+    def _title(self) -> str:
         medians = f", medians of {self.margin.shape[1]} networks" if self.margin.ndim > 1 else ""
-        lines = [
-            f"History of {len(self):,} records{medians}",
-            f"{'step':>8}" + "".join(f"{n:>14}" for n in names),
+        return f"History of {len(self):,} records{medians}"
+
+    def _rows(self) -> list[list[str]]:
+        names = ["log_loss", "margin", "norm", "fourier_norm", "real_norm"]
+        return [["step", *names]] + [
+            [
+                f"{self.step[index]:,}",
+                *(f"{np.median(getattr(self, name)[index].numpy()):.6g}" for name in names),
+            ]
+            for index in np.linspace(0, len(self) - 1, min(len(self), 6)).round().astype(int)
         ]
-        for index in torch.linspace(0, len(self) - 1, min(len(self), 6), device="cpu").round().long():
-            figures = "".join(f"{np.median(getattr(self, name)[index].numpy()):14.6g}" for name in names)
-            lines.append(f"{self.step[index]:8,}{figures}")
-        return "\n".join(lines)
 
 
 def record(

@@ -14,7 +14,7 @@ from gbias.groups import Group
 from gbias.spaces import Space
 from gbias.spectra._norms import PerSample, exp_or_warn
 from gbias.spectra._spectrum import Spectrum
-from gbias.spectra._table import spectrum_table, summary_table
+from gbias.spectra._table import Table, spectrum_table, summary_table
 
 SECTIONS = ("layers", "activations", "watched")
 
@@ -95,7 +95,13 @@ class Measurement:
         values["_log_real_norm"] = self._log_real().to(device)
         return kind(**values, **own)
 
-    def _table(self, title: str) -> str:
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _title(self) -> str:
+        return self.subject[0].upper() + self.subject[1:]
+
+    def _table(self) -> Table:
         facts = [("depth", f"{self.depth}, so p = 2/{self.depth}")]
         facts += [("output", self.output)] if self.output else []
         if self._read_from_model:
@@ -106,7 +112,7 @@ class Measurement:
             if (parts := getattr(self, section))
         ]
         notes = [*self._concerns(), *self._assumptions, _HOW_TO_READ]
-        return spectrum_table(self.spectrum, self.p, title, facts, notes, summaries)
+        return spectrum_table(self.spectrum, self.p, self._title(), facts, notes, summaries)
 
     def _concerns(self) -> list[str]:
         """The notes that are also warned about."""
@@ -128,7 +134,7 @@ class Analysis(Measurement):
     linearization: Tensor | None = None
 
     def __repr__(self) -> str:
-        return self._table(self.subject[0].upper() + self.subject[1:])
+        return self._table().text()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -137,8 +143,11 @@ class Record(Measurement):
 
     step: int
 
+    def _title(self) -> str:
+        return f"Step {self.step:,}: {self.subject}"
+
     def __str__(self) -> str:
-        return self._table(f"Step {self.step:,}: {self.subject}")
+        return self._table().text()
 
     def __repr__(self) -> str:
         return f"Record(step={self.step}, median effective rank {self.effective_rank.nanmedian():.4g})"

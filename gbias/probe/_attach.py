@@ -32,13 +32,15 @@ def attach(
     depth: int | None = None,
     every: int = 100,
     inputs: Any = None,
+    path: Any = None,
     *,
+    resume: bool | None = None,
     output: Any = None,
     layers: Any = None,
     activations: bool = False,
     watch: Any = None,
     wrt: str | bool | None = None,
-    batch: str | None = None,
+    batch: str | bool | None = None,
     kwargs: Mapping[str, Any] | None = None,
     floor: float | None = None,
     log: Any = None,
@@ -48,13 +50,16 @@ def attach(
 
     A training pass is a call of the model in training mode with gradients on. The probe looks at that pass's
     batch, or at `inputs` if given. `log` is a TensorBoard writer, or a function that takes a dict of scalars.
-    Wrong arguments raise here; a later failure warns, and training goes on.
+    `path` is a file that each record is saved to, for `gbias.load`. A run that is already there is continued,
+    with a warning unless `resume` is True, or refused if it is False. Wrong arguments raise here; a later
+    failure warns, and training goes on.
     """
     # Here, so that `import gbias` stays quick.
     from gbias.probe._analyzer import Analyzer
     from gbias.probe._history import History
     from gbias.probe._logging import read_log
     from gbias.probe._options import Options
+    from gbias.probe._runs._writer import Writer
     from gbias.probe._shards import process_group
     from gbias.probe._space import cannot_read
 
@@ -84,4 +89,11 @@ def attach(
         raise cannot_read("it has no escnn or e3nn module")
     analyzer.check_depth()
     history = History(sinks, process_group(model, gather, unless_wrapped=True))
+    if path is not None:
+        writer = Writer(path, resume)
+        history.step = writer.first_step
+        if history.is_writer:
+            writer.start(options.space, options.depth, analyzer.model)
+            history.sinks.append(writer)
+            history.on_close.append(writer.close)
     return Probe(analyzer, every, fixed, history, _Hook)

@@ -1,7 +1,7 @@
 """Where a probe's records go: to the other ranks, into the history, and to the sinks."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,7 @@ class History:
     def __init__(self, sinks: list[Sink], ranks: Any) -> None:
         self.records: list[Record] = []
         self.sinks, self.step = sinks, 0
+        self.on_close: list[Callable[[int], None]] = []
         self.warned: set[str] = set()
         self._shards = None if ranks is None else _shards.Shards(ranks, "attach")
         self.is_writer = self._shards is None or self._shards.rank == 0
@@ -33,8 +34,9 @@ class History:
             return
         self._key = (self.step, self._key[1] + 1 if self._key[0] == self.step else 0)
         self._shards.submit(self._key, model, parts)
-        for gathered in self._shards.ready(_shards.PATIENCE, self._key if wait else None):
-            self._finish(gathered)
+        gathered = self._shards.ready(_shards.PATIENCE, self._key if wait else None)
+        self._finish_all(gathered[:-1])
+        self._finish(gathered[-1] if gathered else [])
 
     def poll(self) -> None:
         if self._shards is not None and self._shards.pending:
@@ -47,6 +49,9 @@ class History:
             with self.guard("could not reach the other ranks"):
                 self._finish_all(shards.finish(_shards.PATIENCE if wait else 0))
         self.sinks = []
+        while self.on_close:
+            with self.guard("could not finish its file"):
+                self.on_close.pop()(self.step)
 
     @contextmanager
     def guard(self, what: str = "skipped a record") -> Iterator[None]:

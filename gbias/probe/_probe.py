@@ -13,6 +13,7 @@ from torch.utils.module_tracker import ModuleTracker
 from gbias._checks import whole_number
 from gbias.probe._analysis import Record
 from gbias.probe._compiled import outside_graphs
+from gbias.probe._runs._run import Run
 
 if TYPE_CHECKING:
     from gbias.probe._analyzer import Analyzer
@@ -86,6 +87,9 @@ class Probe:
     def __repr__(self) -> str:
         summary = f"Probe with {len(self.history):,} records over {self.step:,} training passes"
         return f"{summary}\n\n{self.history[-1]}" if self.history else summary
+
+    def _repr_html_(self) -> str:
+        return Run(self.history, "probe")._repr_html_()
 
     def _detach(self, wait: bool) -> None:
         self._handle.remove()

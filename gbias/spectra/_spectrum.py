@@ -134,7 +134,10 @@ class Spectrum:
         return logarithms.masked_fill(self._scale.isnan(), math.nan)
 
     def __repr__(self) -> str:
-        return spectrum_table(self)
+        return spectrum_table(self).text()
+
+    def _repr_html_(self) -> str:
+        return spectrum_table(self).html()
 
     @property
     def _notes(self) -> tuple[str, ...]:

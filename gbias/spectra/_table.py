@@ -10,11 +10,32 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from gbias._display import html_lines, html_table
+
 if TYPE_CHECKING:
     from gbias.spectra._spectrum import Spectrum
 
 _LEADING_IRREPS = 5
 _WIDTH = 88
+
+
+class Table:
+    """Sections of lines, as text and as HTML."""
+
+    def __init__(self, sections: Sequence[list[str]]) -> None:
+        self._sections = [lines for lines in sections if lines]
+
+    def text(self) -> str:
+        return "\n\n".join(map("\n".join, self._sections))
+
+    def html(self) -> str:
+        return "".join(html_table(s.rows) if isinstance(s, _Columns) else html_lines(s) for s in self._sections)
+
+
+class _Columns(list[str]):
+    """Aligned lines that remember their cells."""
+
+    rows: list[list[str]]
 
 
 def spectrum_table(
@@ -24,7 +45,7 @@ def spectrum_table(
     facts: Sequence[tuple[str, str]] = (),
     notes: Sequence[str] = (),
     summaries: Sequence[list[str]] = (),
-) -> str:
+) -> Table:
     order, channels = spectrum.group.order, spectrum.channels
     if channels.min() < channels.max():
         facts = [*facts, ("sizes", f"{channels.min():,} to {channels.max():,} channels, nodes or edges")]
@@ -41,7 +62,7 @@ def spectrum_table(
     notes = [*spectrum._action.notes, *spectrum._notes, *notes]
     sections += summaries
     sections.append([_wrap(note, "  ") for note in dict.fromkeys(notes)])
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+    return Table(sections)
 
 
 def summary_table(heading: str, spectra: Mapping[str, Spectrum], p: float) -> list[str]:
@@ -104,10 +125,12 @@ def _from_logarithm(logarithm: float) -> str:
 
 def _columns(rows: list[list[str]]) -> list[str]:
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [
+    lines = _Columns(
         "  " + name.ljust(first) + "".join(c.rjust(w + 3) for c, w in zip(cells, others, strict=True)).rstrip()
         for name, *cells in rows
-    ]
+    )
+    lines.rows = rows
+    return lines
 
 
 def _wrap(text: str, lead: str) -> str:

@@ -1,0 +1,80 @@
+"""The `gbias` command."""
+
+import argparse
+import math
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import gbias
+from gbias.report._summaries import read_run
+
+_IRREPS_SHOWN = 40
+_TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        print(options.run(options))
+    except (ValueError, OSError) as error:
+        print(f"gbias: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gbias", description=gbias.__doc__)
+    parser.add_argument("--version", action="version", version=gbias.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    report = commands.add_parser("report", help="write one HTML page that compares saved runs")
+    report.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    report.add_argument("-o", "--output", type=Path, help="by default the first run's name, ending in .html")
+    report.set_defaults(run=_report)
+    show = commands.add_parser("show", help="print the table of a saved run's last record")
+    show.add_argument("path", type=Path, metavar="RUN")
+    show.add_argument("--step", type=int, help="show the record of this step")
+    show.set_defaults(run=_show)
+    group = commands.add_parser("group", help="print a group's order and irreps")
+    group.add_argument("name", nargs="+", help='such as D4, "C28 x C28 x D4" or "SO(3) up to degree 8"')
+    group.add_argument(
+        "--all", action="store_true", help=f"list the irreps beyond the first {_IRREPS_SHOWN} too"
+    )
+    group.set_defaults(run=_group)
+    return parser
+
+
+def _report(options: argparse.Namespace) -> str:
+    stems = Counter(path.stem for path in options.runs)
+    runs = {path.stem if stems[path.stem] == 1 else str(path): gbias.load(path) for path in options.runs}
+    return f"Wrote {gbias.report.write_page(runs, options.output or options.runs[0].with_suffix('.html'))}"
+
+
+def _show(options: argparse.Namespace) -> str:
+    run = read_run(options.path)
+    chosen = [record for record in run if options.step in (None, record.step)]
+    if not chosen:
+        nearest = min((record.step for record in run), key=lambda step: abs(step - options.step))
+        raise ValueError(f"There is no record of step {options.step:,}. The nearest is of step {nearest}.")
+    return f"{run!r}\n\n{chosen[-1]}"
+
+
+def _group(options: argparse.Namespace) -> str:
+    group = gbias.groups.from_name(" ".join(options.name))
+    lines = [f"{group.name}: order {'infinite' if math.isinf(group.order) else f'{group.order:,}'}"]
+    if "D" in group.name:
+        lines.append("Dn is the group of the n-gon, of order 2n. What GAP and the paper call D8 is D4 here.")
+    counts: Counter[int] = Counter()
+    for family in group._families:
+        counts[family.dim] += len(family)
+    total = sum(counts.values())
+    sizes = ", ".join(f"{counts[dim]:,} of dimension {dim}" for dim in sorted(counts))
+    lines.append(f"{total:,} complex irrep{'s' * (total > 1)}: {sizes}")
+    # Naming millions of irreps would take minutes.
+    irreps = group.irreps if options.all or total <= 10**5 else ()
+    shown = irreps if options.all else irreps[:_IRREPS_SHOWN]
+    width = max(len("irrep"), *(len(irrep.label) for irrep in shown), 0)
+    lines += ["", f"  {'irrep':<{width}}   dim   type"] * bool(shown)
+    lines += [f"  {irrep.label:<{width}}{irrep.dim:6}   {_TYPES[irrep.indicator]}" for irrep in shown]
+    return "\n".join(lines + [f"  {total - len(shown):,} more: --all lists them."] * (len(shown) < total))

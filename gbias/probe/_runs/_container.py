@@ -1,0 +1,128 @@
+"""The SQLite file. Each row is a JSON description, the bytes of its arrays, and their checksum."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"gbia", "big")
+TABLES = ("sessions", "shared", "records")
+
+_MAGIC = b"SQLite format 3\0"
+_ROWS_AT_ONCE = 64
+_DTYPES = ("<f4", "<f8", "<i8")
+
+Row = tuple[str, bytes, int]
+
+
+def pack(value: Any) -> Row:
+    chunks: list[bytes] = []
+
+    def describe(array: np.ndarray) -> dict[str, Any]:
+        dtype = "<i8" if array.dtype.kind in "iu" else "<f4" if array.dtype == np.float32 else "<f8"
+        start = sum(map(len, chunks))
+        chunks.append(array.astype(dtype, copy=False).tobytes())
+        return {"$array": [dtype, array.shape, start]}
+
+    description = json.dumps(value, default=describe)
+    data = b"".join(chunks)
+    return description, data, _checksum(description, data)
+
+
+def unpack(row: Row) -> Any:
+    description, data, checksum = row
+    if _checksum(description, data) != checksum:
+        raise sqlite3.DatabaseError("a row does not match its checksum")
+
+    def restore(entries: dict[str, Any]) -> Any:
+        if "$array" not in entries:
+            return entries
+        dtype, shape, start = entries["$array"]
+        count = int(np.prod(shape))
+        return np.frombuffer(data, _DTYPES[_DTYPES.index(dtype)], count, start).reshape(shape).copy()
+
+    return json.loads(description, object_hook=restore)
+
+
+def _checksum(description: str, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(description.encode()))
+
+
+def create(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    columns = "id INTEGER PRIMARY KEY, description TEXT NOT NULL, data BLOB NOT NULL, checksum INTEGER NOT NULL"
+    tables = "".join(f"CREATE TABLE {table} ({columns});" for table in TABLES)
+    header = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(f"BEGIN; {header} {tables} COMMIT;")
+
+
+def starts_as_database(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def connect(path: Path, patience: float) -> sqlite3.Connection:
+    """A reader too asks to write, since after a crash it has to roll back the unfinished record."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", timeout=patience, uri=True)
+
+
+def insert(connection: sqlite3.Connection, table: str, row: Row, row_id: int | None = None) -> int:
+    cursor = connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?, ?)", (row_id, *row))
+    return cursor.lastrowid or 0
+
+
+def read_rows(connection: sqlite3.Connection, table: str) -> Iterator[Any]:
+    """A few at a time, so that a run which is being written waits only briefly."""
+    query = (
+        f"SELECT id, description, data, checksum FROM {table} WHERE id >= ? ORDER BY id LIMIT {_ROWS_AT_ONCE}"
+    )
+    first = 1
+    while rows := connection.execute(query, (first,)).fetchall():
+        for row_id, *row in rows:
+            if row_id != first:
+                raise sqlite3.DatabaseError(f"row {first} of its {table} is missing")
+            first += 1
+            yield unpack((row[0], row[1], row[2]))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """Whatever goes wrong inside is put down to the file: foreign, newer, or damaged."""
+    with path.open("rb") as file:
+        start = file.read(len(_MAGIC))
+    if not start or not _MAGIC.startswith(start):
+        kind = "is not an SQLite file" if start else "is empty"
+        raise ValueError(f"{path} is not a gbias run: it {kind}. Runs are written by gbias.attach(path=...).")
+    with closing(connect(path, patience=30)) as connection:
+        with _damage_reported(path):
+            connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            owner, version = (
+                connection.execute(f"PRAGMA {name}").fetchall()[0][0]
+                for name in ("application_id", "user_version")
+            )
+        if owner != APPLICATION_ID and len(start) == len(_MAGIC):
+            raise ValueError(f"{path} is not a gbias run: it is an SQLite database of another program.")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"{path} was written by a newer gbias, in format {version}. This one reads formats up to "
+                f"{FORMAT_VERSION}. Upgrade gbias."
+            )
+        with _damage_reported(path):
+            yield connection
+
+
+@contextmanager
+def _damage_reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, LookupError, TypeError, ValueError, AttributeError) as error:
+        if "locked" in str(error):
+            raise TimeoutError(f"{path} is locked by another program. Close that, or try again.") from error
+        raise ValueError(f"{path} is a damaged run: {error}. Restore it from a copy.") from error

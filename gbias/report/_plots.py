@@ -1,0 +1,84 @@
+"""Pictures of one spectrum."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gbias._checks import whole_number
+from gbias.report._axes import draw_heat, given_or_new, literal, read_result, read_spectrum
+from gbias.report._summaries import COLOURS, energy_by_label, leading, mean_energy, mean_shares, named_parts
+from gbias.spaces._frequencies import frequency_plane
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_TICKS = 24
+
+
+def plot_singular_values(result: Any, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
+    """Each irrep's values over norm(2), as a root mean square over the samples, beside the largest by chance.
+
+    `result` is a spectrum, an analysis, a record, or a run, of which the last record is drawn. Beyond 24 irreps
+    they are sorted by their largest value, and only the leading ones are named.
+    """
+    spectrum = read_spectrum(result, layer)
+    labels, ax = [irrep.label for irrep in spectrum.group.irreps], given_or_new(ax)
+    (owners, values), (noise_owners, noise) = (
+        (one._layout.owners.array, np.sqrt(mean_shares(one))[one._layout.columns.array])
+        for one in (spectrum, spectrum.chance)
+    )
+    peaks, noise_peaks = np.zeros((2, len(labels)))
+    np.fmax.at(peaks, owners, values)
+    np.fmax.at(noise_peaks, noise_owners, noise)
+    is_few = len(labels) <= _MOST_TICKS
+    order = np.arange(len(labels)) if is_few else np.argsort(-peaks, kind="stable")
+    places = np.argsort(order) + 1
+    noise_places = places if is_few else np.argsort(np.argsort(-noise_peaks)) + 1
+    style: dict[str, Any]
+    for x, y, style in (
+        (noise_places, noise_peaks, {"marker": "_", "color": "grey", "label": "largest by chance"}),
+        (places[owners], values, {"marker": "o", "color": COLOURS[0], "label": "measured"}),
+    ):
+        ax.plot(x[y > 0], y[y > 0], ls="", ms=6 if is_few else 2.5, rasterized=len(y) > 2000, **style)
+    ax.set(yscale="log", ylabel="singular value / norm(2)")
+    if is_few:
+        ax.set_xticks(places, list(map(literal, labels)), rotation=90 if sum(map(len, labels)) > 40 else 0)
+        ax.set(xlabel="irrep", xlim=(0.5, len(labels) + 0.5))
+    else:
+        leaders = ", ".join(labels[index] for index in order[:3] if peaks[index] > 0)
+        ax.set(xscale="log", xlabel=f"irreps, largest first: {leaders}, …", xlim=(0.9, 1.1 * len(labels)))
+    ax.legend(frameon=False)
+    return ax
+
+
+def plot_layers(result: Any, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
+    """The mean share of energy by layer, for the leading `irreps`. Blank where a layer lacks an irrep."""
+    parts = named_parts(read_result(result))
+    energies = [energy_by_label(part.spectrum) for part in parts.values()]
+    labels, ax = leading(energies, whole_number(irreps, "irreps")), given_or_new(ax)
+    shares = np.array([[energy.get(label, np.nan) for label in labels] for energy in energies])
+    draw_heat(ax, np.arange(len(labels) + 1), np.arange(len(parts) + 1), shares, "share of the layer's energy")
+    ax.set_xticks(np.arange(len(labels)) + 0.5, list(map(literal, labels)), rotation=90, fontsize="small")
+    named = slice(None, None, 1 + len(parts) // (_MOST_TICKS + 1))
+    ax.set_yticks(np.arange(len(parts))[named] + 0.5, list(map(literal, parts))[named], fontsize="small")
+    total = len(set().union(*energies))
+    ax.set(xlabel="irrep" if total == len(labels) else f"the leading {len(labels)} of {total:,} irreps")
+    ax.set_ylim(len(parts), 0)
+    return ax
+
+
+def plot_frequencies(result: Any, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
+    """An image's mean energy on the plane of frequencies. Those in one orbit share equally."""
+    spectrum = read_spectrum(result, layer)
+    if (plane := frequency_plane(spectrum._action)) is None:
+        raise ValueError(
+            f'{spectrum._action.name} has no frequency plane. It needs translations, as "p4m" has.'
+        )
+    shares, ax = plane.spread(mean_energy(spectrum)), given_or_new(ax)
+    down, across = (np.arange(size + 1) - size // 2 - 0.5 for size in shares.shape)
+    draw_heat(ax, across, down, shares, "share of the energy")
+    ax.set(xlabel="cycles across the image", ylabel="cycles down the image", aspect="equal")
+    ax.locator_params(integer=True)
+    return ax

@@ -1,0 +1,59 @@
+"""Pictures of signals on a group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gbias._checks import whole_number
+from gbias.fourier import Coefficients, transform
+from gbias.linear import uncertainty
+from gbias.report._axes import draw_heat, given_or_new, literal
+from gbias.report._summaries import COLOURS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
+    """The sizes of the entries in one signal's Fourier blocks, down a diagonal, for the leading `irreps`."""
+    coefficients = x if isinstance(x, Coefficients) else transform(x, group)
+    if math.prod(batch := coefficients.stacks[0].shape[:-3]) != 1:
+        raise ValueError(f"Expected one signal, received a batch of shape {tuple(batch)}. Pass x[0].")
+    sizes = [block.detach().abs().reshape(block.shape[-2:]).cpu().numpy() for block in coefficients]
+    energies = [len(block) * np.square(block, dtype=float).sum() for block in sizes]
+    shown = np.sort(np.argsort(np.negative(energies), kind="stable")[: whole_number(irreps, "irreps")])
+    edges = np.cumsum([0, *(len(sizes[index]) for index in shown)])
+    canvas, ax = np.full((edges[-1], edges[-1]), np.nan), given_or_new(ax)
+    for index, start, end in zip(shown, edges, edges[1:], strict=False):
+        canvas[start:end, start:end] = sizes[index]
+    draw_heat(ax, np.arange(edges[-1] + 1), np.arange(edges[-1] + 1), canvas, "size of the entry", decades=3)
+    # A label needs about a thirtieth of the height, so of small blocks that crowd only some get one.
+    centres = (edges[1:] + edges[:-1]) / 2
+    named = np.unique(centres * 30 // edges[-1], return_index=True)[1]
+    labels = [literal(coefficients.group.irreps[shown[index]].label) for index in named]
+    ax.set_yticks(centres[named], labels, fontsize="x-small" if len(named) > 12 else None)
+    title = "irrep" if len(shown) == len(sizes) else f"the leading {len(shown)} of {len(sizes):,} irreps"
+    ax.set(xticks=[], ylabel=title, ylim=(edges[-1], 0), aspect="equal")
+    return ax
+
+
+def plot_uncertainty(signals: Any, group: Any, *, floor: float | None = None, ax: Axes | None = None) -> Axes:
+    """Each signal's Fourier rank against its support, above the bound (14). `signals` may be a dict by name."""
+    named = signals if isinstance(signals, Mapping) else {"signals": signals}
+    if not named:
+        raise ValueError("Pass at least one signal.")
+    results = {str(name): uncertainty(x, group, floor=floor) for name, x in named.items()}
+    order, ax = next(iter(results.values())).bound, given_or_new(ax)
+    ax.fill_between([1, order], [order, 1], 1, color="0.92")
+    handles = ax.plot([1, order], [order, 1], color="grey")
+    for index, result in enumerate(results.values()):
+        points = (values.flatten().cpu() for values in (result.support, result.rank))
+        handles += ax.plot(*points, "osD^v"[index % 5], color=COLOURS[index % len(COLOURS)], alpha=0.8)
+    ax.set(xscale="log", yscale="log", xlabel="support on the group", ylabel="rank in Fourier space")
+    labels = [f"support × rank = {order:,}", *(f" {literal(name)}"[name[:1] != "_" :] for name in results)]
+    ax.legend(handles, labels, loc="lower left", frameon=False)
+    return ax
