@@ -19,7 +19,7 @@ def analyze(
     activations: bool = False,
     watch: Any = None,
     wrt: str | bool | None = None,
-    batch: str | None = None,
+    batch: str | bool | None = None,
     kwargs: Mapping[str, Any] | None = None,
     floor: float | None = None,
     progress: bool | None = None,

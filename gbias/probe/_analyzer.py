@@ -21,6 +21,7 @@ from gbias.probe._inputs import Call
 from gbias.probe._isolation import isolated
 from gbias.probe._layers import select_layers
 from gbias.probe._linearize import Findings, linearize
+from gbias.probe._modules import modules_of, weights_of
 from gbias.probe._options import Options
 from gbias.probe._space import LayerSpaces, describe_module, known_action
 from gbias.probe._spectra import Meter
@@ -34,8 +35,12 @@ class Analyzer:
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be a torch.nn.Module, received {type(model).__name__}.")
         self.model, self.options = without_parallel(model), options
-        self.modules = dict(self.model.named_modules())
         self.signature = signature_of(self.model)
+        self._keeps_graph = False
+        self._survey(modules_of(self.model))
+
+    def _survey(self, modules: dict[str, nn.Module]) -> None:
+        self.modules, options = modules, self.options
         self.plugins = _plugins_for(self.modules.values())
         # Among modules that declare their types, one that does not is unlikely to share the input's.
         self.spaces = LayerSpaces(options.space, serves_patterns=not self.plugins)
@@ -45,7 +50,6 @@ class Analyzer:
         self.layers, self._scripted = select_layers(self.model, options.layers)
         self._watched = read_watch(self.model, options.watch, options.space)
         self.weighted, self._unknown = ([], []) if options.depth else find_layers(self.model, self.plugins)
-        self._keeps_graph = False
 
     def check_depth(self) -> None:
         if self.options.depth is None and self._unknown:
@@ -54,12 +58,13 @@ class Analyzer:
             raise cannot_count("it has no weighted layer")
 
     def dtypes(self) -> set[torch.dtype]:
-        stores = (module._parameters.values() for module in self.modules.values())
-        return {w.dtype for store in stores for w in store if w is not None and w.is_floating_point()}
+        return {weight.dtype for weight in weights_of(self.modules.values())}
 
     def read(self, arguments: Arguments) -> tuple[Call, Any]:
         """The call, and the action on its input if that is known without running it."""
-        call = Call(self.model, self.signature, arguments, self.options)
+        call = Call(
+            self.model, self.signature, arguments, self.options, next(weights_of(self.modules.values()), None)
+        )
         action = known_action(call, self.options.space, bool(self.plugins))
         self.check_depth()
         return call, action
@@ -69,12 +74,15 @@ class Analyzer:
 
     def over(self, batches: Iterable[Arguments]) -> list[Analysis]:
         """Without the gradients, so that nothing but the results grows with the data."""
-        device = next((weight.device for weight in self.model.parameters()), None)
+        device = next((weight.device for weight in weights_of(self.modules.values())), None)
         results = (self(on_device(arguments, device)) for arguments in batches)
         return [result._light(Analysis, result.spectrum.floor.device) for result in results]
 
     @torch.inference_mode(False)
     def __call__(self, arguments: Arguments) -> Analysis:
+        modules = modules_of(self.model)
+        if list(map(id, modules.values())) != list(map(id, self.modules.values())):
+            self._survey(modules)  # Training has added or replaced some.
         call, action = self.read(arguments)
         try:
             return self._analyse(call, action, self._keeps_graph)
@@ -92,7 +100,7 @@ class Analyzer:
 
     def _analyse(self, call: Call, action: Any, keeps_graph: bool) -> Analysis:
         found, caveats = Findings(), self._caveats()
-        with isolated(self.model, call.device), ExitStack() as hooks:
+        with isolated(self.model, list(self.modules.values()), call.device), ExitStack() as hooks:
             samples = {name: watched.sample(name, self.model) for name, watched in self._watched.items()}
             if call.input is not None or self.layers:
                 found = linearize(self, call, Forward(self, call, hooks, keeps_graph), action)

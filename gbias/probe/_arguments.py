@@ -41,7 +41,8 @@ class Signature:
             named = {key: held[key] for key in held if key in self.names or self.takes_any_name}
             has_required = all(name in held for name in required)
             is_all_named = isinstance(inputs, Mapping) and all(key in self.names for key in held)
-            if has_required and (len(required) > 1 or is_all_named or not (self.positional or self.takes_more)):
+            names_several = len(held.keys() & self.names) > 1
+            if has_required and (names_several or is_all_named or not (self.positional or self.takes_more)):
                 return (), {**named, **kwargs}
         elif isinstance(inputs, list) and inputs and all(isinstance(part, Tensor) for part in inputs):
             return tuple(inputs) if len(required) > 1 else (as_tensor(inputs, "inputs"),), dict(kwargs)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gbias.plugin import Plugin, _first_answer
 from gbias.probe._declared import Declared
 from gbias.probe._graph import Graph, Node, node_of, nodes_behind
+from gbias.probe._modules import children_of, modules_of, weights_of
 
 _LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
 _NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
@@ -17,21 +18,21 @@ _NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RM
 
 def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Module], list[str]]:
     """The weighted layers, and the names of weights that belong to no module of a known kind."""
-    layers: dict[nn.Module, None] = {}
+    layers: dict[int, nn.Module] = {}
     unknown: list[str] = []
 
     def visit(module: nn.Module, prefix: str) -> None:
         answers = [plugin.is_layer(module) for plugin in plugins]
         if isinstance(module, _LAYERS) or any(answers):
-            layers[module] = None
+            layers[id(module)] = module
         elif not isinstance(module, _NOT_LAYERS) and False not in answers:
-            own = module.named_parameters(recurse=False)
+            own = [(name, weight) for name, weight in module._parameters.items() if weight is not None]
             unknown.extend(prefix + name for name, weight in own if weight.numel() > 1 and "bias" not in name)
-            for name, child in module.named_children():
+            for name, child in children_of(module):
                 visit(child, f"{prefix}{name}.")
 
     visit(model, "")
-    return list(layers), unknown
+    return list(layers.values()), unknown
 
 
 def cannot_count(cause: str) -> ValueError:
@@ -56,8 +57,12 @@ class DepthCounter:
         """The layers on the longest path from the leaf x to y, or None if there is no path."""
         depths = {node_of(x): 0}
         for node, sources in (graph or nodes_behind(y)).items():
-            if reached := [depths[source] for source, _ in sources if source in depths]:
-                depths[node] = max(reached) + self._marked.get(node, 0)
+            deepest = -1
+            for source, _ in sources:
+                if (depth := depths.get(source, -1)) > deepest:
+                    deepest = depth
+            if deepest >= 0:
+                depths[node] = deepest + self._marked.get(node, 0)
         return depths.get(y.grad_fn)
 
 
@@ -70,12 +75,13 @@ class StrayWeights:
 
     def __init__(self, modules: dict[str, nn.Module], layers: Sequence[nn.Module], hooks: ExitStack) -> None:
         self._names: dict[int, str] = {}
+        known = set(map(id, layers))
         for name, module in modules.items():
-            if module in layers or isinstance(module, nn.Embedding):
+            if id(module) in known or isinstance(module, nn.Embedding):
                 # escnn keeps the filter that it evaluates with in a buffer. e3nn's output_mask is no weight.
-                buffers = [buffer for key, buffer in module.named_buffers(recurse=False) if "mask" not in key]
-                tensors = (*module.parameters(), *buffers)
-                weights = [tensor for tensor in tensors if tensor.is_floating_point()]
+                buffers = [buffer for key, buffer in module._buffers.items() if "mask" not in key]
+                weights = list(weights_of(modules_of(module).values()))
+                weights += [buffer for buffer in buffers if buffer is not None and buffer.is_floating_point()]
                 self._names.update(dict.fromkeys(map(id, weights), name))
                 _require_gradients(weights, True)
                 enter, leave = (partial(_require_gradients, weights, flag) for flag in (False, True))

@@ -1,5 +1,6 @@
 """Walks over the autograd graph of a forward pass."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,6 +12,18 @@ Graph = dict[Node, tuple[tuple[Node, int], ...]]
 
 # These move rows between nodes, edges and graphs.
 _BY_INDEX = ("Index", "Scatter", "Gather", "Segment")
+# Most nodes are of these kinds, and reading their shapes would take a tenth of an e3nn model's own time.
+_NEVER_SMALLER = (
+    "Add",
+    "Clone",
+    "Mul",
+    "Permute",
+    "ReshapeAlias",
+    "Squeeze",
+    "UnsafeView",
+    "Unsqueeze",
+    "View",
+)
 
 
 def nodes_behind(y: Tensor) -> Graph:
@@ -24,7 +37,9 @@ def nodes_behind(y: Tensor) -> Graph:
         elif node not in ordered:
             sources = node.next_functions
             pending.append((node, sources))
-            pending += [(source, None) for source, _ in sources if source is not None]
+            for source, _ in sources:
+                if source is not None:
+                    pending.append((source, None))
     return ordered
 
 
@@ -34,21 +49,24 @@ def node_of(x: Tensor) -> Node:
 
 def loses_batch_axis(graph: Graph, starts: list[Node], batch: int, are_graphs: bool) -> bool:
     """Whether a step after `starts` reduces or slices the batch, as z.max() and z[:1] do."""
-    shapes = {start: _shapes(start) for start in starts}
+    reached = set(starts)
     for node, edges in graph.items():
-        if sources := [shapes[source][index] for source, index in edges if source in shapes]:
-            results = shapes[node] = _shapes(node)
-            for source in sources:
-                for result in results:
-                    if source != result and (
-                        _drops_rows(source, result, node) if are_graphs else _is_reduced(source, result, batch)
-                    ):
+        for source, index in edges:
+            if source in reached:
+                reached.add(node)
+                if not _may_reduce(type(node).__name__, are_graphs):
+                    break
+                before = torch.Size(source._input_metadata[index].shape)
+                for after in (torch.Size(result.shape) for result in node._input_metadata):
+                    if _drops_rows(before, after) if are_graphs else _is_reduced(before, after, batch):
                         return True
     return False
 
 
-def _shapes(node: Node) -> list[torch.Size]:
-    return [torch.Size(result.shape) for result in node._input_metadata]
+@cache
+def _may_reduce(kind: str, are_graphs: bool) -> bool:
+    name = kind.partition("Backward")[0]
+    return name not in _NEVER_SMALLER and not (are_graphs and any(part in name for part in _BY_INDEX))
 
 
 def _is_reduced(source: torch.Size, result: torch.Size, batch: int) -> bool:
@@ -56,6 +74,5 @@ def _is_reduced(source: torch.Size, result: torch.Size, batch: int) -> bool:
     return result.numel() % batch != 0 or (result.numel() < source.numel() and was_first and not is_first)
 
 
-def _drops_rows(source: torch.Size, result: torch.Size, node: Node) -> bool:
-    is_smaller = result.numel() < source.numel() and result[:1] != source[:1]
-    return is_smaller and not any(kind in type(node).__name__ for kind in _BY_INDEX)
+def _drops_rows(source: torch.Size, result: torch.Size) -> bool:
+    return result.numel() < source.numel() and result[:1] != source[:1]

@@ -16,9 +16,16 @@ from gbias.spectra._measure import check_not_empty
 
 
 class Call:
-    """`input` is the tensor to differentiate by, or None if there is none."""
+    """`input` is the tensor to differentiate by, or None if there is none. `weight` is any of the model's."""
 
-    def __init__(self, model: nn.Module, signature: Signature, arguments: Arguments, options: Options) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        signature: Signature,
+        arguments: Arguments,
+        options: Options,
+        weight: Tensor | None,
+    ) -> None:
         args, kwargs = arguments
         self._model = model
         self._positional = [*signature.positional, *range(len(signature.positional), len(args))][: len(args)]
@@ -27,7 +34,6 @@ class Call:
         self._keywords = list(dict.fromkeys([*(name for name in signature.names if name in kwargs), *kwargs]))
         self._values: dict[Any, Any] = dict(zip(self._positional, args, strict=True))
         self._values |= {name: kwargs[name] for name in self._keywords}
-        weight = next((weight for weight in model.parameters() if weight.is_floating_point()), None)
         for position, (name, value) in enumerate(self._values.items()):
             if (position == 0 and not leaves(value)) or (
                 name in self._positional and type(value) is np.ndarray
@@ -96,7 +102,7 @@ def _choose_input(found: list[Leaf], options: Options) -> Leaf | None:
             f"inputs must be real floating point, received {found[0].tensor.dtype}. Convert with .float(). "
             "If they are indices, measure inside the model with layers= or watch=."
         )
-    if options.batch is not None or any(len(leaf.path) > 1 or leaf.name == "batch" for leaf in found):
+    if options.batch or any(len(leaf.path) > 1 or leaf.name == "batch" for leaf in found):
         # A graph's labels and cell may stand before its positions and features.
         real.sort(key=lambda leaf: (leaf.name not in POSITIONS, leaf.name != "x"))
         fitting = [leaf for leaf in real if leaf.name in (*POSITIONS, "x") and _fits(leaf, options.space)]

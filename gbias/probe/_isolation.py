@@ -1,6 +1,5 @@
 """Running a model in evaluation mode without leaving a trace in it, or in the random streams."""
 
-import itertools
 import random
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
@@ -18,9 +17,15 @@ _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
 @contextmanager
-def isolated(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """Inside, the model evaluates on copies of its weights and buffers, with gradients on and autocast off."""
-    if any(map(nn.parameter.is_lazy, itertools.chain(model.parameters(), model.buffers()))):
+def isolated(
+    model: nn.Module, modules: list[nn.Module], device: torch.device, is_linked: bool = False
+) -> Iterator[None]:
+    """Inside, the model evaluates on copies of its weights and buffers, with gradients on and autocast off.
+
+    With `is_linked` the copies pass their gradients on to the originals.
+    """
+    stores: list[Any] = [store for module in modules for store in (module._parameters, module._buffers)]
+    if any(nn.parameter.is_lazy(tensor) for store in stores for tensor in store.values()):
         raise ValueError("The model has lazy layers that are not initialised. Run one forward pass first.")
     with ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
@@ -29,11 +34,9 @@ def isolated(model: nn.Module, device: torch.device) -> Iterator[None]:
         stack.enter_context(untouched_streams())
         if device.type != "cpu":
             stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
-        modules = list(model.modules())
-        for module in modules:
-            stack.callback(_Snapshot(module).restore)
-        _work_on_copies(modules)
-        _enter_evaluation_mode(model, modules)
+        stack.callback(_restore, list(map(_Snapshot, modules)))
+        _work_on_copies(modules, is_linked)
+        _enter_evaluation_mode(model, modules, is_linked)
         yield
 
 
@@ -64,6 +67,7 @@ class _Snapshot:
         self._module, self._training = module, module.training
         stores = (vars(module), module._parameters, module._buffers, module._modules)
         own = [value for name, value in vars(module).items() if name not in _TORCH_ATTRIBUTES]
+        own = _among(own, dict, OrderedDict, defaultdict, set, list, deque, torch.Generator)
         self._stores = [
             (store, dict(store.items())) for store in (*stores, *_among(own, dict, OrderedDict, defaultdict))
         ]
@@ -85,6 +89,11 @@ class _Snapshot:
         self._module.training = self._training
 
 
+def _restore(snapshots: list[_Snapshot]) -> None:
+    for snapshot in snapshots:
+        snapshot.restore()
+
+
 def _among(values: list[Any], *kinds: type) -> list[Any]:
     """Subclasses, such as a frozen configuration, may not let themselves be refilled."""
     return [value for value in values if type(value) in kinds]
@@ -94,31 +103,33 @@ def _refill(store: Any, entries: dict[str, Any]) -> None:
     # A scripted module's stores are not dicts, and their keys cannot change.
     if isinstance(store, dict):
         store.clear()
+        store.update(entries)
+        return
     for name, value in entries.items():
         if name not in store or store[name] is not value:
             store[name] = value
 
 
-def _work_on_copies(modules: list[nn.Module]) -> None:
+def _work_on_copies(modules: list[nn.Module], is_linked: bool) -> None:
     """eval() may merge weights in place and forward() may update buffers. A cached filter may hold a graph."""
     copies: dict[int, Tensor] = {}
     for module in modules:
         stores: tuple[Any, ...] = (module._parameters, module._buffers, vars(module))
         for store in stores:
             for name, tensor in list(store.items()):
-                if isinstance(tensor, Tensor):
+                if issubclass(type(tensor), Tensor):
                     if id(tensor) not in copies:
-                        copy = tensor.detach().clone()
-                        is_parameter = isinstance(tensor, nn.Parameter)
+                        copy = (tensor if is_linked else tensor.detach()).clone()
+                        is_parameter = isinstance(tensor, nn.Parameter) and not is_linked
                         copies[id(tensor)] = nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
                     store[name] = copies[id(tensor)]
 
 
-def _enter_evaluation_mode(model: nn.Module, modules: list[nn.Module]) -> None:
+def _enter_evaluation_mode(model: nn.Module, modules: list[nn.Module], is_linked: bool) -> None:
     """Modules that already evaluate keep their buffers, so that they compute what they computed before."""
     if any(module.training for module in modules):
         evaluating = [(module, dict(module._buffers.items())) for module in modules if not module.training]
-        with torch.no_grad():
+        with torch.set_grad_enabled(is_linked):
             model.eval()
         for module, buffers in evaluating:
             _refill(module._buffers, buffers)

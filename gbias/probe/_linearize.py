@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
 from gbias.probe._analysis import Analysis
@@ -17,7 +18,7 @@ from gbias.probe._layers import Layer
 from gbias.probe._samples import POSITIONS
 from gbias.probe._space import read_space
 from gbias.probe._spectra import Meter
-from gbias.probe._taps import Tap
+from gbias.probe._taps import NOT_CALLED, Tap
 from gbias.spaces._base import Action
 
 if TYPE_CHECKING:
@@ -47,40 +48,34 @@ def linearize(analyzer: Analyzer, call: Call, forward: Forward, action: Action |
     meter = Meter(call.samples.count, options.depth or forward.count_depth(), options.floor, precision)
 
     def measured(
-        gradient: torch.Tensor, target: Target, action: Action, shape: tuple[int, ...], **facts: object
+        gradient: Tensor, target: Target, action: Action, arrange: Any = None, **facts: Any
     ) -> Analysis:
-        shaped = gradient.reshape(*gradient.shape[:2], *shape[1:])
-        shown = gradient if options.stacks_outputs else gradient[:, 0]
-        return meter.gradients(
-            shaped, target.owners, action, scores.detach(), output=forward.output, linearization=shown, **facts
-        )
+        facts |= {
+            "output": forward.output,
+            "linearization": gradient if options.stacks_outputs else gradient[:, 0],
+        }
+        arranged = gradient if arrange is None else arrange(gradient)
+        return meter.gradients(arranged, target.owners, action, scores.detach(), **facts)
 
-    found, counted = Findings(), [] if options.depth else ["depth"]
+    found = Findings()
     if x is not None and call.input is not None and (gradient := gradients[0]) is not None:
-        shape, notes = tuple(x.shape), list[str]()
-        if action is None:
-            action, shape, notes = read_space(x, forward.arrivals, forward.counter)
-        subject = "local linearizations" + ("" if call.is_one_tensor else f" in {call.input.name!r}")
-        read = ["space"] * (options.space is None) + counted
-        found.at_input = measured(
-            gradient, first[0], action, shape, subject=subject, _assumptions=notes, _read_from_model=read
+        action, arrange, notes = (
+            (action, None, []) if action else read_space(x, forward.arrivals, forward.counter)
         )
+        subject = "local linearizations" + ("" if call.is_one_tensor else f" in {call.input.name!r}")
+        read = [name for name in ("space", "depth") if getattr(options, name) is None]
+        facts: dict[str, Any] = {"subject": subject, "_assumptions": notes, "_read_from_model": read}
+        found.at_input = measured(gradient, first[0], action, arrange, **facts)
     for (tap, target), gradient in zip(tapped.items(), gradients[len(first) :], strict=True):
         if gradient is None:
             forward.taps.left_out[tap.layer] = "the samples interact after it, or its axis 0 is not the batch"
             continue
-        shape, name = (tap.rows, *gradient.shape[2:]), tap.name
-        found.layers[name] = measured(
-            gradient, target, tap.action, shape, subject=f"gradients at {name!r}", _assumptions=tap.notes
-        )
+        facts = {"subject": f"gradients at {tap.name!r}", "_assumptions": tap.notes}
+        found.layers[tap.name] = measured(gradient, target, tap.action, **facts)
         if tap.value is not None:
-            found.activations[name] = meter.values(
-                tap.value,
-                target.owners,
-                tap.action,
-                "activation",
-                subject=f"activations of {name!r}",
-                _assumptions=tap.notes,
+            facts["subject"] = f"activations of {tap.name!r}"
+            found.activations[tap.name] = meter.values(
+                tap.value, target.owners, tap.action, "activation", **facts
             )
     present = {tap.layer for tap in tapped if tap.name in found.layers}
     found.notes = _explain_missing(forward.taps.left_out, present)
@@ -88,7 +83,7 @@ def linearize(analyzer: Analyzer, call: Call, forward: Forward, action: Action |
     return found
 
 
-def _input_target(call: Call, x: torch.Tensor, jacobian: Jacobian) -> Target:
+def _input_target(call: Call, x: Tensor, jacobian: Jacobian) -> Target:
     edge, nodes = get_gradient_edge(x), call.samples.nodes
     if nodes is not None and len(nodes) == len(x) and call.input and call.input.name in (*POSITIONS, "x"):
         return Target(edge, nodes)
@@ -115,6 +110,7 @@ def _explain_missing(causes: dict[Layer, str], present: set[Layer]) -> list[str]
     if refused := [layer for layer in missing if layer.is_named or not present]:
         lead = "The" if refused[0].is_named else "None of the matching layers can be measured. The"
         raise ValueError(f"{lead} layer {refused[0].name!r} cannot be measured: {causes[refused[0]]}.")
+    missing = [layer for layer in missing if causes[layer] != NOT_CALLED]
     if not missing:
         return []
     rest = f" and {len(missing) - 5} more" if missing[5:] else ""

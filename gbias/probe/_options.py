@@ -41,7 +41,7 @@ class Options:
             raise TypeError(f'wrt must name an input, such as "pos", or be False, received {wrt!r:.60}.')
         if wrt is False and not (self.layers or self.watch):
             raise ValueError("With wrt=False there is nothing to measure. Pass layers= or watch=.")
-        if not (batch is None or isinstance(batch, str)):
+        if not (batch is None or batch is False or isinstance(batch, str)):
             raise TypeError(
                 f"batch must be the name of the input that gives each node's graph, received {batch!r:.60}. "
                 'To pass a tensor to the model, use kwargs={"batch": ...}.'

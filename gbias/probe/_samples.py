@@ -25,7 +25,10 @@ class Samples:
     edges: Owners = None
 
 
-def find_samples(found: list[Leaf], chosen: Leaf | None, batch: str | None) -> Samples:
+def find_samples(found: list[Leaf], chosen: Leaf | None, batch: Any) -> Samples:
+    first = (chosen or found[0]).tensor
+    if batch is False or (batch is None and len(found) == len(found[0].path) == 1):
+        return Samples(len(first) if first.ndim else 1)
     indices = {leaf.name: leaf.tensor for leaf in found if _is_index(leaf.tensor)}
     nodes, edges = indices.get(batch or "batch"), indices.get("edge_index")
     if batch is not None and (nodes is None or nodes.ndim != 1):
@@ -34,7 +37,6 @@ def find_samples(found: list[Leaf], chosen: Leaf | None, batch: str | None) -> S
         edges = None
     if nodes is None or nodes.ndim != 1:
         positions = [leaf for leaf in found if leaf.name in POSITIONS and leaf.tensor.ndim == 2]
-        first = (chosen or found[0]).tensor
         # Positions that are an argument of their own may as well be a batch of single vectors.
         if (edges is None or first.ndim > 2) and not any(len(leaf.path) > 1 for leaf in positions):
             return Samples(len(first) if first.ndim else 1)

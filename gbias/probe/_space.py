@@ -1,10 +1,11 @@
 """The space of a model's input, read from the first equivariant module that it reaches, and of its layers."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gbias.probe._depth import DepthCounter
@@ -60,16 +61,18 @@ def _positions() -> Space:
 
 def read_space(
     x: Tensor, arrivals: list[Arrival], counter: DepthCounter
-) -> tuple[Action, tuple[int, ...], list[str]]:
-    """The action on the input x, the shape in which it acts, and what was assumed."""
+) -> tuple[Action, Callable[[Tensor], Tensor], list[str]]:
+    """The action on the input x, what lays out a (rows, outputs, ...) gradient for it, and any assumption."""
     arrival = next((a for a in arrivals if counter.longest(x, a.tensor) is not None), None)
     if arrival is None:
         raise cannot_read("the input reaches no module that declares its type")
     if counter.longest(x, arrival.tensor):
         raise cannot_read(f"the input passes a weighted layer before it reaches {arrival.module}")
     seen = arrival.tensor
-    unchanged = seen.numel() == x.numel() and torch.equal(seen.flatten().to(x), x.flatten())
-    shape = tuple(seen.shape if unchanged and seen.shape[:1] == x.shape[:1] else x.shape)
+    order = _order_of_axes(x, seen)
+    is_rearranged = order is not None and seen.shape[:1] == x.shape[:1]
+    shape = tuple(seen.shape if is_rearranged else x.shape)
+    axes = [axis + 1 for axis in (order if order and is_rearranged else range(x.ndim))][1:]
     space = as_space(arrival.feature_type)
     try:
         action = space._bind(shape, narrow=True)
@@ -79,7 +82,20 @@ def read_space(
         f"The input is changed before it reaches {arrival.module}, whose type is taken for the input's. "
         "If that change does not commute with the group, pass space=."
     )
-    return action, shape, [] if unchanged else [assumption]
+
+    def arrange(gradient: Tensor) -> Tensor:
+        return gradient.permute(0, 1, *axes).reshape(*gradient.shape[:2], *shape[1:])
+
+    return action, arrange, [] if is_rearranged or order == tuple(range(x.ndim)) else [assumption]
+
+
+def _order_of_axes(x: Tensor, seen: Tensor) -> tuple[int, ...] | None:
+    """The permutation of x's axes that has the entries of `seen`, as when a model moves its channels."""
+    if seen.numel() != x.numel():
+        return None
+    orders = itertools.permutations(range(1, x.ndim)) if x.ndim <= 5 else [tuple(range(1, x.ndim))]
+    entries = seen.detach().flatten().to(x)
+    return next(((0, *each) for each in orders if x.detach().permute(0, *each).flatten().equal(entries)), None)
 
 
 class LayerSpaces:

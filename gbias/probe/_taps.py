@@ -21,6 +21,8 @@ from gbias.probe._space import LayerSpaces
 from gbias.probe._trees import Leaf, leaves, replace_leaves
 from gbias.spaces._base import Action
 
+NOT_CALLED = "the model does not call it"
+
 
 @dataclass(frozen=True, eq=False)
 class Tap:
@@ -57,7 +59,7 @@ class Taps:
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_hook(self._note_type))
         for layer in layers:
-            self.left_out[layer] = "the model does not call it"
+            self.left_out[layer] = NOT_CALLED
             hooks.enter_context(layer.module.register_forward_pre_hook(self._enter, with_kwargs=True))
             hooks.enter_context(layer.module.register_forward_hook(partial(self._leave, layer)))
 

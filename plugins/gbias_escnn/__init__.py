@@ -81,7 +81,7 @@ class EscnnPlugin(Plugin):
         is_norm_or_gate = type(module).__module__.startswith(
             ("escnn.nn.modules.batchnormalization", "escnn.nn.modules.nonlinearities")
         )
-        return False if is_norm_or_gate else None
+        return False if is_norm_or_gate or isinstance(module, nn.MaskModule) else None
 
     def caveat(self, module: Module) -> str | None:
         if module.training or not _expands_weights(module):
@@ -98,8 +98,9 @@ class EscnnPlugin(Plugin):
 
 
 def _expands_weights(module: Module) -> bool:
+    # Not children(), which hashes each basis.
     return isinstance(module, nn.EquivariantModule) and any(
-        isinstance(child, BasisManager) for child in module.children()
+        isinstance(child, BasisManager) for child in module._modules.values()
     )
 
 

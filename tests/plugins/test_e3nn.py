@@ -9,6 +9,7 @@ from torch import nn
 
 import gbias
 from gbias import spaces
+from tests.cases import Lambda
 from tests.reference import (
     assert_close,
     assert_matches_orbit,
@@ -113,3 +114,11 @@ def test_training_ends_on_the_same_bits():
 def test_inputs_that_do_not_fit_the_irreps_are_named():
     with pytest.raises(ValueError, match=r"expected \(batch, \.\.\., 4\), received \(2, 5\)"):
         gbias.analyze(o3.Linear("0e + 1o", "0e"), torch.ones(2, 5))
+
+
+def test_a_grid_that_the_model_transposes_is_read_as_the_model_reads_it():
+    body = nn.Sequential(o3.FromS2Grid((8, 8), 2), o3.Linear("0e+1o+2e", "2e"), o3.Norm("2e"))
+    x = torch.randn(3, 2, 8, 8)
+    result = gbias.analyze(nn.Sequential(Lambda(lambda x: x.mT), body), x, output=0)
+    assert_close(result.norm, gbias.analyze(body, x.mT, output=0).norm, 1e-5)
+    assert not any("is changed" in note for note in result.notes)

@@ -138,7 +138,9 @@ def test_the_disc_takes_the_whole_group_with_its_fibres(name):
 def test_a_model_on_the_disc_reports_the_share_that_is_captured():
     gspace = gspaces.rot2dOnR2(8)
     scalar, regular = gspace.type(gspace.trivial_repr), gspace.type(gspace.regular_repr)
-    model = enn.SequentialModule(enn.R2Conv(scalar, regular, 3, padding=1), enn.ELU(regular))
+    model = enn.SequentialModule(
+        enn.R2Conv(scalar, regular, 3, padding=1), enn.ELU(regular), enn.MaskModule(regular, 12, margin=1)
+    )
     result = gbias.analyze(
         model, torch.randn(2, 1, 12, 12), spaces.disc(scalar), output=energy, layers={"0": spaces.disc(regular)}
     )

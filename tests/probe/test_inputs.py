@@ -42,6 +42,16 @@ def test_several_inputs_by_position_or_by_name():
     assert torch.equal(gate, leaves[1])
 
 
+def test_a_vector_named_batch_need_not_mean_graphs():
+    body, data = mlp(), {"x": torch.randn(4, 8), "batch": torch.tensor([0, 0, 1, 1])}
+    model = nn.Sequential(Lambda(lambda data: data["x"]), body)
+    with pytest.raises(ValueError, match="3 numbers for each node"):
+        gbias.analyze(model, data, SQUARE)
+    assert torch.equal(
+        gbias.analyze(model, data, SQUARE, batch=False).norm, gbias.analyze(body, data["x"], SQUARE).norm
+    )
+
+
 Output = namedtuple("Output", ["score", "hidden"])
 
 

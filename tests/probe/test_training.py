@@ -122,3 +122,11 @@ def test_a_logger_that_fails_warns_once_and_the_others_go_on():
     assert (len(caught), len(logged), len(probe.history), len(outputs)) == (1, 3, 3, 3)
     with pytest.raises(TypeError, match="SummaryWriter"):
         gbias.attach(model, SQUARE, log="runs/")
+
+
+def test_a_probe_follows_a_model_that_grows():
+    model, x = nn.Sequential(nn.Linear(8, 8)), torch.randn(4, 8)
+    with gbias.attach(model, SQUARE, every=1, layers="all") as probe:
+        model(x)
+        model.append(nn.Linear(8, 8))(x)
+    assert [(record.depth, list(record.layers)) for record in probe.history] == [(1, ["0"]), (2, ["0", "1"])]
