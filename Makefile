@@ -36,9 +36,10 @@ bench: export MALLOC_MMAP_THRESHOLD_ = 33554432
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/linear.py
+	$(BIN)/python benchmarks/report.py
 
 clean:
-	rm -rf .venv demo.png figures
+	rm -rf .venv demo.png demo.html figures
 
 $(READY): pyproject.toml requirements/dev.txt requirements/no-deps.txt
 	@$(PYTHON) -c "$$CHECK_PYTHON"

@@ -132,7 +132,8 @@ def main() -> None:
         print(f"\n{name}: held-out accuracy {accuracy:.1%}, effective rank {before:.0f} -> {after:.0f}")
         print(probe.history[-1], end="\n\n")
     draw(histories).savefig(arguments.figure, dpi=120)
-    print(f"Saved {arguments.figure}")
+    page = gbias.report.write_page(histories, arguments.figure.with_suffix(".html"))
+    print(f"Saved {arguments.figure}. Open the report in a browser: {page}")
 
 
 if __name__ == "__main__":

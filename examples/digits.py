@@ -24,5 +24,5 @@ def two_digits(first: int, second: int, samples: int, seed: int = 0) -> tuple[Te
 
 def on_sphere(images: Tensor, points: Tensor) -> Tensor:
     """Stereographically, on the northern half. `points` is (rings, steps, 3), or that for each image."""
-    plane = (points[..., :2] / (1 + points[..., 2:])).float().expand(len(images), -1, -1, -1)
+    plane = (points[..., :2] / (1 + points[..., 2:]).clamp_min(1e-30)).float().expand(len(images), -1, -1, -1)
     return torch.nn.functional.grid_sample(images[:, None], plane, align_corners=False)[:, 0]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gbias import fourier, groups, linear, plugin, report, spaces
 from gbias._checks import GbiasWarning
 from gbias.groups._convert import as_group
-from gbias.interventions import project, schatten_penalty
+from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
 from gbias.probe import Analysis, Probe, Record, Run, analyze, attach, load
 from gbias.spaces._convert import as_space
 from gbias.spectra import Spectrum, spectrum
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Ablation",
     "Analysis",
     "GbiasWarning",
     "Probe",
     "Record",
     "Run",
     "Spectrum",
+    "ablate",
     "analyze",
     "as_group",
     "as_space",
@@ -32,6 +34,7 @@ __all__ = [
     "groups",
     "invariance_error",
     "linear",
+    "linearization_penalty",
     "load",
     "plugin",
     "project",

@@ -11,8 +11,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES_WITH_CODE = [page for page in PAGES if b"```python" in page.read_bytes()]
 
 
-def output_of(*arguments, may_warn=False):
-    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=ROOT)
+def output_of(*arguments, may_warn=False, folder=ROOT):
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=folder)
     assert result.returncode == 0, result.stderr
     assert may_warn or "GbiasWarning" not in result.stderr
     return result.stdout
@@ -25,6 +25,7 @@ def test_the_demo_shows_the_spectrum_narrow(tmp_path):
     assert accuracy > 90
     assert after < min(before, mlp_after)
     assert imread(tmp_path / "demo.png").std() > 0
+    assert "Plain MLP" in Path(output.splitlines()[-1].partition("browser: ")[2]).read_text(encoding="utf-8")
 
 
 def test_the_e3nn_example_settles_on_one_vector():
@@ -35,7 +36,7 @@ def test_the_e3nn_example_settles_on_one_vector():
 
 def quick_run(name, folder, figures=1, may_warn=False):
     output = output_of(f"examples/{name}.py", "--quick", "--out", folder, may_warn=may_warn)
-    assert sum(imread(path).std() > 0 for path in folder.iterdir()) == figures
+    assert sum(imread(path).std() > 0 for path in folder.glob("*.png")) == figures
     return output
 
 
@@ -65,7 +66,28 @@ def test_the_networks_on_the_sphere_learn_the_digits(name, tmp_path):
     assert float(re.findall(r"Test accuracy ([\d.]+)%", quick_run(name, tmp_path))[0]) > 90
 
 
+def test_only_the_trained_g_cnn_compresses(tmp_path):
+    pattern = r"\(([\d.]+)%\).*accuracy ([\d.]+)% -> ([\d.]+)%"
+    untrained, (share, before, after) = (
+        map(float, row) for row in re.findall(pattern, quick_run("compress", tmp_path))
+    )
+    assert next(untrained) > 50 > 10 > share
+    assert min(before, after) > 90
+
+
+def test_the_penalty_lowers_the_effective_rank(tmp_path):
+    plain, penalised = map(float, re.findall(r"penalty \| ([\d.]+)", quick_run("penalty", tmp_path)))
+    assert penalised < 0.7 * plain
+
+
+def test_a_few_irreps_carry_the_product(tmp_path):
+    output = quick_run("multiplication", tmp_path)
+    kept, removed = map(float, re.findall(r"those +([\d.e-]+)", output))
+    assert int(output.split()[0]) < 21
+    assert kept < 0.1 < 0.9 < removed
+
+
 @pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES_WITH_CODE])
-def test_the_manuals_snippets_run(page):
+def test_the_manuals_snippets_run(page, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert output_of("-c", "\n".join(snippets))
+    assert output_of("-c", "\n".join(snippets), folder=tmp_path)

@@ -1,6 +1,7 @@
 """Acting on the spectrum: penalties, projections and ablations."""
 
+from gbias.interventions._on_models import Ablation, ablate, linearization_penalty
 from gbias.interventions._penalty import schatten_penalty
 from gbias.interventions._project import project
 
-__all__ = ["project", "schatten_penalty"]
+__all__ = ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"]

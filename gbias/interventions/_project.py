@@ -1,6 +1,6 @@
 """Projections on some irreps, or on the top singular directions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,6 @@ from gbias.interventions._blocks import Stack, exact, map_blocks, read_tensor, s
 from gbias.spaces._base import Action
 from gbias.spectra._floor import default_floor
 
-Projection = Callable[[Tensor, Action], Tensor]
-
 
 def project(x: Any, space: Any = None, *, irreps: Any = None, rank: int | None = None) -> Any:
     """The part of each sample that lies in the given `irreps`, or in its top `rank` singular directions.
@@ -27,30 +25,40 @@ def project(x: Any, space: Any = None, *, irreps: Any = None, rank: int | None =
     >>> project([[1.0, 2.0, 3.0, 6.0]], groups.cyclic(4), irreps="k=0")
     tensor([[3., 3., 3., 3.]], dtype=torch.float64)
     """
-    projection = choose_projection(irreps, rank)
+    projection = Projection(irreps, rank)
     plain, action, wrap = read_tensor(x, space)
     return wrap(projection(plain, action))
 
 
-def choose_projection(irreps: Any, rank: Any) -> Projection:
-    if (irreps is None) == (rank is None):
-        raise ValueError("Say what to keep: pass either irreps=, a list of labels, or rank=, a number.")
-    names = None if irreps is None else _flattened(irreps)
-    count = None if rank is None else whole_number(rank, "rank", minimum=0)
+class Projection:
+    def __init__(self, irreps: Any, rank: Any) -> None:
+        if (irreps is None) == (rank is None):
+            raise ValueError("Say what to keep: pass either irreps=, a list of labels, or rank=, a number.")
+        self._names = [] if irreps is None else _flattened(irreps)
+        self._rank = None if rank is None else whole_number(rank, "rank", minimum=0)
+        # Irreps are the same for every row, but a graph's nodes share their top directions.
+        self.is_by_sample = rank is not None
 
-    def projection(x: Tensor, action: Action) -> Tensor:
+    def describe(self) -> str:
+        if self._rank is not None:
+            return f"The top singular directions, of rank {self._rank:,},"
+        return (
+            f"The irreps {', '.join(map(str, self._names))}"
+            if len(self._names) < 13
+            else f"{len(self._names):,} irreps"
+        )
+
+    def __call__(self, x: Tensor, action: Action) -> Tensor:
         working = exact(x)
         if broken := (~working.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
             raise ValueError(f"x has NaN or infinite entries in {name_samples(broken)}. Remove or repair them.")
-        if count is None:
-            chosen = np.array(find_irreps(action.group, names or ()), dtype=np.int64)
+        if self._rank is None:
+            chosen = np.array(find_irreps(action.group, self._names), dtype=np.int64)
             change = partial(_keep_irreps, chosen if x.is_complex() else _with_conjugates(chosen, action))
         else:
-            change = partial(_keep_top, count, max(default_floor(x.dtype), action.round_off))
+            change = partial(_keep_top, self._rank, max(default_floor(x.dtype), action.round_off))
         result = map_blocks(working, action, change)
         return result.to(x.dtype) if x.is_floating_point() or x.is_complex() else result
-
-    return projection
 
 
 def _keep_irreps(chosen: np.ndarray, stacks: list[Stack]) -> Sequence[Tensor]:

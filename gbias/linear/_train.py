@@ -70,7 +70,8 @@ def train(
                 records[step] = record(
                     network, task, ensemble.layers(ensemble.weights), log_loss.detach(), margin
                 )
-                bar.set_postfix(norm=records[step][2].median().item(), refresh=False)
+            if is_shown and step % 50 == 0:
+                bar.set_postfix(log_loss=log_loss.max().item(), refresh=False)
             if step < steps:
                 ensemble.call_hooks(task.x)
                 (gradient,) = torch.autograd.grad(log_loss.sum(), leaf)

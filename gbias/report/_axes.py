@@ -51,11 +51,12 @@ def parts_named(results: Sequence[Any], layer: str | None) -> list[tuple[Any, Me
     return found
 
 
-def draw_heat(ax: Axes, x: Any, y: Any, shares: np.ndarray, label: str, decades: float = 4) -> None:
-    """On a logarithmic scale. Zero has the lowest colour, and NaN none."""
+def draw_heat(
+    ax: Axes, x: Any, y: Any, shares: np.ndarray, label: str, decades: float = 3, peak: float = 1
+) -> None:
+    """On a fixed logarithmic scale, so that panels compare. Zero has the lowest colour, and NaN none."""
     from matplotlib.colors import LogNorm
 
-    peak = np.nan_to_num(shares).max() or 1
     least = peak * 10.0**-decades
     mesh = ax.pcolormesh(
         x, y, shares.clip(min=least), norm=LogNorm(least, peak), cmap="viridis", rasterized=True

@@ -36,20 +36,19 @@ def plot_singular_values(result: Any, *, layer: str | None = None, ax: Axes | No
     order = np.arange(len(labels)) if is_few else np.argsort(-peaks, kind="stable")
     places = np.argsort(order) + 1
     noise_places = places if is_few else np.argsort(np.argsort(-noise_peaks)) + 1
-    style: dict[str, Any]
-    for x, y, style in (
-        (noise_places, noise_peaks, {"marker": "_", "color": "grey", "label": "largest by chance"}),
-        (places[owners], values, {"marker": "o", "color": COLOURS[0], "label": "measured"}),
+    for x, y, marker, colour, label in (
+        (noise_places, noise_peaks, "_", "grey", "largest by chance"),
+        (places[owners], values, "o", COLOURS[0], "measured"),
     ):
-        ax.plot(x[y > 0], y[y > 0], ls="", ms=6 if is_few else 2.5, rasterized=len(y) > 2000, **style)
+        ax.plot(x[y > 0], y[y > 0], marker, color=colour, ms=6 if is_few else 2.5, label=label)
     ax.set(yscale="log", ylabel="singular value / norm(2)")
     if is_few:
         ax.set_xticks(places, list(map(literal, labels)), rotation=90 if sum(map(len, labels)) > 40 else 0)
         ax.set(xlabel="irrep", xlim=(0.5, len(labels) + 0.5))
     else:
         leaders = ", ".join(labels[index] for index in order[:3] if peaks[index] > 0)
-        ax.set(xscale="log", xlabel=f"irreps, largest first: {leaders}, …", xlim=(0.9, 1.1 * len(labels)))
-    ax.legend(frameon=False)
+        ax.set(xscale="log", xlabel=f"irreps, largest first:\n{leaders}, …", xlim=(0.9, 1.1 * len(labels)))
+    ax.legend(fontsize="small")
     return ax
 
 
@@ -78,7 +77,7 @@ def plot_frequencies(result: Any, *, layer: str | None = None, ax: Axes | None =
         )
     shares, ax = plane.spread(mean_energy(spectrum)), given_or_new(ax)
     down, across = (np.arange(size + 1) - size // 2 - 0.5 for size in shares.shape)
-    draw_heat(ax, across, down, shares, "share of the energy")
+    draw_heat(ax, across, down, shares, "share of the energy", decades=5)
     ax.set(xlabel="cycles across the image", ylabel="cycles down the image", aspect="equal")
     ax.locator_params(integer=True)
     return ax

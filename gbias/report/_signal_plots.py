@@ -30,10 +30,19 @@ def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None 
     canvas, ax = np.full((edges[-1], edges[-1]), np.nan), given_or_new(ax)
     for index, start, end in zip(shown, edges, edges[1:], strict=False):
         canvas[start:end, start:end] = sizes[index]
-    draw_heat(ax, np.arange(edges[-1] + 1), np.arange(edges[-1] + 1), canvas, "size of the entry", decades=3)
-    # A label needs about a thirtieth of the height, so of small blocks that crowd only some get one.
-    centres = (edges[1:] + edges[:-1]) / 2
-    named = np.unique(centres * 30 // edges[-1], return_index=True)[1]
+    draw_heat(
+        ax,
+        np.arange(edges[-1] + 1),
+        np.arange(edges[-1] + 1),
+        canvas,
+        "size of the entry",
+        peak=np.nanmax(canvas) or 1,
+    )
+    # A label needs a twentieth of the height, so of small blocks that crowd only some get one.
+    centres, named = (edges[1:] + edges[:-1]) / 2, [0]
+    for index, centre in enumerate(centres):
+        if centre - centres[named[-1]] >= edges[-1] / 20:
+            named.append(index)
     labels = [literal(coefficients.group.irreps[shown[index]].label) for index in named]
     ax.set_yticks(centres[named], labels, fontsize="x-small" if len(named) > 12 else None)
     title = "irrep" if len(shown) == len(sizes) else f"the leading {len(shown)} of {len(sizes):,} irreps"
@@ -55,5 +64,5 @@ def plot_uncertainty(signals: Any, group: Any, *, floor: float | None = None, ax
         handles += ax.plot(*points, "osD^v"[index % 5], color=COLOURS[index % len(COLOURS)], alpha=0.8)
     ax.set(xscale="log", yscale="log", xlabel="support on the group", ylabel="rank in Fourier space")
     labels = [f"support × rank = {order:,}", *(f" {literal(name)}"[name[:1] != "_" :] for name in results)]
-    ax.legend(handles, labels, loc="lower left", frameon=False)
+    ax.legend(handles, labels, loc="lower left", fontsize="small")
     return ax

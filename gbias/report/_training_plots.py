@@ -60,7 +60,7 @@ def plot_training(
     )
     ax.set(**({"yscale": "log"} if figure == "norm" else {"ylim": (0, None)}))
     # matplotlib hides a label that starts with an underscore.
-    ax.legend(lines.values(), [f" {label}" if label[:1] == "_" else label for label in lines], frameon=False)
+    ax.legend(lines.values(), [f" {label}" if label[:1] == "_" else label for label in lines], fontsize="small")
     return ax
 
 
@@ -75,7 +75,7 @@ def plot_irreps(run: Any, *, layer: str | None = None, irreps: int = 24, ax: Axe
         labels.append(f"the other {others:,}")
     steps = np.array([record.step for record, _ in parts], dtype=float)
     edges = np.concatenate([steps[:1] - 0.5, (steps[1:] + steps[:-1]) / 2, steps[-1:] + 0.5])
-    draw_heat(ax, edges, np.arange(len(labels) + 1), shares, "share of the energy", decades=3)
+    draw_heat(ax, edges, np.arange(len(labels) + 1), shares, "share of the energy")
     ax.set_yticks(
         np.arange(len(labels)) + 0.5, list(map(literal, labels)), fontsize="x-small" if labels[12:] else None
     )

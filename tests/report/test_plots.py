@@ -40,9 +40,9 @@ def test_the_heat_maps_hold_the_mean_energies():
     history = record_run(layer=AWKWARD).history
     last = history[-1].layers[AWKWARD].spectrum.energy().mean(0)
     by_step = heat(drawn(report.plot_irreps, history, layer=AWKWARD, irreps=3))
-    assert_close(by_step.sum(0), np.ones(3), 1e-5)
+    assert_close(by_step.sum(0), np.ones(3), 1e-3)
     assert all(np.isclose(last, share, rtol=1e-5).any() for share in by_step[:3, -1])
-    assert np.allclose(heat(drawn(report.plot_layers, history, irreps=99))[1], last, atol=1e-4)
+    assert np.allclose(heat(drawn(report.plot_layers, history, irreps=99))[1], last, atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "shape"), [("p1", (6, 7)), ("p2", (5, 8)), ("p4m", (7, 7)), ("p4m", (6, 6))])
