@@ -83,18 +83,18 @@ def time_analyze(name: str, build: Callable[[], nn.Module], inputs: Any, rounds:
 
 
 def time_attach(name: str, build: Callable[[], nn.Module], inputs: Any, rounds: int) -> None:
-    """A share this small drowns in the noise between two runs, so the probe's own time is taken within one."""
+    """So small a share drowns in the noise between runs, so the probe is timed within one, in CPU time."""
     model, marks = build(), []
     step = trainer(model, inputs)
     with gbias.attach(model, every=EVERY):
         for is_first in (True, False):
-            model.register_forward_pre_hook(lambda *_: marks.append(time.perf_counter()), prepend=is_first)
+            model.register_forward_pre_hook(lambda *_: marks.append(time.process_time()), prepend=is_first)
         step()
         marks.clear()
-        start = time.perf_counter()
+        start = time.process_time()
         for _ in range(rounds * EVERY):
             step()
-        total = time.perf_counter() - start
+        total = time.process_time() - start
     probing = sum(marks[1::2]) - sum(marks[::2])
     print(
         f"| {name} | {1e3 * (total - probing) / (rounds * EVERY):.1f} ms | {probing / (total - probing):.2%} |"

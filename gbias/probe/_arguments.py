@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from gbias._tensors import as_tensor
 from gbias.probe._isolation import untouched_streams
-from gbias.probe._trees import entries, is_graph_object, replace_leaves
+from gbias.probe._trees import entries, is_graph_object, leaves, replace_leaves
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -45,7 +44,9 @@ class Signature:
             if has_required and (names_several or is_all_named or not (self.positional or self.takes_more)):
                 return (), {**named, **kwargs}
         elif isinstance(inputs, list) and inputs and all(isinstance(part, Tensor) for part in inputs):
-            return tuple(inputs) if len(required) > 1 else (as_tensor(inputs, "inputs"),), dict(kwargs)
+            if len(required) > 1 or len({part.shape for part in inputs}) > 1:
+                return self.arguments(tuple(inputs), kwargs)
+            inputs = torch.stack(inputs)
         return (inputs,), dict(kwargs)
 
     def batch_arguments(self, batch: Any, kwargs: Mapping[str, Any]) -> Arguments:
@@ -78,7 +79,7 @@ def is_many_batches(inputs: Any) -> bool:
     if isinstance(inputs, Dataset):
         raise TypeError("inputs is a Dataset. Wrap it in a DataLoader, which sets the size of a batch.")
     if isinstance(inputs, list) and inputs:
-        return isinstance(inputs[0], Mapping) or is_graph_object(inputs[0])
+        return entries(inputs[0]) is not None and bool(leaves(inputs[0]))
     return isinstance(inputs, DataLoader | Iterator)
 
 

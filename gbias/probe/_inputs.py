@@ -1,9 +1,7 @@
 """One call of a model: its arguments, the one to differentiate by, and the samples in them."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,11 +32,9 @@ class Call:
         self._keywords = list(dict.fromkeys([*(name for name in signature.names if name in kwargs), *kwargs]))
         self._values: dict[Any, Any] = dict(zip(self._positional, args, strict=True))
         self._values |= {name: kwargs[name] for name in self._keywords}
-        for position, (name, value) in enumerate(self._values.items()):
-            if (position == 0 and not leaves(value)) or (
-                name in self._positional and type(value) is np.ndarray
-            ):
-                self._values[name] = _from_array(value, weight)
+        first = next(iter(self._values), None)
+        if self._values and not leaves(self._values[first]):
+            self._values[first] = _from_array(self._values[first], weight)
         found = leaves(self._values)
         if not found:
             raise TypeError("inputs must hold a tensor, but the model's arguments have none.")
@@ -76,10 +72,6 @@ class Call:
 
 def _from_array(value: Any, weight: Tensor | None) -> Any:
     """An array takes the weights' dtype and device."""
-    if isinstance(value, Mapping):
-        return {
-            key: _from_array(part, weight) if type(part) is np.ndarray else part for key, part in value.items()
-        }
     tensor = as_tensor(value, "inputs")
     return tensor if weight is None or tensor.is_complex() else tensor.to(weight.device, weight.dtype)
 

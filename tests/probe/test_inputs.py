@@ -83,6 +83,7 @@ def test_a_loader_gives_the_figures_of_one_batch_and_leaves_the_streams(capsys):
     assert torch.equal(torch.get_rng_state(), stream)
     assert "0/3" in capsys.readouterr().err
     assert str(chunked) == str(whole)
+    assert torch.equal(gbias.analyze(model, list(loader)[::2], SQUARE).norm[4:], chunked.norm[8:])
 
 
 def test_a_loaders_batches_and_gradients_are_let_go():
