@@ -1,0 +1,73 @@
+"""The activations η. Each takes (batch, features)."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gbias._checks import one_of, positive_number, truth_value
+
+Activation = Callable[[Tensor], Tensor]
+
+
+class FractionalPower(nn.Module):
+    """max(x, 0)^degree, with a gradient of zero at 0. It is stable only at degree 1.
+
+    >>> FractionalPower(0.5)(torch.tensor([-1.0, 9.0]))
+    tensor([0., 3.])
+    """
+
+    def __init__(self, degree: float = 0.9) -> None:
+        super().__init__()
+        self.degree = positive_number(degree, "degree")
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_cut = x <= 0
+        return x.masked_fill(is_cut, 1).pow(self.degree).masked_fill(is_cut, 0)
+
+    def extra_repr(self) -> str:
+        return f"degree={self.degree}"
+
+
+class Radial(nn.Module):
+    """x / max(1, ‖x‖) along the last axis, or x / ‖x‖ with `unit`. Both commute with every orthogonal map.
+
+    >>> Radial()(torch.tensor([[3.0, 4.0], [0.3, 0.4]]))
+    tensor([[0.6000, 0.8000],
+            [0.3000, 0.4000]])
+    """
+
+    def __init__(self, unit: bool = False) -> None:
+        super().__init__()
+        self.unit = truth_value(unit, "unit")
+
+    def forward(self, x: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        return x / (length.masked_fill(length == 0, 1) if self.unit else length.clamp(min=1))
+
+    def extra_repr(self) -> str:
+        return "unit=True" * self.unit
+
+
+_NAMED: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "leaky": partial(nn.LeakyReLU, 0.1),
+    "power": FractionalPower,
+    "radial": Radial,
+    "none": nn.Identity,
+}
+
+
+def read_activation(activation: Any) -> Activation:
+    if isinstance(activation, type):
+        raise TypeError(f"activation is the class {activation.__name__}. Pass {activation.__name__}().")
+    return activation if callable(activation) else _NAMED[one_of(activation, list(_NAMED), "activation")]()
+
+
+def inverse_of(activation: Activation) -> Activation | None:
+    """For the activations that are known to map onto every value."""
+    if type(activation) is nn.LeakyReLU and activation.negative_slope > 0:
+        return nn.LeakyReLU(1 / activation.negative_slope)
+    return activation if type(activation) is nn.Identity else None

@@ -1,0 +1,136 @@
+"""The paper's two conditions on an activation, and the action that Theorem 3.3 derives from the first."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from gbias.groups._limits import check_entries
+from gbias.probe._isolation import isolated
+from gbias.spaces import Space
+from gbias.spaces._convert import as_space
+from gbias.tn._activations import read_activation
+from gbias.tn._movers import Mover, mover_of
+from gbias.tn._patches import check_finite, read_real
+
+_EXACT = 1e-10
+_ELEMENTS = 64
+_SAMPLES = 512  # Inner products are compared among this many samples at a time.
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The largest change of ⟨η(x), η(y)⟩ under the group, and of η(x) under a second η.
+
+    Each is relative to the largest such value. Where η changes the size, `stability` is infinite.
+    """
+
+    unitarity: float
+    stability: float
+    _tolerance: float = _EXACT
+
+    @property
+    def is_unitary(self) -> bool:
+        return self.unitarity <= self._tolerance
+
+    @property
+    def is_stable(self) -> bool:
+        return self.stability <= self._tolerance
+
+    def __repr__(self) -> str:
+        return (
+            f"Condition 1, unitarity: {'holds' if self.is_unitary else 'fails'}, error {self.unitarity:.2g}\n"
+            f"Condition 2, stability: {'holds' if self.is_stable else 'fails'}, error {self.stability:.2g}"
+        )
+
+
+def check_conditions(activation: Any, space: Any, x: Any) -> Conditions:
+    """Tries both conditions on the samples x, each of which the activation gets as one flat vector.
+
+    >>> check_conditions("leaky", "C4", torch.randn(50, 4)).is_stable
+    False
+    """
+    eta, mover, samples = _read(activation, space, x)
+    features = eta(samples)
+    unitarity = max(_unitarity(features, eta(mover(g, samples))) for g in mover.trials(_ELEMENTS))
+    is_same_size = features.shape[1] == samples[0].numel()
+    stability = (
+        float((eta(features) - features).abs().max() / features.abs().max()) if is_same_size else torch.inf
+    )
+    return Conditions(unitarity, stability, _tolerance(mover))
+
+
+def induced_action(activation: Any, space: Any, x: Any, elements: Any = None) -> Float[Tensor, "elements n n"]:
+    """The orthogonal g_η with η(g·x) = g_η η(x), in float64, at `elements` or at all of a finite group.
+
+    It is the identity on what the η(g·x) do not span, so x should have more samples than η has outputs.
+    """
+    eta, mover, samples = _read(activation, space, x)
+    if elements is None and mover.lie is not None:
+        raise ValueError(f"{mover.action.group.name} is infinite. Pass elements=, such as group.sample(8).")
+    chosen = list(range(int(mover.order))) if elements is None else _read_elements(elements, mover)
+    size = eta(samples).shape[1]
+    check_entries(len(chosen) * size**2, "The induced matrices", "Pass fewer elements=, or a smaller space.")
+    # Whole orbits, so that the span is one that the group keeps.
+    samples = torch.cat([mover(g, samples) for g in mover.trials(_ELEMENTS)])
+    features = eta(samples)
+    inverse, identity = torch.linalg.pinv(features, rtol=1e-10), torch.eye(size).to(features)
+    matrices = []
+    for element in chosen:
+        moved = eta(mover(element, samples))
+        matrix = identity + (inverse @ (moved - features)).T
+        misfit = (features @ matrix.T - moved).abs().max() / features.abs().max()
+        if (error := max(misfit, (matrix @ matrix.T - identity).abs().max())) > 1e3 * _tolerance(mover):
+            raise ValueError(
+                f"No orthogonal map takes η(x) to η(g·x): the best is off by {error:.2g}. The activation fails "
+                f"Condition 1 under {mover.action.name}. tn.Radial meets it under every orthogonal action."
+            )
+        matrices.append(matrix)
+    return torch.stack(matrices)
+
+
+def _read(activation: Any, space: Any, x: Any) -> tuple[Any, Mover, Tensor]:
+    function, samples = read_activation(activation), read_real(x, "x").detach().double()
+    if samples.ndim < 2 or not samples.numel():
+        raise ValueError(f"x must be a batch of samples, (batch, ...), received {tuple(samples.shape)}.")
+    check_finite(samples, "x")
+    mover = mover_of(as_space(space), tuple(samples.shape), narrow=not isinstance(space, Space | str))
+    holder = function if isinstance(function, nn.Module) else nn.Module()
+
+    def eta(batch: Tensor) -> Tensor:
+        with isolated(holder, list(holder.modules()), batch.device), torch.no_grad():
+            for weight in itertools.chain(holder.parameters(), holder.buffers()):  # These are copies.
+                weight.data = weight.data.double() if weight.is_floating_point() else weight.data
+            features = function(batch.flatten(1).clone()).reshape(len(batch), -1).double()
+        check_finite(features, "the activation's output")
+        return features
+
+    if not eta(samples).any():
+        raise ValueError("The activation is zero on all of x, which shows nothing. Pass other samples.")
+    return eta, mover, mover.in_band(samples)
+
+
+def _read_elements(elements: Any, mover: Mover) -> list[Any]:
+    given = read_real(elements, "elements").cpu()
+    if mover.lie is not None and given.ndim == 3 and len(given):
+        return list(given)
+    if (
+        mover.lie
+        or given.ndim != 1
+        or not len(given)
+        or ((given < 0) | (given >= mover.order) | (given % 1 > 0)).any()
+    ):
+        raise ValueError("elements must be a list of a finite group's indices, or of a Lie group's matrices.")
+    return given.long().tolist()
+
+
+def _unitarity(features: Tensor, moved: Tensor) -> float:
+    pairs = zip(features.split(_SAMPLES), moved.split(_SAMPLES), strict=True)
+    return float(max((a @ a.T - b @ b.T).abs().max() for a, b in pairs) / features.square().sum(1).max())
+
+
+def _tolerance(mover: Mover) -> float:
+    return max(_EXACT, 10 * mover.action.round_off)

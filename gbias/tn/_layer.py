@@ -1,0 +1,85 @@
+"""Nodes side by side, on patches that do not overlap."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from gbias.probe._declared import Declared
+from gbias.spaces import Space
+from gbias.tn._node import Node
+from gbias.tn._patches import Shape, cut, generator_of, times
+from gbias.tn._tiled import Tiled
+
+
+class Layer(Declared):
+    """From (batch, channels, *grid) to (batch, templates, *grid / patch). The arguments are those of `Node`.
+
+    One node serves every patch. If `space` is a list, nested as the patches lie, each patch has a node of its
+    own, with its own group and templates.
+
+    >>> from gbias import spaces
+    >>> Layer(spaces.image("C4"), patch=7, templates=16)(torch.zeros(5, 1, 28, 28)).shape
+    torch.Size([5, 16, 4, 4])
+    """
+
+    depth = 1
+
+    def __init__(
+        self, space: Any, patch: Any = None, templates: Any = 1, *, seed: Any = None, **options: Any
+    ) -> None:
+        super().__init__()
+        spaces, counts = _flattened(space)
+        generator = generator_of(seed)
+        nodes = [Node(each, patch, templates, seed=generator, **options) for each in spaces]
+        self.nodes: Any = nn.ModuleList(nodes)
+        self.patch: Shape = nodes[0].patch
+        self.in_channels: int = nodes[0].in_channels
+        self.out_channels = len(nodes[0].templates)
+        if len({node.templates.shape for node in self.nodes}) > 1:
+            raise ValueError("The spaces give the nodes different shapes. Pass patch= and in_channels=.")
+        if counts and len(counts) != len(self.patch):
+            raise ValueError(
+                f"The patches have {len(self.patch)} axes, and the list of spaces has {len(counts)}. "
+                "Nest it as the patches lie, such as [[a, b], [c, d]] on an image."
+            )
+        self._grid = times(counts, self.patch) if counts else None
+        self._features: list[Space | None] = []  # How each network that holds this layer acts on its output.
+
+    def forward(self, x: Any) -> Float[Tensor, "batch templates *counts"]:
+        x = self._read(x)
+        patches = cut(x, self.patch)
+        if len(self.nodes) == 1:
+            features = self.nodes[0](patches.flatten(0, 1)).unflatten(0, patches.shape[:2])
+        else:
+            features = torch.stack([node(patches[:, place]) for place, node in enumerate(self.nodes)], dim=1)
+        return features.mT.unflatten(2, self._counts(x))
+
+    def _read(self, x: Any) -> Float[Tensor, "batch channels *grid"]:
+        return self.nodes[0]._read(x, self._grid)
+
+    def _counts(self, x: Tensor) -> Shape:
+        return tuple(size // length for size, length in zip(x.shape[2:], self.patch, strict=True))
+
+    def _shares(self, patches: Tensor) -> list[tuple[Node, Tensor]]:
+        """Each node with its part of (batch, patches, ...), as (batch, its patches, ...)."""
+        return list(zip(self.nodes, patches.chunk(len(self.nodes), dim=1), strict=True))
+
+    def _input_space(self) -> Space | None:
+        return Tiled(self.nodes[0], (1,) * len(self.patch)) if len(self.nodes) == 1 else None
+
+    def _output_space(self) -> Space | None:
+        return self._features[0] if len(self._features) == 1 else None
+
+
+def _flattened(space: Any) -> tuple[list[Any], Shape]:
+    # Exact types, since e3nn's Irreps is a tuple.
+    if type(space) not in (list, tuple, np.ndarray):
+        return [space], ()
+    parts = [_flattened(part) for part in space]
+    if len({counts for _, counts in parts}) != 1 or not math.prod(parts[0][1]):
+        raise ValueError("The list of spaces must have one for each patch, in rows of equal length.")
+    return [each for spaces, _ in parts for each in spaces], (len(parts), *parts[0][1])

@@ -1,0 +1,116 @@
+"""The group itself, from patches before and after a transformation."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from gbias._checks import whole_number
+from gbias._tensors import as_tensor
+from gbias.groups import FiniteGroup
+from gbias.groups._limits import MAX_ENUMERATED_ORDER, check_entries
+from gbias.spaces import Space, from_matrices
+from gbias.tn._closure import close
+from gbias.tn._layer import Layer
+from gbias.tn._patches import check_finite, describe, read_real
+from gbias.tn._procrustes import Estimate
+from gbias.tn._templates import learn_templates
+
+
+@dataclass(frozen=True)
+class LearntGroup:
+    """`group.generators` are the transformations that were seen, and `matrices` act on a flattened patch.
+
+    `residual` is the largest misfit of a transformation's pairs, relative to their length.
+    """
+
+    group: FiniteGroup
+    space: Space
+    matrices: Float[Tensor, "order size size"] = field(repr=False)
+    residual: float
+
+
+def learn_group(before: Any, after: Any = None, *, labels: Any = None, max_order: int = 256) -> LearntGroup:
+    """The finite group of orthogonal maps that takes each patch `before[i]` to `after[i]`.
+
+    Without `after`, `before` is (sequences, frames, *patch), where each frame is the last one transformed.
+    `labels` says for each pair or sequence which of several transformations it shows.
+
+    >>> x = torch.randn(20, 3, 3)
+    >>> learn_group(x, x.rot90(1, (1, 2))).group.order
+    4
+    """
+    frames = _read_frames(before, after)
+    patch, size = frames.shape[2:], math.prod(frames.shape[2:])
+    max_order = whole_number(max_order, "max_order")
+    if max_order > MAX_ENUMERATED_ORDER:
+        raise ValueError(f"max_order is {max_order:,}, and the limit is {MAX_ENUMERATED_ORDER:,}.")
+    check_entries(max_order * size**2, "The group's matrices", "Use a smaller patch, or a smaller max_order.")
+    kinds = _read_labels(labels, len(frames))
+    parts = [frames[kinds == kind] for kind in np.unique(kinds)]
+    estimates = [Estimate(part[:, :-1].reshape(-1, size), part[:, 1:].reshape(-1, size)) for part in parts]
+    group, matrices, generators = close(estimates, max_order)
+    space: Any = from_matrices(group, matrices)
+    space.shape, space.name = patch, f"a learnt group of order {group.order} on {describe(patch)} patches"
+    residual = max(estimate.residual(matrices[s]) for estimate, s in zip(estimates, generators, strict=True))
+    return LearntGroup(group, space, torch.from_numpy(matrices), residual)
+
+
+def learn_layer(
+    sequences: Any,
+    templates: int,
+    *,
+    labels: Any = None,
+    max_order: int = 256,
+    seed: Any = None,
+    **options: Any,
+) -> Layer:
+    """A layer whose group and templates both come from (sequences, frames, channels, *patch).
+
+    The group acts alike on each channel, and the templates are first frames. `options` are those of `Layer`.
+    """
+    frames = read_real(sequences, "sequences")
+    if frames.ndim < 4:
+        raise ValueError(
+            f"Wrong shape for sequences: expected (sequences, frames, channels, *patch), received "
+            f"{tuple(frames.shape)}. Add one channel with sequences[:, :, None]."
+        )
+    channels, kinds = frames.shape[2], _read_labels(labels, len(frames))
+    by_channel = frames.transpose(1, 2).flatten(0, 1)
+    space = learn_group(by_channel, labels=kinds.repeat(channels), max_order=max_order).space
+    like = {"dtype": frames.dtype, "device": frames.device} if frames is sequences else {}
+    layer = Layer(
+        space, None, whole_number(templates, "templates"), in_channels=channels, seed=0, **like | options
+    )
+    learn_templates(layer, frames[:, 0], centre=False, seed=seed)
+    return layer
+
+
+def _read_frames(before: Any, after: Any) -> Float[np.ndarray, "sequences frames *patch"]:
+    frames = read_real(before, "before").detach().cpu().double()
+    if after is not None:
+        later = read_real(after, "after").detach().cpu().double()
+        if later.shape != frames.shape or frames.ndim < 2:
+            raise ValueError(
+                f"before and after must both be (pairs, *patch), received {tuple(frames.shape)} and "
+                f"{tuple(later.shape)}."
+            )
+        frames = torch.stack([frames, later], dim=1)
+    if frames.ndim < 3 or frames.shape[1] < 2 or not frames.numel():
+        raise ValueError(
+            f"Expected (sequences, frames, *patch) with two frames or more, received {tuple(frames.shape)}. "
+            "Pass pairs as two arrays, before and after."
+        )
+    check_finite(frames, "the patches")
+    return frames.numpy()
+
+
+def _read_labels(labels: Any, count: int) -> np.ndarray:
+    kinds = np.zeros(count) if labels is None else as_tensor(labels, "labels").cpu().numpy()
+    if kinds.shape != (count,):
+        raise ValueError(f"labels must have one number for each of {count} examples, received {kinds.shape}.")
+    return kinds

@@ -1,0 +1,104 @@
+"""The invariance meter."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, overload
+
+import torch
+from torch import nn
+
+from gbias._checks import GbiasWarning, whole_number
+from gbias.probe._isolation import isolated
+from gbias.probe._trees import leaves
+from gbias.tn._meter_errors import Tally, is_function, is_invariant
+from gbias.tn._meter_inputs import Variants, read_input, read_layers
+from gbias.tn._meter_runs import Output, Runs
+
+
+@overload
+def invariance_error(
+    model: Any, x: Any, transform: Any, *, output_transform: Any = ..., layers: None = ..., elements: int = ...
+) -> float: ...
+
+
+@overload
+def invariance_error(
+    model: Any, x: Any, transform: Any, *, output_transform: Any = ..., layers: Any, elements: int = ...
+) -> dict[str, float]: ...
+
+
+@torch.inference_mode(False)
+def invariance_error(
+    model: Any, x: Any, transform: Any, *, output_transform: Any = None, layers: Any = None, elements: int = 64
+) -> float | dict[str, float]:
+    """How far the outputs move when x is transformed, in units of the distance between two samples' outputs.
+
+    0 is invariant, and 1 is as far as another input would move them. `transform` maps a batch to a batch, or
+    is a space, of whose group the worst of up to `elements` elements counts. An output that declares a space
+    is then expected to move with it. `output_transform` overrides that with a function, a space or "invariant".
+
+    With `layers` the result is a dict by module name, with the model's own output under "". The model runs in
+    evaluation mode, and is left as it was found.
+
+    >>> x = torch.randn(8, 5)
+    >>> invariance_error(lambda x: x.amax(1), x, lambda x: x.flip(1))
+    0.0
+    """
+    if not callable(model):
+        raise TypeError(f"model must be a torch.nn.Module or a function, received {type(model).__name__}.")
+    holder = model if isinstance(model, nn.Module) else nn.Module()
+    x, rules, most = read_input(x, holder), read_layers(layers), whole_number(elements, "elements")
+    for rule in (output_transform, *rules.values()):
+        _check_rule(rule, transform)
+    with isolated(holder, list(holder.modules()), leaves(x)[0].tensor.device), ExitStack() as hooks:
+        for (
+            weight
+        ) in holder.parameters():  # These are copies. Gradients stay on, for a model that takes its own.
+            weight.requires_grad_(False)
+        variants, run = Variants(x, transform, most), Runs(model, rules, hooks)
+        chosen = {layer.name: layer.space for layer in run.layers} | {"": output_transform}
+        reference = run(variants.original)
+        tallies = {
+            name: [Tally(_subject(name), call, rule, variants.mover) for call in reference.get(name, [])]
+            for name, rule in chosen.items()
+        }
+        _drop_empty(tallies, required=["", *(layer.name for layer in run.layers if layer.is_named)])
+        for element, variant in variants:
+            _add(tallies, element, run(variant))
+    errors = {name: max(call.error() for call in calls if not call.is_empty) for name, calls in tallies.items()}
+    notes = list(variants.notes)
+    if constant := [_subject(name) for name, error in errors.items() if math.isinf(error)]:
+        notes.append(f"The error is infinite for {', '.join(constant)}: it is the same for every sample of x.")
+    for note in notes:
+        warnings.warn(note, GbiasWarning, stacklevel=3)
+    return errors[""] if layers is None else errors
+
+
+def _subject(name: str) -> str:
+    return f"the output of {name!r}" if name else "the model's output"
+
+
+def _check_rule(rule: Any, transform: Any) -> None:
+    if rule is not None and not is_invariant(rule) and is_function(rule) != is_function(transform):
+        raise TypeError(
+            "transform and what moves an output must both be functions, or both be spaces: a function does "
+            "not say which element of a group it is."
+        )
+
+
+def _drop_empty(tallies: dict[str, list[Tally]], required: list[str]) -> None:
+    for name in [name for name, calls in tallies.items() if all(call.is_empty for call in calls)]:
+        if name in required:
+            cause = "it holds no tensor with a row for each sample" if tallies[name] else "it is never called"
+            raise ValueError(f"There is nothing to measure in {_subject(name)}: {cause}.")
+        del tallies[name]
+
+
+def _add(tallies: Mapping[str, list[Tally]], element: Any, outputs: Mapping[str, list[Output]]) -> None:
+    for name, calls in tallies.items():
+        if len(outputs.get(name, [])) != len(calls):
+            raise ValueError(f"The transform changes how often {name!r} is called. Leave that layer out.")
+        for tally, output in zip(calls, outputs[name], strict=True):
+            tally.add(element, output)

@@ -1,0 +1,87 @@
+"""The meter's input, and its transformed variants."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gbias._tensors import as_tensor
+from gbias.probe._trees import leaves, replace_leaves
+from gbias.tn._meter_errors import is_function
+from gbias.tn._meter_pairs import read_mover
+from gbias.tn._meter_runs import copied
+from gbias.tn._movers import Mover
+
+
+class Variants:
+    """Pairs of an element, which is None for a function, and the input that it gives."""
+
+    def __init__(self, x: Any, transform: Any, most: int) -> None:
+        self.original, self._transform, self._most = x, transform, most
+        self.mover: Mover | None = None
+        self.notes: list[str] = []
+        if is_function(transform):
+            return
+        found = leaves(x)
+        if len(found) > 1:
+            raise ValueError(
+                "x holds several tensors, and a space moves one. Pass a function as the transform."
+            )
+        try:
+            mover = self.mover = read_mover(transform, tuple(found[0].tensor.shape))
+        except TypeError as error:
+            raise TypeError(
+                f"transform must be a function from a batch to a batch, or else: {error}"
+            ) from error
+        self.notes = list(mover.action.notes)
+        self.original = replace_leaves(x, lambda leaf: mover.in_band(leaf.tensor))
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        if self.mover is None:
+            yield None, self._transformed()
+        else:
+            for element in self.mover.trials(self._most):
+                yield element, self._moved(self.mover, element)
+
+    def _moved(self, mover: Mover, element: Any) -> Any:
+        return replace_leaves(self.original, lambda leaf: mover(element, leaf.tensor))
+
+    def _transformed(self) -> Any:
+        result, before = self._transform(copied(self.original)), leaves(self.original)
+        if isinstance(result, np.ndarray):
+            result = as_tensor(result, "The transform's result").to(before[0].tensor)
+        after = leaves(result)
+        if len(after) != len(before):
+            raise TypeError(f"transform must return a batch such as x, and returned {type(result).__name__}.")
+        if all(torch.equal(a.tensor, b.tensor) for a, b in zip(before, after, strict=True)):
+            self.notes.append("The transform leaves x as it is, so any model would pass.")
+        return result
+
+
+def read_input(x: Any, model: nn.Module) -> Any:
+    """An array takes the weights' device, and their dtype unless it holds indices."""
+    if isinstance(x, tuple) and not hasattr(x, "_fields"):
+        x = tuple(_from_array(part, model) if isinstance(part, np.ndarray) else part for part in x)
+    elif not leaves(x):
+        x = _from_array(x, model)
+    if not any(leaf.tensor.ndim and len(leaf.tensor) > 1 for leaf in leaves(x)):
+        raise ValueError("x needs two samples or more, since the error is relative to their outputs' spread.")
+    return copied(x)
+
+
+def read_layers(layers: Any) -> dict[str, Any]:
+    names = [] if layers is None else [layers] if isinstance(layers, str) else layers
+    names = list(names) if hasattr(names, "__iter__") else [names]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f'layers must be "all", a name, or a list or dict of names, received {layers!r:.60}.')
+    return dict(layers) if isinstance(layers, Mapping) else dict.fromkeys(names)
+
+
+def _from_array(value: Any, model: nn.Module) -> Tensor:
+    tensor = as_tensor(value, "x")
+    weight = next((weight for weight in model.parameters() if weight.is_floating_point()), None)
+    if weight is None:
+        return tensor
+    return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else tensor.dtype)

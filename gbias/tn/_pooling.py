@@ -1,0 +1,84 @@
+"""How a node reduces its responses over the group."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from gbias._checks import one_of, positive_number, whole_number
+from gbias.tn._orbits import Orbit, Patches, Templates
+
+
+class Pooling(ABC):
+    @property
+    def power(self) -> int | None:
+        """Its degree as a polynomial in the responses. Only a polynomial has an exact quadrature."""
+        return None
+
+    @abstractmethod
+    def _pool(self, orbit: Orbit, x: Patches, templates: Templates) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Moment(Pooling):
+    """The mean over g of ⟨x, g·t⟩^order. Order 1 is mean pooling."""
+
+    order: int = 2
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "order", whole_number(self.order, "order"))
+
+    @property
+    def power(self) -> int:
+        return self.order
+
+    def _pool(self, orbit: Orbit, x: Patches, templates: Templates) -> Tensor:
+        if self.order == 1:
+            return orbit.mean(x, templates)
+        return orbit.average(orbit.responses(x, templates) ** self.order)
+
+
+@dataclass(frozen=True)
+class LogSumExp(Pooling):
+    """log(mean over g of exp(sharpness · ⟨x, g·t⟩)) / sharpness, which runs from the mean to the maximum."""
+
+    sharpness: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sharpness", positive_number(self.sharpness, "sharpness"))
+
+    def _pool(self, orbit: Orbit, x: Patches, templates: Templates) -> Tensor:
+        total = (self.sharpness * orbit.responses(x, templates)).logsumexp(1)
+        return (total - math.log(orbit.size)) / self.sharpness
+
+
+@dataclass(frozen=True)
+class Max(Pooling):
+    def _pool(self, orbit: Orbit, x: Patches, templates: Templates) -> Tensor:
+        # amax shares the gradient among ties, so that a symmetric input has a symmetric gradient.
+        return orbit.responses(x, templates).amax(1)
+
+
+@dataclass(frozen=True)
+class MeanReLU(Pooling):
+    def _pool(self, orbit: Orbit, x: Patches, templates: Templates) -> Tensor:
+        return orbit.average(orbit.responses(x, templates).relu())
+
+
+_NAMED = {
+    "mean": Moment(1),
+    "max": Max(),
+    "moment": Moment(),
+    "log_sum_exp": LogSumExp(),
+    "mean_relu": MeanReLU(),
+}
+
+
+def read_pooling(pooling: Any) -> Pooling:
+    return pooling if isinstance(pooling, Pooling) else _NAMED[one_of(pooling, list(_NAMED), "pooling")]
+
+
+def describe_pooling(pooling: Pooling) -> str:
+    return next((repr(name) for name, named in _NAMED.items() if named == pooling), repr(pooling))

@@ -1,0 +1,67 @@
+"""A node's group acting on a whole input: alike on every support, and moving whole cells of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from torch import Tensor
+
+from gbias._tensors import Constant
+from gbias.spaces import Space
+from gbias.spaces._base import Action, Blocks, wrong_shape
+from gbias.tn._patches import Shape, cut, describe, join, times
+
+if TYPE_CHECKING:
+    from gbias.tn._node import Node
+
+
+class Tiled(Space):
+    """`geometric` acts on a single support as the group does on the patch, and turns the cells too."""
+
+    def __init__(self, node: Node, cell: Shape, geometric: Space | None = None) -> None:
+        self._inner, self._patch, self._cell, self._geometric = node._mover.action, node.patch, cell, geometric
+        self._support, self.name = times(node.patch, cell), self._inner.name
+        self._actions: dict[Shape, Action] = {}
+
+    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
+        grid = shape[1:][-len(self._patch) :]
+        if len(grid) < len(self._patch) or any(n % s for n, s in zip(grid, self._support, strict=True)):
+            raise wrong_shape(self, tuple(f"a multiple of {length}" for length in self._support), shape)
+        if grid == self._patch:
+            return self._inner._bind(shape)
+        if grid == self._support and self._geometric is not None:
+            return self._geometric._bind(shape)
+        return self._actions.setdefault(grid, OnTiles(self._inner, self._patch, self._cell, grid))
+
+
+class OnTiles(Action):
+    def __init__(self, inner: Action, patch: Shape, cell: Shape, grid: Shape) -> None:
+        self._inner, self._patch, self._cell, self._grid = inner, patch, cell, grid
+        self.group, self.shape = inner.group, (*inner.shape[: -len(patch)], *grid)
+        support = times(patch, cell)
+        self.name = inner.name + f" of {describe(cell)} cells" * (support != patch)
+        self.name += f", alike on each {describe(support)} patch" * (support != grid)
+        self.notes, self.round_off = inner.notes, inner.round_off
+        self._is_band_limited, self._band_name = inner._is_band_limited, inner._band_name
+        if inner._weights is not None:
+            tiles = [size // length for size, length in zip(grid, patch, strict=True)]
+            self._weights = Constant(np.tile(np.broadcast_to(inner._weights.array, patch), tiles))
+
+    def _split(self, x: Tensor) -> list[Blocks]:
+        return self._inner._split(self._cut(x).reshape(len(x), -1, *self._inner.shape))
+
+    def _from_gradient(self, gradient: Tensor) -> Tensor:
+        return self._on_patches(self._inner._from_gradient, gradient)
+
+    def _isotropic(self, noise: Tensor) -> Tensor:
+        return self._on_patches(self._inner._isotropic, noise)
+
+    def _cut(self, x: Tensor) -> Tensor:
+        return cut(x.reshape(len(x), -1, *self._grid), self._patch, self._cell)
+
+    def _on_patches(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        patches = self._cut(x)
+        changed = function(patches.reshape(len(x), -1, *self._inner.shape)).reshape(patches.shape)
+        return join(changed, self._grid, self._cell).reshape(x.shape)
