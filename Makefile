@@ -37,6 +37,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/linear.py
 	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/hooks.py
+	$(BIN)/python benchmarks/tn.py
 
 clean:
 	rm -rf .venv demo.png demo.html figures

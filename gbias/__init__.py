@@ -3,16 +3,16 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from gbias import fourier, groups, linear, plugin, report, spaces
+from gbias import fourier, groups, plugin, spaces
 from gbias._checks import GbiasWarning
 from gbias.groups._convert import as_group
-from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
 from gbias.probe import Analysis, Probe, Record, Run, analyze, attach, load
 from gbias.spaces._convert import as_space
 from gbias.spectra import Spectrum, spectrum
 
 if TYPE_CHECKING:
-    from gbias import tn
+    from gbias import linear, report, tn
+    from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
     from gbias.tn import invariance_error
 
 __version__ = "0.1.0"
@@ -45,10 +45,23 @@ __all__ = [
     "tn",
 ]
 
+# These load on first use, which keeps `import gbias` quick.
+_PACKAGES = ("linear", "report", "tn")
+_HOMES = {
+    "invariance_error": "tn",
+    **dict.fromkeys(
+        ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"], "interventions"
+    ),
+}
+
 
 def __getattr__(name: str) -> Any:
-    """`tn` and its meter load on first use, which keeps `import gbias` quick."""
-    if name not in ("tn", "invariance_error"):
-        raise AttributeError(f"module 'gbias' has no attribute {name!r}")
-    module = _import_module("gbias.tn")
-    return module if name == "tn" else module.invariance_error
+    if name in _PACKAGES:
+        return _import_module(f"gbias.{name}")
+    if name in _HOMES:
+        return getattr(_import_module(f"gbias.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'gbias' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

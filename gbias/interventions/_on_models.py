@@ -11,8 +11,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from gbias._display import html_lines, html_table
+from gbias.interventions._ablation import losses_under
+from gbias.interventions._linearized import linearized
 from gbias.interventions._penalty import Penalty
 from gbias.interventions._project import Projection
+from gbias.interventions._session import Session
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,10 +54,6 @@ def linearization_penalty(
 
     As in `analyze`, the model runs in evaluation mode, and its buffers and the random streams stay as they are.
     """
-    # Here, so that `import gbias` stays quick.
-    from gbias.interventions._linearized import linearized
-    from gbias.interventions._session import Session
-
     penalty, session = Penalty(p, relative, smoothing), Session(model, inputs, space, None, wrt, kwargs)
     return penalty(*linearized(session, output, torch.is_grad_enabled()))
 
@@ -76,9 +75,6 @@ def ablate(
     `loss` maps the model's output to a number, or to numbers of which the mean is taken. `space` is that of
     the tensor which is replaced. The model runs in evaluation mode, and is left exactly as found.
     """
-    from gbias.interventions._ablation import losses_under
-    from gbias.interventions._session import Session
-
     if not callable(loss):
         raise TypeError("loss must be a function of the output, such as lambda out: cross_entropy(out, y).")
     projection = Projection(irreps, rank)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from tqdm.auto import trange
 
 from gbias._checks import GbiasWarning, one_of, positive_number, real_number, truth_value, whole_number
 from gbias.linear._data import read_task
@@ -44,8 +45,6 @@ def train(
     >>> round(history.norm[-1].item(), 3)
     4.0
     """
-    from tqdm.auto import trange  # Here, so that `import gbias` stays quick.
-
     steps = whole_number(steps, "steps", minimum=0)
     every = max(steps // 100, 1) if every is None else whole_number(every, "every")
     log_loss_of = LOG_LOSSES[one_of(loss, tuple(LOG_LOSSES), "loss")]

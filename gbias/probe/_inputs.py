@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from gbias._tensors import as_tensor
+from gbias.fourier import Coefficients, inverse
 from gbias.probe._arguments import Arguments, Signature
+from gbias.probe._declared import Declared
 from gbias.probe._options import Options
 from gbias.probe._samples import POSITIONS, find_samples
 from gbias.probe._trees import Leaf, leaves, replace_leaves
@@ -33,6 +35,12 @@ class Call:
         self._values: dict[Any, Any] = dict(zip(self._positional, args, strict=True))
         self._values |= {name: kwargs[name] for name in self._keywords}
         first = next(iter(self._values), None)
+        if isinstance(self._values.get(first), Coefficients):
+            if not isinstance(model, Declared):
+                raise TypeError(
+                    "gbias differentiates by a tensor. Have the model take fourier.inverse(inputs)."
+                )
+            self._values[first] = inverse(self._values[first])
         if self._values and not leaves(self._values[first]):
             self._values[first] = _from_array(self._values[first], weight)
         found = leaves(self._values)

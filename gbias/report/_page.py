@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from gbias.probe._runs._export import writable
 from gbias.report._page_data import PLANE_DECADES, USUAL_DEPTHS, run_data
 from gbias.report._summaries import COLOURS, read_runs
 
@@ -14,8 +15,6 @@ _MOST_SPECTRA, _MOST_RUNS = 1400, 50
 
 def write_page(runs: Any, path: Any) -> Path:
     """Compares a run, a list of runs or a dict of them by name. A run is a file, a probe or its history."""
-    from gbias.probe._runs._export import writable  # Here, so that `import gbias` stays quick.
-
     file, named = writable(path), read_runs(runs)
     if len(named) > _MOST_RUNS:
         raise ValueError(f"A page holds up to {_MOST_RUNS} runs, received {len(named):,}. Make several pages.")

@@ -83,7 +83,8 @@ def test_the_parameters_have_plancherel_weights_and_analyze_reads_the_model(grou
     assert_close(weights_of(model).square().sum(), sum(w.flatten().square() @ weights for w in model.signals()))
     pairs = zip(group.irreps, blocks_of(model.linearization(), group), strict=True)
     expected = sum(irrep.dim * torch.linalg.svdvals(block).pow(2 / 3).sum() for irrep, block in pairs) ** 1.5
-    assert_close(gbias.analyze(model, x).norm, expected.expand(2))
+    for inputs in (x, fourier.transform(x, group)):
+        assert_close(gbias.analyze(model, inputs).norm, expected.expand(2))
 
 
 @pytest.mark.parametrize("group", BANDS, ids=str)
