@@ -47,11 +47,10 @@ class Continuous:
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         return _BUILDERS[self.symbol](0).sample(count, generator)
 
-    def quadrature(self, power: int) -> tuple[Tensor, Tensor]:
-        """Elements and weights that integrate this power of any function in the band exactly."""
+    def quadrature(self, power: int) -> groups.LieGroup:
+        """The group on a grid that integrates this power of any function in the band exactly."""
         # A grid integrates the products of two functions of its own band.
-        fine = _BUILDERS[self.symbol](math.ceil(power * self.degree / 2))
-        return fine.grid().flatten(0, -3), fine.weights().flatten()
+        return _BUILDERS[self.symbol](math.ceil(power * self.degree / 2))
 
 
 def _own_label(symbol: str, label: str) -> str:

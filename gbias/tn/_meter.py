@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from gbias._checks import GbiasWarning, whole_number
+from gbias.probe._analyzer import without_parallel
 from gbias.probe._isolation import isolated
 from gbias.probe._trees import leaves
 from gbias.tn._meter_errors import Tally, is_function, is_invariant
@@ -48,6 +49,7 @@ def invariance_error(
     """
     if not callable(model):
         raise TypeError(f"model must be a torch.nn.Module or a function, received {type(model).__name__}.")
+    model = without_parallel(model)
     holder = model if isinstance(model, nn.Module) else nn.Module()
     x, rules, most = read_input(x, holder), read_layers(layers), whole_number(elements, "elements")
     for rule in (output_transform, *rules.values()):
@@ -58,8 +60,14 @@ def invariance_error(
         ) in holder.parameters():  # These are copies. Gradients stay on, for a model that takes its own.
             weight.requires_grad_(False)
         variants, run = Variants(x, transform, most), Runs(model, rules, hooks)
-        chosen = {layer.name: layer.space for layer in run.layers} | {"": output_transform}
         reference = run(variants.original)
+        # A pattern passes over modules that see something else than samples, such as a stack of patches.
+        batch = _rows([x, reference[""][0].value])
+        chosen = {
+            layer.name: layer.space
+            for layer in run.layers
+            if layer.is_named or batch & _rows([call.value for call in reference.get(layer.name, [])])
+        } | {"": output_transform}
         tallies = {
             name: [Tally(_subject(name), call, rule, variants.mover) for call in reference.get(name, [])]
             for name, rule in chosen.items()
@@ -74,6 +82,10 @@ def invariance_error(
     for note in notes:
         warnings.warn(note, GbiasWarning, stacklevel=3)
     return errors[""] if layers is None else errors
+
+
+def _rows(values: list[Any]) -> set[int]:
+    return {len(leaf.tensor) for leaf in leaves(values) if leaf.tensor.ndim}
 
 
 def _subject(name: str) -> str:

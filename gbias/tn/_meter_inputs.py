@@ -84,4 +84,7 @@ def _from_array(value: Any, model: nn.Module) -> Tensor:
     weight = next((weight for weight in model.parameters() if weight.is_floating_point()), None)
     if weight is None:
         return tensor
-    return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else tensor.dtype)
+    is_indices = not tensor.is_floating_point() and any(
+        isinstance(part, nn.Embedding) for part in model.modules()
+    )
+    return tensor.to(weight.device, tensor.dtype if is_indices or tensor.is_complex() else weight.dtype)

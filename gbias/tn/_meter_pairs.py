@@ -13,6 +13,7 @@ from gbias.spaces import Space
 from gbias.spaces._convert import as_space
 from gbias.spaces._grid import Grid
 from gbias.tn._movers import GridMover, Mover, mover_of
+from gbias.tn._tiled import Tiled
 
 Move = Callable[[Any, Tensor], Tensor]
 
@@ -20,6 +21,7 @@ Move = Callable[[Any, Tensor], Tensor]
 def read_mover(value: Any, shape: tuple[int, ...]) -> Mover:
     """A framework's field type stands for its turns and mirrors, as it does in that framework."""
     space, is_named = as_space(value), isinstance(value, Space | str)
+    space = space.plain(shape) if isinstance(space, Tiled) else space
     if isinstance(space, Grid) and not is_named:
         space = Grid(space.symmetries, translations=False, fibre=space.fibre, notes=space.notes)
     return mover_of(space, shape, narrow=not is_named)

@@ -13,6 +13,7 @@ from gbias.plugin import Plugin, _plugins_for
 from gbias.probe._declared import DeclaredPlugin
 from gbias.probe._layers import declared_type, select_layers
 from gbias.probe._trees import leaves, replace_leaves
+from gbias.tn._network import Network
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Runs:
     def __init__(self, model: Any, wanted: Mapping[str, Any], hooks: ExitStack) -> None:
         self._model, self._root = model, model if isinstance(model, nn.Module) else nn.Module()
         modules = [module for module in self._root.modules() if not isinstance(module, torch.jit.ScriptModule)]
-        self._plugins: list[Plugin] = [*_plugins_for(modules), DeclaredPlugin()]
+        self._plugins: list[Plugin] = _plugins_for(modules)
+        if any(isinstance(module, Network) for module in modules):  # A layer has a space only inside one.
+            self._plugins.append(DeclaredPlugin())
         self._outputs: dict[str, list[Output]] = {}
         self._typed: dict[int, tuple[Tensor, Any]] = {}
         for module in modules:

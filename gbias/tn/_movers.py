@@ -78,7 +78,7 @@ class GridMover(Mover):
             fields = to_working_dtype(cells[..., channels.like(x), :])
             # Not a matrix product, which autocast or TF32 would round.
             turned = (matrices.like(fields)[turn, :, :, None] * fields.unsqueeze(-3)).sum(-2)
-            mixed[..., channels.like(x), :] = turned.to(x.dtype)
+            mixed[..., channels.like(x), :] = _in_dtype_of(x, turned)
         return mixed.reshape(x.shape)
 
     def generators(self) -> list[int]:
@@ -125,7 +125,16 @@ class BlockMover(Mover):
     def _map(self, x: Tensor, change: Any) -> Tensor:
         flat = exact(x).reshape(-1, *self.action.shape)
         moved = map_blocks(flat, self.action, lambda stacks: [change(stack) for stack in stacks])
-        return moved.reshape(x.shape).to(x.dtype)
+        return _in_dtype_of(x, moved.reshape(x.shape))
+
+
+def _in_dtype_of(x: Tensor, moved: Tensor) -> Tensor:
+    if x.is_floating_point() or x.is_complex():
+        return moved.to(x.dtype)
+    whole = moved.round().to(x.dtype)
+    if (whole - moved).abs().max() > 1e-6:
+        raise TypeError(f"The group takes x to values that {x.dtype} cannot hold. Convert it with .float().")
+    return whole
 
 
 def mover_of(space: Space, shape: tuple[int, ...], narrow: bool = False) -> Mover:

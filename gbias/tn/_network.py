@@ -78,7 +78,7 @@ class Network(Declared):
         """A function h with network(h(x)) = network(x), which treats every sample alike.
 
         "linear" is an element of the wreath product. "pointwise", "lifted" and "conjugate" are not linear, and
-        each needs its own kind of network. The last two are for the templates as they are when h is called.
+        each needs its own kind of network. They follow the templates as they are when h is called.
         """
         if self._misfit:
             raise ValueError(f"{self._misfit} So the network is not invariant to that group.")

@@ -71,15 +71,13 @@ class InBlocks(Expanded):
 
     def __init__(self, mover: BlockMover, power: int, entries: int) -> None:
         self._action = mover.action
-        if mover.lie is None:
-            elements = torch.arange(int(mover.order), device="cpu")
-        else:
-            elements, weights = mover.lie.quadrature(power)
-            self.weights = Constant(weights.numpy())
-        self.size = len(elements)
+        fine = None if mover.lie is None else mover.lie.quadrature(power)
+        self.size = int(mover.order) if fine is None else math.prod(fine.grid_shape)
         stacks = split(torch.zeros(1, *mover.action.shape, dtype=torch.float64, device="cpu"), mover.action)
         squares = sum(len(stack.irreps) * stack.matrices.shape[-2] ** 2 for stack in stacks)
         check_entries(self.size * max(squares, entries), "The templates' orbits", SMALLER)
+        elements = torch.arange(self.size, device="cpu") if fine is None else fine.grid().flatten(0, -3)
+        self.weights = None if fine is None else Constant(fine.weights().flatten().numpy())
         matrices = [mover.matrices(stack.irreps, elements) for stack in stacks]
         self._matrices = [
             Constant((part if stack.matrices.is_complex() else part.real).numpy()[:, None])
@@ -129,6 +127,8 @@ class Correlated(Orbit):
 
 def orbit_of(mover: Mover, power: int, shape: tuple[int, ...]) -> Orbit:
     """For templates of this shape. A Lie group's quadrature is exact for the responses to this power."""
+    if mover.lie is None:
+        check_entries(int(mover.order) * shape[0], "The responses to one patch", SMALLER)
     is_gathered = permutes(mover)
     if isinstance(mover, GridMover) and mover.shifts > 1 and (mover.order > _LARGEST_GATHER or not is_gathered):
         return Translated(mover)

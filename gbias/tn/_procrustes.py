@@ -34,8 +34,17 @@ class Estimate:
             )
         sums = (lengths[:, None] ** 2 + lengths**2)[np.triu_indices(size, 1)]
         self.error = math.sqrt(2 * self._variance * (1 / sums).sum()) + _ROUND_OFF
-        if self.admits(rounded := _nearest_signed_permutation(after.T @ before)):
-            self.matrix, self.error = rounded, 0.0
+        products = after.T @ before
+        if self.admits(rounded := _nearest_signed_permutation(products)):
+            self.matrix, self.error, lead = rounded, 0.0, _lead_of_diagonal(products @ rounded.T)
+        else:
+            lead = np.linalg.svd(products, compute_uv=False)[-1]
+        # Noise fills the dimensions that the patches leave empty, and would pass for an answer there.
+        if lead < 2 * self._variance * math.sqrt(pairs):
+            raise ValueError(
+                f"Too few pairs for their noise: in these {pairs}, some entries vary no more than it does, so "
+                "where they move is not known. Pass more pairs, in which every entry varies."
+            )
 
     def admits(self, matrix: Matrix) -> bool:
         """Whether it fits the pairs as well as the best map does, but for the noise that the best map fits."""
@@ -52,6 +61,14 @@ class Estimate:
 def nearest_orthogonal(matrices: np.ndarray) -> np.ndarray:
     left, _, right = np.linalg.svd(matrices)
     return left @ right
+
+
+def _lead_of_diagonal(products: Matrix) -> float:
+    """The least that an entry loses of the trace if it changes sign, or trades places with another."""
+    diagonal = products.diagonal()
+    swaps = (diagonal[:, None] + diagonal - np.abs(products) - np.abs(products.T)) / 2
+    np.fill_diagonal(swaps, diagonal)
+    return float(swaps.min())
 
 
 def _nearest_signed_permutation(products: Matrix) -> Matrix:

@@ -23,16 +23,22 @@ class Tiled(Space):
     def __init__(self, node: Node, cell: Shape, geometric: Space | None = None) -> None:
         self._inner, self._patch, self._cell, self._geometric = node._mover.action, node.patch, cell, geometric
         self._support, self.name = times(node.patch, cell), self._inner.name
+        self._own = node.space
         self._actions: dict[Shape, Action] = {}
+
+    def plain(self, shape: tuple[int, ...]) -> Space:
+        """The ordinary space that acts in the same way on this shape, if there is one."""
+        grid = shape[-len(self._patch) :]
+        if grid == self._patch == self._support:
+            return self._own
+        return self._geometric if grid == self._support and self._geometric is not None else self
 
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
         grid = shape[1:][-len(self._patch) :]
         if len(grid) < len(self._patch) or any(n % s for n, s in zip(grid, self._support, strict=True)):
             raise wrong_shape(self, tuple(f"a multiple of {length}" for length in self._support), shape)
-        if grid == self._patch:
-            return self._inner._bind(shape)
-        if grid == self._support and self._geometric is not None:
-            return self._geometric._bind(shape)
+        if (plain := self.plain(shape)) is not self:
+            return plain._bind(shape, narrow=True)
         return self._actions.setdefault(grid, OnTiles(self._inner, self._patch, self._cell, grid))
 
 

@@ -28,7 +28,7 @@ class Transformation:
 
     def __init__(self, network: Network, kind: Any, seed: Any) -> None:
         self._network, self._layers, self._kind = network, list(network.layers), one_of(kind, KINDS, "kind")
-        self._levels = self._nonlinear_levels()
+        self._nonlinear_levels()
         self._seed = int(torch.randint(2**62, (), generator=generator_of(seed), device="cpu"))
 
     def __repr__(self) -> str:
@@ -36,13 +36,13 @@ class Transformation:
 
     def __call__(self, x: Any) -> Tensor:
         given, generator = self._network._read(x), generator_of(self._seed)
-        moved = given.double()
+        moved, levels = given.double(), self._nonlinear_levels()  # Training may have changed the templates.
         with (
             full_precision(given.device),
             torch.set_grad_enabled(given.requires_grad and torch.is_grad_enabled()),
         ):
             for level in reversed(range(len(self._layers))):
-                if level in self._levels:
+                if level in levels:
                     moved = self._nonlinear_step(moved, level, generator)
                 cell, wanted = self._network._cell(0, level), self._network._moves_patches[level]
                 moved = _move_patches(moved, self._layers[level], cell, wanted, generator)

@@ -106,12 +106,18 @@ def test_a_turn_by_one_radian_does_not_close(noise):
         tn.learn_group(x, x @ turn.T + noise * randn(500, 2), max_order=40)
 
 
+def with_a_blank_row(x):
+    x = x * torch.tensor([0, 1, 1])[:, None]
+    return x + 0.01 * torch.randn_like(x), quarter_turn(x) + 0.01 * torch.randn_like(x)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (lambda x: (x[:5], quarter_turn(x[:5])), "Too few pairs.*5 of 9"),
         (lambda x: (x[:1].expand(40, 3, 3),) * 2, "Too few pairs.*1 of 9"),
         (lambda x: (x, randn(40, 3, 3)), "No orthogonal map"),
+        (with_a_blank_row, "Too few pairs for their noise"),
         (lambda x: (x, 2 * x), "No orthogonal map"),
         (lambda x: (x, x[:3]), "must both be"),
         (lambda x: (x.flatten(1),), "two frames or more"),

@@ -161,10 +161,21 @@ def test_the_sphere_s_rotations_keep_the_power_spectrum_and_move_a_point():
 
 def test_a_transformation_network_is_equivariant_inside_and_invariant_at_the_end():
     network, x = stack((TURNS, 3, 4, {}), (TURNS, 2, 8, {})), randn(6, 1, 6, 6)
-    assert max(gbias.invariance_error(network, x, TURNS, layers="layers.?").values()) < 1e-12
+    assert max(gbias.invariance_error(network, x, TURNS, layers="all").values()) < 1e-12
+    shifts = stack((TURNS, 1, 4, {}), ("p4", 6, 8, {}))
+    assert max(gbias.invariance_error(shifts, x, "p4", layers="all", elements=12).values()) < 1e-12
     assert gbias.invariance_error(network, x, quarter_turn, layers="layers.0")["layers.0"] > 0.5
     assert gbias.invariance_error(network, x, network.random_transformation(seed=0)) < 1e-12
     assert gbias.invariance_error(network, x, spaces.image("D4")) > 0.1
+
+
+def test_indices_are_permuted_without_being_rounded_down():
+    group = groups.symmetric(3)
+    space = spaces.from_matrices(group, torch.eye(3)[torch.tensor(group.elements)].mT)
+    model = nn.Sequential(nn.Embedding(50, 4), nn.AdaptiveMaxPool2d((1, 4)))
+    assert gbias.invariance_error(model, torch.randint(50, (9, 3)).numpy(), space) == 0
+    with pytest.raises(TypeError, match="cannot hold"):
+        gbias.invariance_error(model, torch.randint(50, (9, 3)), spaces.point_cloud())
 
 
 def test_outputs_on_the_group_and_several_arguments():

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -93,6 +95,15 @@ def test_linear_transformations_reach_the_whole_wreath_product():
     network, x = stack(("C2", None, 2, {}), ("C3", None, 2, {})), torch.arange(6.0)[None]
     reached = {tuple(network.random_transformation(seed=seed)(x)[0].tolist()) for seed in range(200)}
     assert len(reached) == network.order == 2**3 * 3
+
+
+def test_a_network_survives_pickling_and_its_transformations_notice_training():
+    network, x = NETWORKS["pointwise", "2 layers"](), randn(4, 1, 6, 6)
+    h = network.random_transformation("pointwise")
+    assert torch.equal(pickle.loads(pickle.dumps(network))(x), network(x))
+    network.layers[0].nodes[0].templates.data += 0.1
+    with pytest.raises(ValueError, match="one-hot"):
+        h(x)
 
 
 def test_the_lift_respects_a_bias():
