@@ -10,12 +10,15 @@ from typing import Any
 
 import torch
 from e3nn.nn.models.v2106.gate_points_networks import SimpleNetwork
-from escnn import gspaces
+from escnn import group, gspaces
 from escnn import nn as enn
 from timing import median_seconds
 from torch import Tensor, nn
 
 import gbias
+
+# Where scikit-learn is installed, escnn hands it a numpy.matrix, which it refuses.
+group._numerical.randomized_svd = None
 
 EVERY = 100
 LONG_RUN = 10_000

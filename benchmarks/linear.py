@@ -80,7 +80,7 @@ def print_solver_times(cases: list[groups.FiniteGroup]) -> None:
 
 def print_convergence() -> None:
     entries = [entry for entry in map(json.loads, REFERENCE_GROUPS.open()) if 2 <= entry["order"] <= 24]
-    rules = {"Default": {}, "`momentum=0`": {"momentum": 0}, "`learning_rate=0.002`": {"learning_rate": 0.002}}
+    rules = {"Default": {}, "`momentum=0`": {"momentum": 0}}
     gaps: dict[str, list[Tensor]] = {name: [] for name in rules}
     for entry in entries:
         group = groups.from_permutations(entry["generators"])

@@ -34,7 +34,7 @@ class ProbeCallback(*_callback_classes()):  # type: ignore[misc]
         inspect.signature(attach).bind(None, *arguments, **options)
         self._arguments, self._module, self._options = arguments, module, options
         self.probe: Probe | None = None
-        self._first_step = 0
+        self._first_step: int | None = None
         self._exit = ExitStack()
 
     @property
@@ -52,7 +52,9 @@ class ProbeCallback(*_callback_classes()):  # type: ignore[misc]
         loggers = [*(log if isinstance(log, list | tuple) else [log]), *[to_loggers] * bool(trainer.loggers)]
         options: dict[str, Any] = self._options | {"log": [logger for logger in loggers if logger is not None]}
         self.probe = self._exit.enter_context(attach(self._find_model(pl_module), *self._arguments, **options))
-        self.probe.step, self._first_step = self._first_step, 0
+        # A checkpoint's count goes before that of a saved run.
+        if self._first_step is not None:
+            self.probe.step, self._first_step = self._first_step, None
 
     def on_train_end(self, trainer: Any, pl_module: nn.Module) -> None:
         self._exit.close()
@@ -61,7 +63,7 @@ class ProbeCallback(*_callback_classes()):  # type: ignore[misc]
         self._exit.__exit__(type(exception), exception, exception.__traceback__)
 
     def state_dict(self) -> dict[str, int]:
-        return {"step": self._first_step if self.probe is None else self.probe.step}
+        return {"step": (self._first_step or 0) if self.probe is None else self.probe.step}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
         self._first_step = state_dict["step"]

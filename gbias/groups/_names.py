@@ -66,7 +66,9 @@ def _from_spelling(text: str) -> SampledGroup:
     if re.search("[:⋊⋉]", text):
         raise _Unreadable("A name does not fix a semidirect product's action. Use groups.semidirect_product.")
     if re.fullmatch(r"p\d\w*|[pc]mm?", text):
-        raise _Unreadable(f'A plane group depends on the size of the image. Use spaces.image("{text}").')
+        raise _Unreadable(
+            f'A plane group depends on the size of the image, so it is a space: spaces.image("{text}").'
+        )
     factors, rest = _read_product(text)
     if rest:
         raise _Unreadable(_EXAMPLES)

@@ -48,13 +48,14 @@ def linearization_penalty(
     relative: bool = False,
     smoothing: float = 0.0,
     wrt: str | None = None,
+    batch: str | bool | None = None,
     kwargs: Mapping[str, Any] | None = None,
 ) -> Float[Tensor, " batch"]:
     """`schatten_penalty` of each sample's local linearization, differentiable in the model's weights.
 
     As in `analyze`, the model runs in evaluation mode, and its buffers and the random streams stay as they are.
     """
-    penalty, session = Penalty(p, relative, smoothing), Session(model, inputs, space, None, wrt, kwargs)
+    penalty, session = Penalty(p, relative, smoothing), Session(model, inputs, space, None, wrt, batch, kwargs)
     return penalty(*linearized(session, output, torch.is_grad_enabled()))
 
 
@@ -68,6 +69,7 @@ def ablate(
     rank: int | None = None,
     layer: str | None = None,
     wrt: str | None = None,
+    batch: str | bool | None = None,
     kwargs: Mapping[str, Any] | None = None,
 ) -> Ablation:
     """Runs the model with its input, or the output of `layer`, replaced by its `project`ion and by the rest.
@@ -79,7 +81,7 @@ def ablate(
         raise TypeError("loss must be a function of the output, such as lambda out: cross_entropy(out, y).")
     projection = Projection(irreps, rank)
     (full, kept, removed), action = losses_under(
-        Session(model, inputs, space, layer, wrt, kwargs), loss, projection
+        Session(model, inputs, space, layer, wrt, batch, kwargs), loss, projection
     )
     what = projection.describe()
     where = "the input" if layer is None else f"the output of {layer!r}"

@@ -111,14 +111,18 @@ class Analyzer:
             name: Meter(1, depth, self.options.floor, x.dtype).values(
                 x, None, on, "tensor", subject=f"tensor {name!r}"
             )
-            for name, (x, on) in samples.items()
+            for name, (x, on, _) in samples.items()
         }
         lead = found.at_input or [*found.layers.values(), *watched.values()][0]
         if found.at_input is None:
             found.notes.insert(
                 0, f"No input is differentiated, so the leading figures are of the {lead.subject}."
             )
-        notes = [*lead._assumptions, *found.notes]
+        notes = [
+            *lead._assumptions,
+            *found.notes,
+            *(note for *_, doubts in samples.values() for note in doubts),
+        ]
         parts: dict[str, Any] = {"layers": found.layers, "activations": found.activations, "watched": watched}
         return replace(lead, **parts, _caveats=caveats, _assumptions=notes)
 

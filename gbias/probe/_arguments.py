@@ -1,6 +1,7 @@
 """From what a user passes as `inputs` to the arguments of one call of the model, or of many."""
 
 import inspect
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
+from gbias._checks import GbiasWarning
 from gbias.probe._isolation import untouched_streams
 from gbias.probe._trees import entries, is_graph_object, leaves, replace_leaves
 
@@ -46,13 +48,26 @@ class Signature:
         elif isinstance(inputs, list) and inputs and all(isinstance(part, Tensor) for part in inputs):
             if len(required) > 1 or len({part.shape for part in inputs}) > 1:
                 return self.arguments(tuple(inputs), kwargs)
+            if inputs[0].ndim > 1:
+                raise TypeError(
+                    "A list of tensors may be samples, batches, or a batch and its labels. Pass "
+                    "torch.stack(inputs) for samples, iter(inputs) for batches, or inputs[0] without labels."
+                )
             inputs = torch.stack(inputs)
         return (inputs,), dict(kwargs)
 
     def batch_arguments(self, batch: Any, kwargs: Mapping[str, Any]) -> Arguments:
         """What follows the required arguments in a loader's batch is taken for labels."""
         if isinstance(batch, tuple | list) and not hasattr(batch, "_fields"):
-            batch = tuple(batch[: max(1, len([name for name in self.required if name not in kwargs]))])
+            taken = max(1, len([name for name in self.required if name not in kwargs]))
+            if batch[taken:] and (unfilled := [name for name in self.positional[taken:] if name not in kwargs]):
+                warnings.warn(
+                    f"Item {taken} of each batch is taken for labels, and not passed as {unfilled[0]!r}. "
+                    "To pass it, have the loader yield dicts.",
+                    GbiasWarning,
+                    stacklevel=1,
+                )
+            batch = tuple(batch[:taken])
             batch = batch if len(batch) > 1 else batch[0]
         return self.arguments(batch, kwargs)
 
@@ -86,7 +101,8 @@ def is_many_batches(inputs: Any) -> bool:
 def fixed_batches(signature: Signature, inputs: Any, kwargs: Mapping[str, Any]) -> list[Arguments]:
     """A loader is read once, now, so that every record sees the same batches and the loop may use it too."""
     if not is_many_batches(inputs):
-        return [signature.arguments(inputs, kwargs)]
+        # Copies, since the loop may refill the tensors.
+        return [replace_leaves(signature.arguments(inputs, kwargs), lambda leaf: leaf.tensor.detach().clone())]
     if getattr(inputs, "persistent_workers", False):
         raise ValueError(
             "Reading a loader with persistent workers would change its later batches. Pass another loader."

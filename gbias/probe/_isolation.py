@@ -14,6 +14,16 @@ from gbias._tensors import full_precision
 from gbias.probe._compiled import eager
 
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
+# How to read and to set the state of each kind.
+_GENERATORS: dict[type, tuple[Any, Any]] = {
+    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
+    random.Random: (random.Random.getstate, random.Random.setstate),
+    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
+    np.random.Generator: (
+        lambda g: g.bit_generator.state,
+        lambda g, state: setattr(g.bit_generator, "state", state),
+    ),
+}
 
 
 @contextmanager
@@ -67,13 +77,13 @@ class _Snapshot:
         self._module, self._training = module, module.training
         stores = (vars(module), module._parameters, module._buffers, module._modules)
         own = [value for name, value in vars(module).items() if name not in _TORCH_ATTRIBUTES]
-        own = _among(own, dict, OrderedDict, defaultdict, set, list, deque, torch.Generator)
+        own = _among(own, dict, OrderedDict, defaultdict, set, list, deque, *_GENERATORS)
         self._stores = [
             (store, dict(store.items())) for store in (*stores, *_among(own, dict, OrderedDict, defaultdict))
         ]
         self._sets = [(part, set(part)) for part in (module._non_persistent_buffers_set, *_among(own, set))]
         self._lists = [(part, list(part)) for part in _among(own, list, deque)]
-        self._generators = [(part, part.get_state()) for part in _among(own, torch.Generator)]
+        self._generators = [(part, _GENERATORS[type(part)][0](part)) for part in _among(own, *_GENERATORS)]
 
     def restore(self) -> None:
         for store, entries in self._stores:
@@ -85,7 +95,7 @@ class _Snapshot:
             part.clear()
             part.extend(items)
         for generator, state in self._generators:
-            generator.set_state(state)
+            _GENERATORS[type(generator)][1](generator, state)
         self._module.training = self._training
 
 
@@ -114,9 +124,11 @@ def _work_on_copies(modules: list[nn.Module], is_linked: bool) -> None:
     """eval() may merge weights in place and forward() may update buffers. A cached filter may hold a graph."""
     copies: dict[int, Tensor] = {}
     for module in modules:
-        stores: tuple[Any, ...] = (module._parameters, module._buffers, vars(module))
+        own = [value for name, value in vars(module).items() if name not in _TORCH_ATTRIBUTES]
+        held = _among(own, dict, OrderedDict, defaultdict, list, deque)
+        stores: list[Any] = [module._parameters, module._buffers, vars(module), *held]
         for store in stores:
-            for name, tensor in list(store.items()):
+            for name, tensor in list(store.items() if hasattr(store, "items") else enumerate(store)):
                 if issubclass(type(tensor), Tensor):
                     if id(tensor) not in copies:
                         copy = (tensor if is_linked else tensor.detach()).clone()
@@ -127,9 +139,13 @@ def _work_on_copies(modules: list[nn.Module], is_linked: bool) -> None:
 
 def _enter_evaluation_mode(model: nn.Module, modules: list[nn.Module], is_linked: bool) -> None:
     """Modules that already evaluate keep their buffers, so that they compute what they computed before."""
-    if any(module.training for module in modules):
+    if is_linked:
+        # A filter that was cached earlier has a graph that only one backward pass can use.
+        model.train()
+        model.eval()
+    elif any(module.training for module in modules):
         evaluating = [(module, dict(module._buffers.items())) for module in modules if not module.training]
-        with torch.set_grad_enabled(is_linked):
+        with torch.no_grad():
             model.eval()
         for module, buffers in evaluating:
             _refill(module._buffers, buffers)

@@ -19,16 +19,22 @@ class Watched:
     read: Callable[[nn.Module], Any]
     space: Space
 
-    def sample(self, name: str, model: nn.Module) -> tuple[Tensor, Action]:
+    def sample(self, name: str, model: nn.Module) -> tuple[Tensor, Action, list[str]]:
         """As a batch of one. The group acts on the last axes, or on a matrix's rows if only they fit."""
         with torch.no_grad():
             tensor = self.read(model)
         if not isinstance(tensor, Tensor) or not tensor.numel():
             raise TypeError(f"watch: {name!r} must be a tensor with entries, received {tensor!r:.60}.")
         causes = []
+        # A transposed view shows that the axis was chosen.
+        is_unclear = tensor.ndim == 2 and len(tensor) == tensor.shape[1] and tensor.is_contiguous()
+        doubts = [
+            f"Both axes of {name!r} fit the group, and the last is taken. For its rows, watch its transpose."
+        ]
         for view in (tensor, tensor.mT) if tensor.ndim == 2 else (tensor,):
             try:
-                return view.detach().clone()[None], self.space._bind((1, *view.shape))
+                action = self.space._bind((1, *view.shape))
+                return view.detach().clone()[None], action, doubts * (is_unclear and len(action.shape) == 1)
             except ValueError as error:
                 causes.append(error)
         raise ValueError(f"watch: {name!r} of shape {tuple(tensor.shape)} does not fit its space. {causes[0]}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from gbias.probe import Run
 from gbias.probe._analysis import Measurement
-from gbias.report._summaries import energy_by_label, leading, mean_energy, mean_shares, named_parts
+from gbias.report._summaries import by_step, energy_by_label, leading, mean_energy, mean_shares, named_parts
 from gbias.spaces._frequencies import frequency_plane
 from gbias.spectra import Spectrum
 
@@ -22,7 +22,7 @@ _RECORDS_THAT_CHOOSE_IRREPS = 8
 
 def run_data(name: str, run: Run, depths: Sequence[int], most_spectra: int) -> dict[str, Any]:
     """Of at most `most_spectra` spectra: a long run is thinned to evenly spaced records."""
-    ordered = list({record.step: record for record in sorted(run, key=lambda record: record.step)}.values())
+    ordered = by_step(run)
     subjects = list(named_parts(ordered[-1]))[: max(most_spectra // 2, 1)]
     records = _evenly(ordered, most_spectra // len(subjects))
     parts = [named_parts(record) for record in records]

@@ -59,6 +59,11 @@ def select_part(result: Measurement, layer: str | None) -> Measurement | None:
     return next(named, None) or named_parts(result).get(layer)
 
 
+def by_step(run: Run) -> list[Record]:
+    """Of a step that was repeated after a checkpoint, the later record."""
+    return sorted({record.step: record for record in run}.values(), key=lambda record: record.step)
+
+
 def read_run(run: Any, name: str = "run") -> Run:
     """From a file, a probe, or records."""
     if isinstance(run, str | os.PathLike):

@@ -9,7 +9,7 @@ import torch
 
 from gbias._checks import one_of, whole_number
 from gbias.report._axes import draw_heat, given_or_new, literal, parts_named
-from gbias.report._summaries import COLOURS, energy_by_label, leading, read_run, read_runs
+from gbias.report._summaries import COLOURS, by_step, energy_by_label, leading, read_run, read_runs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,13 +33,13 @@ def plot_training(
     """
     figure, named = one_of(figure, _FIGURES, "figure"), read_runs(runs)
     depth = None if depth is None else whole_number(depth, "depth")
-    curves = {name: parts_named(sorted(run, key=lambda r: r.step), layer) for name, run in named.items()}
+    curves = {name: parts_named(by_step(run), layer) for name, run in named.items()}
     depths = {name: depth or parts[-1][1].depth for name, parts in curves.items()}
     is_one_depth, ax, lines, chances = len(set(depths.values())) == 1, given_or_new(ax), {}, []
     for index, (name, parts) in enumerate(curves.items()):
         steps, p, colour = [record.step for record, _ in parts], 2 / depths[name], COLOURS[index % len(COLOURS)]
         values = [getattr(part.spectrum, figure)(p) for _, part in parts]
-        low, median, high = torch.stack([v.nanquantile(v.new_tensor([0.1, 0.5, 0.9])) for v in values]).T
+        low, median, high = torch.stack(list(map(_spread, values))).T
         label = literal(name) + ("" if is_one_depth else f", depth {depths[name]}")
         style: dict[str, Any] = {"ls": _LINES[index % len(_LINES)], "marker": "o" if len(steps) == 1 else None}
         (lines[label],) = ax.plot(steps, median, color=colour, **style)
@@ -66,7 +66,7 @@ def plot_training(
 
 def plot_irreps(run: Any, *, layer: str | None = None, irreps: int = 24, ax: Axes | None = None) -> Axes:
     """The mean share of energy by irrep and step. Beyond the `irreps` leading ones, one row holds the rest."""
-    parts = parts_named(list({r.step: r for r in sorted(read_run(run), key=lambda r: r.step)}.values()), layer)
+    parts = parts_named(by_step(read_run(run)), layer)
     energies = [energy_by_label(part.spectrum) for _, part in parts]
     labels, ax = leading(energies, whole_number(irreps, "irreps")), given_or_new(ax)
     shares = np.array([[energy.get(label, np.nan) for energy in energies] for label in labels])
@@ -81,3 +81,10 @@ def plot_irreps(run: Any, *, layer: str | None = None, irreps: int = 24, ax: Axe
     )
     ax.set(xlabel="training step", ylabel="irrep", ylim=(len(labels), 0))
     return ax
+
+
+def _spread(values: torch.Tensor) -> torch.Tensor:
+    """Samples' own figures, as in the printed table."""
+    return torch.stack(
+        [values.nanquantile(q, interpolation="higher" if q > 0.5 else "lower") for q in (0.1, 0.5, 0.9)]
+    )

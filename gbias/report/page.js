@@ -116,10 +116,13 @@ function describe(run, part) {
   byId("notes").replaceChildren(...notes.filter(Boolean).map(textContent => Object.assign(document.createElement("li"), { textContent })));
 }
 
+// The subject names the input only where a model has several.
+const kind = part => part.subject.startsWith("local linearizations") ? "input" : part.subject;
+
 function draw() {
   const run = DATA.runs[controls.run.selectedIndex], part = run.parts[controls.part.selectedIndex];
   const depth = controls.depth.selectedIndex, at = Number(controls.step.value), step = run.steps[at];
-  const counterpart = other => other.parts.find(one => one.subject === part.subject);
+  const counterpart = other => other.parts.find(one => kind(one) === kind(part));
   const series = DATA.runs.map((other, index) => ({ run: other, part: counterpart(other), index })).filter(one => one.part);
   byId("step-shown").value = number(step);
   fillTable(series, depth, step);

@@ -11,6 +11,7 @@ from gbias.spectra._spectrum import Spectrum
 
 _NOISE_ENTRIES = 2**17
 _FEWEST_DRAWS_OF_A_MIX = 33
+_MOST_DRAWS_OF_GRAPHS = 513  # A saved run keeps these anew for each batch.
 
 
 def chance_of(spectrum: Spectrum) -> Spectrum:
@@ -20,21 +21,21 @@ def chance_of(spectrum: Spectrum) -> Spectrum:
     measured = channels[~spectrum._scale.isnan().cpu().numpy()]
     sizes = np.sort(measured if len(measured) else channels).clip(min=1)
     if sizes[0] < sizes[-1]:
-        return _noise(spectrum, sizes, _FEWEST_DRAWS_OF_A_MIX)
+        return _noise(spectrum, sizes, _FEWEST_DRAWS_OF_A_MIX, _MOST_DRAWS_OF_GRAPHS)
     if not isinstance(spectrum._channels, int):
-        return _noise(spectrum, sizes, 4)
+        return _noise(spectrum, sizes, 4, _MOST_DRAWS_OF_GRAPHS)
     cache, key = spectrum._action._cache, ("chance", sizes[0], spectrum.outputs, spectrum._is_complex)
     if key not in cache:
-        cache[key] = _noise(spectrum, sizes, 4)
+        cache[key] = _noise(spectrum, sizes, 4, 4096)
     return cache[key]
 
 
 @torch.inference_mode(False)
-def _noise(like: Spectrum, sizes: np.ndarray, fewest: int) -> Spectrum:
+def _noise(like: Spectrum, sizes: np.ndarray, fewest: int, most: int) -> Spectrum:
     """Each draw has as many channels as one quantile of the ascending `sizes`, and zeros after them."""
     action = like._action
     shape = (like.outputs, int(sizes[-1]), math.prod(action.shape))
-    draws = min(max(_NOISE_ENTRIES // math.prod(shape), fewest), 4096)
+    draws = min(max(_NOISE_ENTRIES // math.prod(shape), fewest), most)
     random = np.random.RandomState(0)
     noise = random.standard_normal((draws, *shape))
     if like._is_complex:

@@ -5,6 +5,7 @@ from escnn import gspaces
 from escnn import nn as enn
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 import gbias
 from tests.cases import mlp
@@ -108,3 +109,67 @@ def test_bad_input_names_its_cause(changes, error, message):
     arguments = {"model": mlp(), "inputs": torch.ones(2, 8), "loss": torch.sum, "space": GROUP, "irreps": "A1"}
     with pytest.raises(error, match=message):
         gbias.ablate(**arguments | changes)
+
+
+class Around(nn.Module):
+    def __init__(self, function, inner):
+        super().__init__()
+        self.function, self.first, self.inner, self.last = function, nn.Linear(8, 8), inner, nn.Linear(8, 1)
+
+    def forward(self, x):
+        return self.last(self.function(self.inner, self.first(x))).flatten(1).sum(1)
+
+
+def test_a_layer_that_works_in_place_is_ablated_though_its_result_is_dropped():
+    model, x = Around(lambda relu, h: (relu(h), h)[1], nn.ReLU(inplace=True)), torch.randn(4, 8)
+    expected = model.last(model.first(x).relu().mean(1, keepdim=True).expand(4, 8)).square().mean()
+    kept = gbias.ablate(model, x, torch.square, GROUP, irreps="A1", layer="inner").kept
+    assert kept == pytest.approx(expected.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "inner", "message"),
+    [
+        (lambda inner, h: inner(h.transpose(0, 1)).transpose(0, 1), nn.Tanh(), "axis 0 is not the batch"),
+        (lambda inner, h: (inner(h), h)[1], nn.Tanh(), "does not depend"),
+        (lambda inner, h: inner(h, h, h)[0], nn.MultiheadAttention(8, 1, batch_first=True), "several tensors"),
+    ],
+)
+def test_an_ablation_that_would_mislead_is_refused(function, inner, message):
+    with pytest.raises(ValueError, match=message):
+        gbias.ablate(Around(function, inner), torch.randn(3, 3, 8), torch.square, GROUP, rank=2, layer="inner")
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_the_penalty_refuses_a_checkpoint(reentrant):
+    model = Around(lambda inner, h: checkpoint(inner, h, use_reentrant=reentrant), nn.Dropout())
+    with pytest.raises(RuntimeError, match="Switch checkpointing off"):
+        gbias.linearization_penalty(model, torch.randn(3, 8), GROUP)
+
+
+def with_forces(inner, h):
+    energy = inner(h)
+    torch.autograd.grad(energy.sum(), h)
+    return energy
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "space"),
+    [
+        (lambda: Around(with_forces, nn.Tanh()), (3, 8), GROUP),
+        (
+            lambda: Around(nn.Module.__call__, nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)),
+            (3, 2, 8),
+            GROUP,
+        ),
+        (lambda: Steerable().eval(), (3, 1, 6, 6), None),
+    ],
+    ids=["forces", "attention", "escnn in evaluation mode"],
+)
+def test_the_penalty_can_be_differentiated_again_and_again(build, shape, space):
+    model, x = build(), torch.randn(shape)
+    for _ in range(2):
+        penalty = gbias.linearization_penalty(model, x, space)
+        penalty.sum().backward()
+    assert_close(penalty, gbias.analyze(model, x, space, depth=2).norm, 1e-4)
+    assert sum(weight.grad is not None and bool(weight.grad.any()) for weight in model.parameters()) >= 2

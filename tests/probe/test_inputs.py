@@ -141,3 +141,26 @@ def test_nothing_larger_than_the_results_goes_to_the_host():
         model(x)
     values = sum(part.numel() for part in probe.history[0].spectrum.singular_values.values())
     assert max(copies.sizes) == values < x.numel() / 50
+
+
+def test_a_list_of_batches_is_not_taken_for_samples():
+    batches = list(torch.randn(12, 8).split(4))
+    with pytest.raises(TypeError, match=r"iter\(inputs\) for batches"):
+        gbias.analyze(mlp(), batches, SQUARE)
+    assert len(gbias.analyze(mlp(), iter(batches), SQUARE).norm) == 12
+
+
+def test_an_optional_argument_that_a_loader_does_not_fill_is_named():
+    class Masked(nn.Linear):
+        def forward(self, x, mask=1):
+            return super().forward(x * mask)
+
+    with pytest.warns(gbias.GbiasWarning, match="not passed as 'mask'"):
+        gbias.analyze(Masked(8, 1), [(torch.ones(2, 8), torch.ones(2, 8))], SQUARE)
+
+
+def test_a_fixed_batch_stays_fixed_when_its_buffer_is_refilled():
+    model, x = mlp(), torch.randn(4, 8)
+    with gbias.attach(model, SQUARE, every=1, inputs=x) as probe:
+        model(x), model(x.normal_())
+    assert torch.equal(probe.history[0].norm, probe.history[1].norm)

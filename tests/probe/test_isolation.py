@@ -21,7 +21,8 @@ class Restless(nn.Linear):
         self.register_buffer("calls", torch.zeros(()))
         self.merged = False
         self.log, self.latest_by_name, self.total = [], {}, torch.zeros(())
-        self.generator = torch.Generator()
+        self.generator, self.rng = torch.Generator(), np.random.default_rng(0)
+        self.state = {"h": torch.zeros(())}
 
     def train(self, mode=True):
         if self.merged == mode:
@@ -32,6 +33,7 @@ class Restless(nn.Linear):
     def forward(self, x):
         self.calls += 1
         self.log.append(len(x))
+        self.state["h"].add_(1 + self.rng.random())
         self.latest_by_name["x"] = x
         self.total += torch.rand((), generator=self.generator)
         self.register_buffer("latest", x.detach(), persistent=False)
@@ -49,7 +51,14 @@ def test_the_model_is_left_exactly_as_found(mode, fails):
 
     def everything():
         first = model[0]
-        own = first.merged, len(first.log), len(first.latest_by_name), first.total.item()
+        own = (
+            first.merged,
+            len(first.log),
+            len(first.latest_by_name),
+            first.total.item(),
+            first.state["h"].item(),
+            str(first.rng.bit_generator.state),
+        )
         streams = first.generator.get_state().tolist(), random.getstate(), np.random.get_state()[2]
         return state_of(model), own, x.tolist(), streams
 

@@ -88,3 +88,13 @@ def test_the_lightning_callback_records_logs_resumes_and_disturbs_nothing(fit, t
     assert [record.step for record in resumed.history] == [9]
     with pytest.raises(TypeError, match="evry"):
         ProbeCallback(SQUARE, evry=3)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_a_second_fit_goes_on_from_the_saved_run(fit, tmp_path):
+    from gbias.lightning import ProbeCallback
+
+    for _ in range(2):
+        fit([ProbeCallback(SQUARE, every=1, path=tmp_path / "run", resume=True)], epochs=1)
+    steps = [record.step for record in gbias.load(tmp_path / "run")]
+    assert steps == list(range(8))

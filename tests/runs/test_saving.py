@@ -82,7 +82,24 @@ def test_graphs_keep_their_sizes_and_their_chance_level(tmp_path):
     for stored, live in zip(gbias.load(tmp_path / "run"), probe.history, strict=True):
         assert torch.equal(stored.spectrum.channels, live.spectrum.channels)
         assert torch.equal(stored.norm, live.norm)
-        assert_close(*(r.spectrum.chance.effective_rank(1).median() for r in (stored, live)), 0.05)
+        assert torch.equal(stored.spectrum.chance.effective_rank(1), live.spectrum.chance.effective_rank(1))
+
+
+@pytest.mark.filterwarnings("ignore::gbias.GbiasWarning")
+def test_a_part_with_no_figures_does_not_lend_its_chance_level_to_another(tmp_path):
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 1))
+    nn.init.zeros_(model[1].weight)
+    with gbias.attach(model, "C8", watch="0", path=tmp_path / "run") as probe:
+        model(torch.ones(2, 8))
+    assert_same_records(gbias.load(tmp_path / "run"), probe.history)
+    assert "Both axes of '0'" in probe.history[0].notes[-1]
+
+
+def test_a_resumed_run_that_measures_something_else_warns_and_loses_nothing(tmp_path):
+    first = record_run(tmp_path / "run")
+    with pytest.warns(gbias.GbiasWarning, match="now goes on with .*output 0"):
+        second = record_run(tmp_path / "run", resume=True, output=0)
+    assert_same_records(gbias.load(tmp_path / "run"), first.history + second.history)
 
 
 def test_saving_changes_no_bit_of_the_training(tmp_path):

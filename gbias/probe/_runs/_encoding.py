@@ -1,11 +1,9 @@
 """Records to rows and back. Spaces, layouts and chance levels repeat, so each is stored once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
 from gbias._tensors import Constant
@@ -19,18 +17,18 @@ Share = Callable[[Any, Callable[[], Any]], int]
 """The id of a shared row, given a key for it and a function that makes it if it is new."""
 
 _LAYOUT_ARRAYS = ("dims", "weights", "columns", "owners")
-_DRAWS_OF_A_MIX = 65
 
 
 def encode(part: Measurement, share: Share) -> dict[str, Any]:
     spectrum = part.spectrum
     # The sizes of the samples that have figures are all that the chance level depends on.
-    sizes = spectrum.channels[~spectrum._scale.isnan()].sort().values.tolist()
-    sizes = sizes[:1] if isinstance(spectrum._channels, int) else sizes
-    key = ("chance", spectrum._action, spectrum.outputs, spectrum._is_complex, *(sizes or [spectrum.full_rank]))
+    measured = spectrum.channels[~spectrum._scale.isnan()]
+    sizes = (measured if len(measured) else spectrum.channels).sort().values.tolist()
+    mix = sizes[0] if isinstance(spectrum._channels, int) else tuple(sizes)
+    key = ("chance", spectrum._action, spectrum.outputs, spectrum._is_complex, mix)
     return {
         "spectrum": _encode_spectrum(spectrum, share),
-        "chance": share(key, lambda: _encode_spectrum(_chance_to_keep(spectrum), share)),
+        "chance": share(key, lambda: _encode_spectrum(chance_of(spectrum), share)),
         "depth": part.depth,
         "subject": part.subject,
         "output": part.output,
@@ -41,16 +39,6 @@ def encode(part: Measurement, share: Share) -> dict[str, Any]:
         "log_real_norm": part._log_real().numpy(),
         **{s: [(name, encode(one, share)) for name, one in getattr(part, s).items()] for s in SECTIONS},
     }
-
-
-def _chance_to_keep(spectrum: Spectrum) -> Spectrum:
-    """Graphs need a new chance level for every batch. Evenly spaced draws keep its mix of sizes."""
-    chance = chance_of(spectrum)
-    if isinstance(spectrum._channels, int) or len(chance) <= _DRAWS_OF_A_MIX:
-        return chance
-    kept = (2 * np.arange(_DRAWS_OF_A_MIX) + 1) * len(chance) // (2 * _DRAWS_OF_A_MIX)
-    arrays = {name: getattr(chance, name) for name in ("_shares", "_scale", "floor", "_beyond", "_channels")}
-    return replace(chance, **{name: array[kept] for name, array in arrays.items() if array is not None})
 
 
 def _encode_spectrum(spectrum: Spectrum, share: Share) -> dict[str, Any]:

@@ -57,6 +57,8 @@ def _by_sample(part: Measurement, depth: int) -> Columns:
         "rank": spectrum.rank(),
         "full_rank": spectrum.full_rank,
         "real_norm": part._log_real().exp() if depth == part.depth else math.nan,
+        "beyond_band": spectrum.beyond_band,
+        "output": part.output,
     }
 
 

@@ -73,13 +73,12 @@ class Writer:
 
     def __call__(self, record: Record) -> None:
         """A record that cannot be written, as on a full disk, is tried again with the next one."""
-        if self._last is not None and _setting(self._last) != _setting(record):
-            raise ValueError(
-                f"{self._path} holds {_setting(self._last)}, not {_setting(record)}. Use another path."
-            )
-        self._last = None
+        last, self._last = self._last, None
         self._pending.append(record)
         self._flush()
+        if last is not None and _setting(last) != _setting(record):
+            message = f"{self._path} held {_setting(last)}, and now goes on with {_setting(record)}."
+            warnings.warn(message, GbiasWarning, stacklevel=1)
 
     def close(self, passes: int) -> None:
         self._flush()
@@ -135,7 +134,7 @@ def _sharer(connection: sqlite3.Connection, known: dict[Any, int], new: dict[Any
 
 def _setting(record: Record) -> str:
     """Without the size of a grid, which may change from batch to batch."""
-    return f"{record.subject} under {record.group.name} at depth {record.depth}"
+    return f"{record.subject} under {record.group.name} at depth {record.depth} ({record.output})"
 
 
 def _could_be(space: Space | None, last: Record) -> bool:
