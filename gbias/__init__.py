@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from gbias import fourier, groups, plugin, spaces
 from gbias._checks import GbiasWarning
 from gbias.groups._convert import as_group
-from gbias.probe import Analysis, Probe, Record, Run, analyze, attach, load
 from gbias.spaces._convert import as_space
 from gbias.spectra import Spectrum, spectrum
 
 if TYPE_CHECKING:
     from gbias import linear, report, tn
     from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
+    from gbias.probe import Analysis, Probe, Record, Run, analyze, attach, load
     from gbias.tn import invariance_error
 
 __version__ = "0.1.0"
@@ -46,9 +46,10 @@ __all__ = [
 ]
 
 # These load on first use, which keeps `import gbias` quick.
-_PACKAGES = ("linear", "report", "tn")
+_PACKAGES = ("linear", "probe", "report", "tn")
 _HOMES = {
     "invariance_error": "tn",
+    **dict.fromkeys(["Analysis", "Probe", "Record", "Run", "analyze", "attach", "load"], "probe"),
     **dict.fromkeys(
         ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"], "interventions"
     ),
