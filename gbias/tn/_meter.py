@@ -7,15 +7,17 @@ from contextlib import ExitStack
 from typing import Any, overload
 
 import torch
-from torch import nn
 
 from gbias._checks import GbiasWarning, whole_number
 from gbias.probe._analyzer import without_parallel
 from gbias.probe._isolation import isolated
 from gbias.probe._trees import leaves
 from gbias.tn._meter_errors import Tally, is_function, is_invariant
-from gbias.tn._meter_inputs import Variants, read_input, read_layers
+from gbias.tn._meter_inputs import Variants, holder_of, read_input, read_layers
+from gbias.tn._meter_rows import Shuffled
 from gbias.tn._meter_runs import Output, Runs
+
+_NOISE = 1e-4  # Less may come from the order in which a GPU adds.
 
 
 @overload
@@ -50,17 +52,18 @@ def invariance_error(
     if not callable(model):
         raise TypeError(f"model must be a torch.nn.Module or a function, received {type(model).__name__}.")
     model = without_parallel(model)
-    holder = model if isinstance(model, nn.Module) else nn.Module()
+    holder = holder_of(model)
     x, rules, most = read_input(x, holder), read_layers(layers), whole_number(elements, "elements")
     for rule in (output_transform, *rules.values()):
         _check_rule(rule, transform)
     with isolated(holder, list(holder.modules()), leaves(x)[0].tensor.device), ExitStack() as hooks:
-        for (
-            weight
-        ) in holder.parameters():  # These are copies. Gradients stay on, for a model that takes its own.
+        # These are copies. Gradients stay on, for a model that takes its own.
+        for weight in holder.parameters():
             weight.requires_grad_(False)
-        variants, run = Variants(x, transform, most), Runs(model, rules, hooks)
-        reference = run(variants.original)
+        run = Runs(model, rules, hooks)
+        variants = Variants(x, transform, most, run.input_type())
+        reference, again = run(variants.original), run(variants.original)
+        shuffled = Shuffled(variants.original, run)
         # A pattern passes over modules that see something else than samples, such as a stack of patches.
         batch = _rows([x, reference[""][0].value])
         chosen = {
@@ -68,10 +71,13 @@ def invariance_error(
             for layer in run.layers
             if layer.is_named or batch & _rows([call.value for call in reference.get(layer.name, [])])
         } | {"": output_transform}
-        tallies = {
-            name: [Tally(_subject(name), call, rule, variants.mover) for call in reference.get(name, [])]
-            for name, rule in chosen.items()
-        }
+        tallies = {}
+        for name, rule in chosen.items():
+            calls = reference.get(name, [])
+            tallies[name] = [
+                Tally(_subject(name), call, rule, variants.mover, rows)
+                for call, rows in zip(calls, shuffled.rows(name, calls), strict=True)
+            ]
         _drop_empty(tallies, required=["", *(layer.name for layer in run.layers if layer.is_named)])
         for element, variant in variants:
             _add(tallies, element, run(variant))
@@ -79,6 +85,11 @@ def invariance_error(
     notes = list(variants.notes)
     if constant := [_subject(name) for name, error in errors.items() if math.isinf(error)]:
         notes.append(f"The error is infinite for {', '.join(constant)}: it is the same for every sample of x.")
+    if (noise := tallies[""][0].noise(again[""][0])) > max(_NOISE, errors[""] / 10):
+        notes.append(
+            f"The model is random: two runs on the same x differ by an error of {noise:.2g}, and the figure "
+            "includes that. Turn off its sampling or dropout."
+        )
     for note in notes:
         warnings.warn(note, GbiasWarning, stacklevel=3)
     return errors[""] if layers is None else errors

@@ -1,24 +1,27 @@
 """The meter's input, and its transformed variants."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from gbias._tensors import as_tensor
 from gbias.probe._trees import leaves, replace_leaves
 from gbias.tn._meter_errors import is_function
-from gbias.tn._meter_pairs import read_mover
+from gbias.tn._meter_pairs import read_mover, with_fibre
+from gbias.tn._meter_rows import is_same
 from gbias.tn._meter_runs import copied
-from gbias.tn._movers import Mover
+from gbias.tn._movers import Mover, mistaken_for_image
 
 
 class Variants:
     """Pairs of an element, which is None for a function, and the input that it gives."""
 
-    def __init__(self, x: Any, transform: Any, most: int) -> None:
+    def __init__(self, x: Any, transform: Any, most: int, declared: Any) -> None:
         self.original, self._transform, self._most = x, transform, most
         self.mover: Mover | None = None
         self.notes: list[str] = []
@@ -29,21 +32,24 @@ class Variants:
             raise ValueError(
                 "x holds several tensors, and a space moves one. Pass a function as the transform."
             )
+        shape, own = tuple(found[0].tensor.shape), found[0].feature_type
         try:
-            mover = self.mover = read_mover(transform, tuple(found[0].tensor.shape))
+            mover = self.mover = read_mover(with_fibre(transform, declared if own is None else own), shape)
         except TypeError as error:
             raise TypeError(
                 f"transform must be a function from a batch to a batch, or else: {error}"
             ) from error
-        self.notes = list(mover.action.notes)
+        self.notes = [*mover.action.notes, *mistaken_for_image(transform, shape[1:])]
         self.original = replace_leaves(x, lambda leaf: mover.in_band(leaf.tensor))
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        if self.mover is None:
-            yield None, self._transformed()
-        else:
-            for element in self.mover.trials(self._most):
-                yield element, self._moved(self.mover, element)
+        is_moved = False
+        for element in [None] if self.mover is None else self.mover.trials(self._most):
+            variant = self._transformed() if self.mover is None else self._moved(self.mover, element)
+            is_moved = is_moved or not is_same(self.original, variant)
+            yield element, variant
+        if not is_moved:
+            self.notes.append("The transform leaves x as it is, so any model would pass.")
 
     def _moved(self, mover: Mover, element: Any) -> Any:
         return replace_leaves(self.original, lambda leaf: mover(element, leaf.tensor))
@@ -55,9 +61,41 @@ class Variants:
         after = leaves(result)
         if len(after) != len(before):
             raise TypeError(f"transform must return a batch such as x, and returned {type(result).__name__}.")
-        if all(torch.equal(a.tensor, b.tensor) for a, b in zip(before, after, strict=True)):
-            self.notes.append("The transform leaves x as it is, so any model would pass.")
         return result
+
+
+def holder_of(model: Any) -> nn.Module:
+    """The model, or for a function such as `lambda x: net(x).logits` the modules that it names."""
+    if isinstance(model, nn.Module):
+        return model
+    found, seen = [model], {id(model)}
+    for value in found:
+        for part in [] if isinstance(value, nn.Module) else _named_by(value):
+            if id(part) not in seen and callable(part) and not isinstance(part, type):
+                seen.add(id(part))
+                found.append(part)
+    return nn.ModuleList([value for value in found if isinstance(value, nn.Module)])
+
+
+def _named_by(function: Any) -> list[Any]:
+    if isinstance(function, partial):
+        return [function.func, *function.args, *function.keywords.values()]
+    if isinstance(function, MethodType):
+        owner = function.__self__
+        return [owner] if isinstance(owner, nn.Module) else list(getattr(owner, "__dict__", {}).values())
+    if not isinstance(function, FunctionType):
+        return list(getattr(function, "__dict__", {}).values())
+    named = [*(function.__defaults__ or ()), *map(function.__globals__.get, _names(function.__code__))]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            named.append(cell.cell_contents)
+    return named
+
+
+def _names(code: CodeType) -> list[str]:
+    """A comprehension or an inner function has code of its own."""
+    inner = [name for part in code.co_consts if isinstance(part, CodeType) for name in _names(part)]
+    return [*code.co_names, *inner]
 
 
 def read_input(x: Any, model: nn.Module) -> Any:

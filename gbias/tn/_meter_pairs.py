@@ -18,13 +18,36 @@ from gbias.tn._tiled import Tiled
 Move = Callable[[Any, Tensor], Tensor]
 
 
-def read_mover(value: Any, shape: tuple[int, ...]) -> Mover:
+def read_mover(value: Any, shape: tuple[int, ...], source: Mover | None = None) -> Mover:
     """A framework's field type stands for its turns and mirrors, as it does in that framework."""
     space, is_named = as_space(value), isinstance(value, Space | str)
-    space = space.plain(shape) if isinstance(space, Tiled) else space
+    if isinstance(space, Tiled):
+        # A turn of the whole input turns the whole grid of features, however many supports that holds.
+        turned = space._geometric if isinstance(source, GridMover) else None
+        space = space.plain(shape) if turned is None else turned
     if isinstance(space, Grid) and not is_named:
         space = Grid(space.symmetries, translations=False, fibre=space.fibre, notes=space.notes)
     return mover_of(space, shape, narrow=not is_named)
+
+
+def with_fibre(transform: Any, declared: Any) -> Any:
+    """An image's group moves only the cells. Vectors or other fields that x is declared to hold turn too."""
+    if declared is None or not isinstance(transform, Space | str):
+        return transform
+    space, typed = as_space(transform), as_space(declared)
+    if not isinstance(space, Grid) or not isinstance(typed, Grid) or space.fibre:
+        return transform
+    if all(np.allclose(field.matrices, np.eye(field.matrices.shape[-1])) for field in typed.fibre):
+        return transform
+    known = typed.symmetries.tolist()
+    if any(symmetry not in known for symmetry in space.symmetries.tolist()):
+        raise ValueError(
+            f"x holds fields of the type {declared}, which does not say how all of {space.name} moves them. "
+            "Pass that type as the transform, or a function."
+        )
+    places = np.array([known.index(symmetry) for symmetry in space.symmetries.tolist()])
+    fibre = [field.restricted(places) for field in typed.fibre]
+    return Grid(space.symmetries, translations=space.translations, fibre=fibre)
 
 
 def matching_move(source: Mover, target: Mover) -> Move:

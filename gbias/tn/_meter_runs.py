@@ -24,6 +24,20 @@ class Output:
     types: list[Any]
 
 
+class _InNetworks(DeclaredPlugin):
+    """Asks the model's own networks, since a layer may also serve in others."""
+
+    def __init__(self, networks: list[Network]) -> None:
+        self._spaces: dict[nn.Module, list[Any]] = {}
+        for network in networks:
+            for layer, space in zip(network.layers, network._feature_spaces, strict=True):
+                self._spaces.setdefault(layer, []).append(space)
+
+    def output_type(self, module: nn.Module) -> Any:
+        spaces = self._spaces.get(module, [])
+        return spaces[0] if len(spaces) == 1 else None
+
+
 class Runs:
     """Calling it gives each watched module's outputs, by name. The model's own are under ""."""
 
@@ -31,8 +45,9 @@ class Runs:
         self._model, self._root = model, model if isinstance(model, nn.Module) else nn.Module()
         modules = [module for module in self._root.modules() if not isinstance(module, torch.jit.ScriptModule)]
         self._plugins: list[Plugin] = _plugins_for(modules)
-        if any(isinstance(module, Network) for module in modules):  # A layer has a space only inside one.
-            self._plugins.append(DeclaredPlugin())
+        networks = [module for module in modules if isinstance(module, Network)]
+        if networks:  # A layer has a space only inside one.
+            self._plugins.append(_InNetworks(networks))
         self._outputs: dict[str, list[Output]] = {}
         self._typed: dict[int, tuple[Tensor, Any]] = {}
         for module in modules:
@@ -50,6 +65,14 @@ class Runs:
         is_several = isinstance(x, tuple) and not hasattr(x, "_fields")
         self._keep("", self._root, (), self._model(*copy) if is_several else self._model(copy))
         return self._outputs
+
+    def input_type(self) -> Any:
+        """The type of the model's input, if a framework's module declares it."""
+        first = self._root
+        while isinstance(first, nn.Sequential) and len(first):
+            first = first[0]
+        plugins = [plugin for plugin in self._plugins if not isinstance(plugin, _InNetworks)]
+        return next((kind for plugin in plugins for kind in plugin.input_types(first)), None)
 
     def _note_type(self, module: nn.Module, args: Any, result: Any) -> None:
         """A container that declares nothing has the type of the tensor that it passes on."""

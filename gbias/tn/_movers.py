@@ -1,6 +1,7 @@
 """g·x in any space. A finite group's element is its index, and a Lie group's is its matrix."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -47,8 +48,17 @@ class Mover(ABC):
         """Every element if there are no more than `most`, and else the generators and a fixed random choice."""
         if self.order <= most:
             return list(range(int(self.order)))
-        first = self.generators() if self.lie is None else []
-        return first + self.draw(max(most - len(first), 0), torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(0)
+        if self.lie is None:
+            first = self.generators()
+            return first + self.draw(max(most - len(first), 0), generator)
+        if not self.lie.symbol.startswith("O"):
+            return self.draw(most, generator)
+        # Rotations and reflections in turn, since a few random draws may miss either kind.
+        drawn = self.draw(max(most, 2), generator)
+        for index, matrix in enumerate(drawn):
+            matrix[0] *= (-1) ** index * matrix.det().sign()
+        return drawn
 
 
 class GridMover(Mover):
@@ -135,6 +145,17 @@ def _in_dtype_of(x: Tensor, moved: Tensor) -> Tensor:
     if (whole - moved).abs().max() > 1e-6:
         raise TypeError(f"The group takes x to values that {x.dtype} cannot hold. Convert it with .float().")
     return whole
+
+
+def mistaken_for_image(name: Any, axes: tuple[int, ...]) -> list[str]:
+    """A warning where "D4", which moves only the last axis, meets what looks like an 8x8 image."""
+    is_planar = isinstance(name, str) and re.fullmatch(r"[CD]\d+", name.strip().upper())
+    if not is_planar or len(axes) < 2 or axes[-1] != axes[-2]:
+        return []
+    return [
+        f"{name!r} stands for signals on that group, and permutes only the last axis. To turn an image, pass a "
+        'space such as spaces.image("D4"). For signals, pass the group from gbias.groups instead.'
+    ]
 
 
 def mover_of(space: Space, shape: tuple[int, ...], narrow: bool = False) -> Mover:

@@ -55,8 +55,8 @@ class Network(Declared):
             [why_not_linear(layers[:level], node) is None for node in layer.nodes]
             for level, layer in enumerate(layers)
         ]
-        self._space, *features = [self._space_at(level) for level in range(self.depth + 1)]
-        for layer, space in zip(layers, features, strict=True):
+        self._space, *self._feature_spaces = [self._space_at(level) for level in range(self.depth + 1)]
+        for layer, space in zip(layers, self._feature_spaces, strict=True):
             layer._features.append(space)
 
     def forward(self, x: Any) -> Float[Tensor, "batch features"]:

@@ -17,7 +17,7 @@ from gbias.spaces import Space
 from gbias.spaces._convert import as_space
 from gbias.spaces._grid import Grid
 from gbias.tn._activations import read_activation
-from gbias.tn._movers import mover_of
+from gbias.tn._movers import mistaken_for_image, mover_of
 from gbias.tn._orbits import Patches, orbit_of
 from gbias.tn._patches import Shape, check_finite, describe, generator_of, noise, read_real, read_shape
 from gbias.tn._permutation import SMALLER
@@ -80,7 +80,7 @@ class Node(Declared):
             dtype, device = dtype or given.dtype, device or given.device
         self.templates = nn.Parameter(torch.empty(shape, dtype=dtype, device=device).copy_(given.detach()))
         self.bias = nn.Parameter(self.templates.new_zeros(count)) if truth_value(bias, "bias") else None
-        for note in self._mover.action.notes:
+        for note in (*self._mover.action.notes, *mistaken_for_image(space, self.patch)):
             warnings.warn(note, GbiasWarning, stacklevel=2)
         if self.pooling.power == 1:
             self._warn_of_collapse()

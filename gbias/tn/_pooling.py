@@ -1,6 +1,5 @@
 """How a node reduces its responses over the group."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -50,8 +49,13 @@ class LogSumExp(Pooling):
         object.__setattr__(self, "sharpness", positive_number(self.sharpness, "sharpness"))
 
     def _pool(self, orbit: Orbit, x: Patches, templates: Templates) -> Tensor:
-        total = (self.sharpness * orbit.responses(x, templates)).logsumexp(1)
-        return (total - math.log(orbit.size)) / self.sharpness
+        responses = orbit.responses(x, templates)
+        top = responses.detach().amax(1)
+        below = self.sharpness * (responses - top[:, None])
+        # Where the responses are close, the logarithm of a mean near 1 would lose every digit.
+        gap = below.expm1().mean(1)
+        logarithm = gap.clamp(min=-0.75).log1p().where(gap > -0.5, below.exp().mean(1).log())
+        return top + logarithm / self.sharpness
 
 
 @dataclass(frozen=True)

@@ -215,3 +215,14 @@ def test_the_fractional_power_has_finite_gradients():
 def test_bad_arguments_are_named(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+@pytest.mark.parametrize("sharpness", [1e-6, 0.1, 1, 1e3])
+def test_log_sum_exp_keeps_its_digits_at_any_sharpness(sharpness):
+    x, template = randn(5, 6).requires_grad_(), randn(1, 6)
+    responses = torch.stack([x @ template[0].roll(k) for k in range(6)], dim=1)
+    expected = ((sharpness * responses).logsumexp(1) - torch.tensor(6.0).double().log()) / sharpness
+    node = tn.Node("C6", templates=template.float(), pooling=tn.LogSumExp(sharpness), activation=None)
+    pooled = node(x.float())[:, 0].double()
+    assert torch.allclose(pooled, expected, 0, 1e-5)
+    assert torch.allclose(*(torch.autograd.grad(y.sum(), x)[0] for y in (pooled, expected)), 0, 1e-4)
