@@ -66,7 +66,7 @@ def _independent(rows: Rows, count: int, centre: bool, generator: torch.Generato
         from sklearn.decomposition import FastICA
         from sklearn.exceptions import ConvergenceWarning
     except ImportError as error:
-        raise ImportError('method="ica" needs scikit-learn: pip install "gbias[ica]".') from error
+        raise ImportError('method="ica" needs scikit-learn: pip install scikit-learn.') from error
     rows = rows[torch.randperm(len(rows), generator=generator, device="cpu")[:_MOST_FOR_ICA]]
     if (rank := int(torch.linalg.matrix_rank(rows - rows.mean(0), rtol=1e-5))) < count:
         raise ValueError(
