@@ -1,7 +1,17 @@
 """Fourier transforms on finite groups and on band-limited compact Lie groups."""
 
 # Each of these files registers its algorithm.
-from gbias.fourier import _abelian, _band, _circle, _dense, _dihedral, _product, _semidirect, _spatial  # noqa: F401
+from gbias.fourier import (  # noqa: F401
+    _abelian,
+    _band,
+    _circle,
+    _dense,
+    _dihedral,
+    _product,
+    _semidirect,
+    _spatial,
+    _symmetric,
+)
 from gbias.fourier._coefficients import Coefficients, inverse, transform
 from gbias.fourier._correlation import cross_correlate
 from gbias.fourier._from_blocks import from_blocks

@@ -14,7 +14,7 @@ from jaxtyping import Complex, Int
 from torch import Tensor
 
 from gbias._tensors import as_tensor
-from gbias.groups._limits import check_square
+from gbias.groups._limits import check_entries, check_square
 from gbias.groups._sampled import Group, Irrep, SampledGroup
 
 
@@ -28,17 +28,24 @@ class FiniteIrrep(Irrep):
 
     def matrices(self, elements: Any = None) -> Complex[Tensor, "... dim dim"]:
         """ρ(g) in complex128, at the given element indices or at every element."""
-        order = self._group.order
-        indices = np.arange(order) if elements is None else as_tensor(elements, "elements").cpu().numpy()
-        if indices.dtype.kind not in "iu" or ((indices < 0) | (indices >= order)).any():
-            raise ValueError(f"elements must be indices from 0 to {order - 1}, received {elements!r}.")
-        flat = indices.ravel().astype(np.int64)
-        matrices = self._group._matrices(self._family, np.array([self._member]), flat)
+        indices = self._read_elements(elements)
+        check_entries(indices.size * self.dim**2, f"The matrices of {self.label}")
+        matrices = self._group._matrices(self._family, np.array([self._member]), indices.ravel())
         return torch.from_numpy(matrices.astype(complex).reshape(*indices.shape, self.dim, self.dim))
 
     def character(self, elements: Any = None) -> Complex[Tensor, "..."]:
         """The trace of `matrices(elements)`."""
-        return self.matrices(elements).diagonal(dim1=-2, dim2=-1).sum(-1)
+        indices = self._read_elements(elements)
+        distinct, owners = np.unique(self._group._class_representatives(indices.ravel()), return_inverse=True)
+        traces = np.trace(self.matrices(distinct).numpy(), axis1=1, axis2=2)
+        return torch.from_numpy(traces[owners].reshape(indices.shape))
+
+    def _read_elements(self, elements: Any) -> np.ndarray:
+        order = self._group.order
+        indices = np.arange(order) if elements is None else as_tensor(elements, "elements").cpu().numpy()
+        if indices.dtype.kind not in "iu" or ((indices < 0) | (indices >= order)).any():
+            raise ValueError(f"elements must be indices from 0 to {order - 1}, received {elements!r}.")
+        return indices.astype(np.int64)
 
 
 class FiniteGroup(SampledGroup):
@@ -92,6 +99,10 @@ class FiniteGroup(SampledGroup):
         for rows in np.array_split(everyone, 1 + self.order**2 // 2**20):
             table[rows] = self._multiply(rows[:, None], everyone)
         return torch.from_numpy(table)
+
+    def _class_representatives(self, elements: np.ndarray) -> np.ndarray:
+        """A conjugate of each element. The fewer distinct ones, the fewer matrices a character takes."""
+        return elements
 
     def _family_matrices(self, family: int) -> Complex[np.ndarray, "members order dim dim"]:
         return self._matrices(family, np.arange(len(self._families[family])), np.arange(self.order))

@@ -10,6 +10,9 @@ MAX_ORDER = 2**26
 MAX_ENUMERATED_ORDER = 5040
 """Groups that are held as a table, with every irrep's matrix at every element."""
 
+MAX_SYMMETRIC_POINTS = 10
+"""The transform on Sn holds matrices of n · n! entries, which is 0.3 GB here."""
+
 MAX_SQUARE_ORDER = 10_000
 """Results with order² entries: the table and the dense Fourier matrices."""
 

@@ -1,85 +1,81 @@
-"""The symmetric group, with its irreps in Young's orthogonal form."""
+"""The symmetric group. It holds no table: an element's index is its rank in lexicographic order."""
 
+import itertools
 import math
-from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
 
 from gbias._checks import whole_number
 from gbias.groups._base import FiniteGroup
-from gbias.groups._enumerated import Enumerated
-from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
-from gbias.groups._permutations import enumerate_permutations
-from gbias.groups._words import extend_homomorphism, table_from_steps
-
-Partition = tuple[int, ...]
-Tableau = tuple[int, ...]  # the row that holds each of 0..n-1
+from gbias.groups._limits import MAX_SYMMETRIC_POINTS
+from gbias.groups._sampled import Family
+from gbias.groups._young import dimension, partitions, young_matrices
 
 
-class Symmetric(Enumerated):
+class Symmetric(FiniteGroup):
     def __init__(self, n: int) -> None:
-        swaps = np.tile(np.arange(n), (n - 1, 1))
-        for point, swap in enumerate(swaps):
-            swap[[point, point + 1]] = point + 1, point
-        elements, self._steps = enumerate_permutations(swaps)
-        super().__init__(table_from_steps(self._steps, 0), f"S{n}", elements)
-        self.generators = tuple(self._steps[:, 0].tolist())
-        self._tableaux = _standard_tableaux(n)
-        shapes = sorted(self._tableaux, reverse=True)
-        dims = sorted({len(tableaux) for tableaux in self._tableaux.values()})
-        self._shapes = [[shape for shape in shapes if len(self._tableaux[shape]) == dim] for dim in dims]
+        self.points, self.name, self.order, self.identity = n, f"S{n}", math.factorial(n), 0
+        self.generators = tuple(math.factorial(k) for k in range(n - 1, 0, -1))  # The swaps (i, i + 1).
+        by_dimension = itertools.groupby(sorted(partitions(n), key=dimension), key=dimension)
+        self._shapes = [list(shapes) for _, shapes in by_dimension]
 
     @cached_property
-    def _stacks(self) -> list[np.ndarray]:
-        swaps = [[_young_matrices(self._tableaux[shape]) for shape in shapes] for shapes in self._shapes]
-        return [
-            np.stack(
-                [extend_homomorphism(self._steps, 0, images, np.eye(images.shape[-1])) for images in family]
-            )
-            for family in swaps
-        ]
+    def elements(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(itertools.permutations(range(self.points)))
+
+    def _multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a, b = np.asarray(a), np.asarray(b)
+        return _rank(np.stack([self._images[images, a] for images in self._images[:, b]]))
+
+    def _invert(self, a: np.ndarray) -> np.ndarray:
+        return _rank(self._images[:, a].argsort(axis=0))
+
+    @cached_property
+    def _images(self) -> Int[np.ndarray, "points order"]:
+        images = np.zeros((0, 1), dtype=np.int8)
+        for k in range(1, self.points + 1):
+            firsts, rests = np.arange(k, dtype=np.int8).repeat(images.shape[1]), np.tile(images, k)
+            images = np.vstack([firsts, rests + (rests >= firsts)])
+        return images
+
+    @cached_property
+    def _families(self) -> list[Family]:
+        return [Family(dimension(shapes[0]), np.ones(len(shapes), dtype=np.int64)) for shapes in self._shapes]
 
     def _labels(self, family: int) -> list[str]:
         return [f"[{','.join(map(str, shape))}]" for shape in self._shapes[family]]
 
+    def _matrices(self, family: int, members: np.ndarray, elements: np.ndarray) -> np.ndarray:
+        return np.stack([young_matrices(self._shapes[family][member], elements) for member in members])
+
+    def _class_representatives(self, elements: np.ndarray) -> np.ndarray:
+        """How many points each power fixes tells the lengths of the cycles."""
+        images = power = self._images[:, elements]
+        classes = np.zeros(len(elements), dtype=np.int64)
+        for _ in range(self.points):
+            classes = classes * (self.points + 1) + (np.arange(self.points) == power.T).sum(axis=1)
+            power = np.take_along_axis(images, power, axis=0)
+        _, firsts, owners = np.unique(classes, return_index=True, return_inverse=True)
+        return elements[firsts][owners]
+
 
 def symmetric(n: int) -> FiniteGroup:
-    """The permutations of 0..n-1 in lexicographic order, for n up to 7. Irreps are labelled by partitions.
+    """The permutations of 0..n-1 in lexicographic order, for n up to 10. Irreps are labelled by partitions.
 
     >>> [irrep.label for irrep in symmetric(3).irreps]
     ['[3]', '[1,1,1]', '[2,1]']
     """
     n = whole_number(n, "n")
-    if n > MAX_ENUMERATED_ORDER or math.factorial(n) > MAX_ENUMERATED_ORDER:
-        raise too_large_to_enumerate(f"S{n}, of order {n}!,")
+    if n > MAX_SYMMETRIC_POINTS:
+        raise ValueError(f"S{n} is too large: the limit is S{MAX_SYMMETRIC_POINTS}. Use a subgroup.")
     return Symmetric(n)
 
 
-def _standard_tableaux(n: int) -> dict[Partition, list[Tableau]]:
-    tableaux: dict[Partition, list[Tableau]] = {(): [()]}
-    for _ in range(n):
-        grown: dict[Partition, list[Tableau]] = defaultdict(list)
-        for shape, fillings in sorted(tableaux.items()):
-            for row, length in enumerate((*shape, 0)):
-                if row == 0 or length < shape[row - 1]:
-                    larger = (*shape[:row], length + 1, *shape[row + 1 :])
-                    grown[larger] += [(*filling, row) for filling in fillings]
-        tableaux = dict(grown)
-    return tableaux
-
-
-def _young_matrices(tableaux: list[Tableau]) -> Float[np.ndarray, "swaps dim dim"]:
-    """The matrix of each swap (i, i+1)."""
-    position = {tableau: index for index, tableau in enumerate(tableaux)}
-    matrices = np.zeros((len(tableaux[0]) - 1, len(tableaux), len(tableaux)))
-    for tableau, index in position.items():
-        contents = [tableau[:point].count(row) - row for point, row in enumerate(tableau)]
-        for point, matrix in enumerate(matrices):
-            distance = contents[point + 1] - contents[point]
-            matrix[index, index] = 1 / distance
-            if abs(distance) > 1:
-                swapped = (*tableau[:point], tableau[point + 1], tableau[point], *tableau[point + 2 :])
-                matrix[position[swapped], index] = math.sqrt(1 - distance**-2)
-    return matrices
+def _rank(images: Int[np.ndarray, "points ..."]) -> Int[np.ndarray, "..."]:
+    """Each digit in the factorial base counts the later images that are smaller."""
+    rank = np.zeros(images.shape[1:], dtype=np.int64)
+    for point, image in enumerate(images):
+        rank = rank * (len(images) - point) + (images[point + 1 :] < image).sum(axis=0, dtype=np.int8)
+    return rank
