@@ -5,7 +5,7 @@ d_m,-n(β) = ±d_mn(π - β), one row of d with m ≥ n ≥ 0 serves eight entri
 variants: the indices swapped or not, and n mirrored or not. The rest are their conjugates.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,10 +38,14 @@ class EulerSums:
     """The tables go by m, which settles the spins that occur, so that none of them needs padding."""
 
     def __init__(
-        self, shape: tuple[int, ...], rings: Rings, frequencies: Frequencies, readouts: Sequence[Readout]
+        self,
+        shape: tuple[int, ...],
+        rings: Rings,
+        frequencies: Frequencies,
+        spins: np.ndarray,
+        readout: Callable[[int], Readout],
     ) -> None:
         self._shape, self._frequencies = shape, frequencies
-        spins = np.array([readout.spin for readout in readouts])
         self._counts = (spins // 2 + 1).tolist()
         self._depths = np.zeros(spins[-1] + 1, dtype=np.int64)
         self._depths[spins] = (spins[-1] - spins) // 2 + 1
@@ -52,7 +56,9 @@ class EulerSums:
         self._tables = self._make_tables(spins, m, n, rings)
         self._cells = Constant(self._find_cells(m, n).ravel())
         self._scale = Constant(1 / rings.weights[:, None] * shape[0] * shape[2])
-        positions, factors, back_factors = zip(*map(self._locate, readouts), strict=True)
+        positions, factors, back_factors = zip(
+            *(self._locate(readout(spin)) for spin in spins.tolist()), strict=True
+        )
         self._positions, self._factors, self._back_factors = (
             Constant(np.concatenate(parts, axis=1)) for parts in (positions, factors, back_factors)
         )

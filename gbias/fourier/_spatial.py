@@ -84,8 +84,8 @@ class RotationFFT(SpatialFFT):
 
     @cached_property
     def _sums(self) -> EulerSums:
-        readouts = list(map(_real_readout, range(self.group.max_degree + 1)))
-        return EulerSums(self.group.grid_shape[-3:], self.group._rings, lambda m, n: (m // 2, n // 2), readouts)
+        shape, spins = self.group.grid_shape[-3:], 2 * np.arange(self.group.max_degree + 1)
+        return EulerSums(shape, self.group._rings, lambda m, n: (m // 2, n // 2), spins, _real_readout)
 
     def _entries(self, x: Tensor) -> Tensor:
         return self._analyse(x, sum(self._sizes)).unsqueeze(-2)
@@ -107,9 +107,8 @@ class ParityFFT(RotationFFT):
 class SpinorFFT(SpatialFFT):
     @cached_property
     def _sums(self) -> EulerSums:
-        readouts = list(map(_complex_readout, range(self.group.max_degree + 1)))
-        shape, rings = self.group.grid_shape, self.group._rings
-        return EulerSums(shape, rings, lambda m, n: ((m + n) // 2, (m - n) // 2), readouts)
+        shape, rings, spins = self.group.grid_shape, self.group._rings, np.arange(self.group.max_degree + 1)
+        return EulerSums(shape, rings, lambda m, n: ((m + n) // 2, (m - n) // 2), spins, _complex_readout)
 
     def _entries(self, x: Tensor) -> Tensor:
         return torch.complex(*self._analyse(x, 2 * sum(self._sizes)).unflatten(-1, (1, -1, 2)).unbind(-1))
@@ -123,13 +122,14 @@ def _sum_and_difference(pairs: Float[Tensor, "... 2 entries"]) -> Tensor:
     return torch.stack([first + second, first - second], dim=-2)
 
 
-def _real_readout(degree: int) -> Readout:
+def _real_readout(spin: int) -> Readout:
     """An entry of W D W† has four terms, in two conjugate pairs. At a zero index, terms coincide."""
+    degree = spin // 2
     basis, m = real_basis(degree), np.arange(-degree, degree + 1)
     rows, columns = np.broadcast_arrays(np.abs(m)[:, None], np.stack([m, -m])[:, None])
     left = basis[degree + m[:, None], degree + rows] * np.where(rows, 2, 1)
     right = basis[degree + m, degree + columns].conj() / np.where(columns, 1, 2)
-    return Readout(2 * degree, *(array.reshape(2, -1) for array in (2 * rows, 2 * columns, left * right)))
+    return Readout(spin, *(array.reshape(2, -1) for array in (2 * rows, 2 * columns, left * right)))
 
 
 def _complex_readout(spin: int) -> Readout:

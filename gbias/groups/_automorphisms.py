@@ -1,6 +1,6 @@
 """A user's description of how one group acts on an abelian one, as integer matrices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,17 @@ def read_action(normal: Abelian, acting: FiniteGroup, action: Any) -> Int[np.nda
     images = np.array([_matrix(normal, value, h) for h, value in given], dtype=np.int64).reshape(-1, axes, axes)
     # Where every element is given, the generators settle all the others.
     leading = np.isin(elements, acting.generators) | (len(set(elements)) < acting.order)
-    steps = acting._multiply(elements[leading, None], np.arange(acting.order))
-    if len(reachable(steps, acting.identity)) < acting.order:
+    powers = _with_squares(acting, elements[leading], images[leading], compose)
+    strides = acting._multiply(np.array(list(powers), dtype=np.int64)[:, None], np.arange(acting.order))
+    if len(reachable(strides, acting.identity)) < acting.order:
         raise ValueError(
             f"The elements {elements.tolist()} do not generate {acting.name}. "
             f"Give the action of generators, such as {list(acting.generators)}."
         )
     unit = np.eye(axes, dtype=np.int64) % moduli
-    matrices = extend_homomorphism(steps, acting.identity, images[leading], unit, compose)
+    maps = np.array(list(powers.values()), dtype=np.int64).reshape(-1, axes, axes)
+    matrices = extend_homomorphism(strides, acting.identity, maps, unit, compose)
+    steps = acting._multiply(elements[leading, None], np.arange(acting.order))
     broken = (matrices[steps] != compose(images[leading, None], matrices)).any(axis=(1, 2, 3))
     culprits = [*elements[leading][broken], *elements[(matrices[elements] != images).any(axis=(1, 2))]]
     if culprits:
@@ -54,6 +57,17 @@ def read_action(normal: Abelian, acting: FiniteGroup, action: Any) -> Int[np.nda
             f"{culprits[0]} breaks a relation of {acting.name}. The map of gh must be h's map, then g's."
         )
     return matrices
+
+
+def _with_squares(
+    acting: FiniteGroup, elements: np.ndarray, images: np.ndarray, compose: Callable[..., np.ndarray]
+) -> dict[int, np.ndarray]:
+    """The maps of the elements and of their repeated squares, which keep the words short in a long cycle."""
+    powers: dict[int, np.ndarray] = {}
+    for _ in range(acting.order.bit_length()):
+        powers = dict(zip(elements.tolist(), images, strict=True)) | powers
+        elements, images = acting._multiply(elements, elements), compose(images, images)
+    return powers
 
 
 def _by_element(acting: FiniteGroup, action: Any) -> list[tuple[int, Any]]:

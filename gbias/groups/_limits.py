@@ -7,6 +7,9 @@ from gbias._checks import whole_number
 MAX_ORDER = 2**26
 """Abelian groups and products, which store nothing larger than a few signals."""
 
+MAX_FACTORS = MAX_ORDER.bit_length() - 1
+"""Of a direct product, each of which takes an axis."""
+
 MAX_ENUMERATED_ORDER = 5040
 """Groups that are held as a table, with every irrep's matrix at every element."""
 
@@ -31,7 +34,8 @@ def check_degree(max_degree: Any, limit: int, name: str) -> int:
     degree = whole_number(max_degree, "max_degree", minimum=0)
     if degree > limit:
         raise ValueError(
-            f"The band is too large: max_degree is {degree:,}, and the limit for {name} is {limit:,}."
+            f"The band is too large: max_degree is {degree:,}, and the limit for {name} is {limit:,}. "
+            "Use a lower degree: a spectrum reports the energy that lies beyond it."
         )
     return degree
 

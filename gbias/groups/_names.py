@@ -9,7 +9,7 @@ from gbias.groups._abelian import cyclic
 from gbias.groups._base import FiniteGroup
 from gbias.groups._circle import o2, so2
 from gbias.groups._dihedral import dihedral
-from gbias.groups._limits import MAX_ORDER, too_large_to_enumerate
+from gbias.groups._limits import MAX_FACTORS, too_large_to_enumerate
 from gbias.groups._permutations import from_permutations
 from gbias.groups._product import direct_product
 from gbias.groups._quaternion import quaternion
@@ -39,7 +39,9 @@ def from_name(name: str) -> SampledGroup:
     if not isinstance(name, str):
         raise TypeError(f"A group's name must be a string, received {type(name).__name__}.")
     if len(name) > _LONGEST:
-        raise ValueError(f"A group's name has at most {_LONGEST} characters, received {len(name):,}.")
+        raise ValueError(
+            f"A group's name has at most {_LONGEST} characters, received {len(name):,}. Use powers, as in C2^8."
+        )
     try:
         return _from_spelling(_spelling(name))
     except _Unreadable as error:
@@ -83,18 +85,24 @@ def _read_product(text: str) -> tuple[list[FiniteGroup], str]:
             raise _Unreadable(_EXAMPLES)
         text = text[1:]
     elif factor := _FACTOR.match(text):
-        factors = [_FINITE[factor[2] or "z"](int(factor[1] or factor[3] or factor[4]))]
+        factors = [_factor(factor[2] or "z", int(factor[1] or factor[3] or factor[4]))]
         text = text[factor.end() :]
     else:
         raise _Unreadable(_EXAMPLES)
     if power := _POWER.match(text):
-        if not 0 < int(power[1]) * len(factors) < MAX_ORDER.bit_length():
-            raise _Unreadable(f"A power must have from 1 to {MAX_ORDER.bit_length() - 1} factors.")
+        if not 0 < int(power[1]) * len(factors) <= MAX_FACTORS:
+            raise _Unreadable(f"A power must have from 1 to {MAX_FACTORS} factors. Use a subgroup.")
         factors, text = factors * int(power[1]), text[power.end() :]
     if not text.startswith("x"):
         return factors, text
     others, text = _read_product(text[1:])
     return factors + others, text
+
+
+@lru_cache(maxsize=16)
+def _factor(letter: str, n: int) -> FiniteGroup:
+    """Kept, so that a name which repeats a large table builds it once."""
+    return _FINITE[letter](n)
 
 
 def _alternating(points: int) -> FiniteGroup:

@@ -1,7 +1,7 @@
 """Groups that permutations generate."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
 from gbias.groups._words import table_from_steps
 
 MAX_POINTS = 20_000
+
+_FEWER_POINTS = "Use an action on fewer points, such as on the group's own elements."
 
 
 def from_permutations(generators: Iterable[Any]) -> FiniteGroup:
@@ -30,8 +32,6 @@ def from_permutations(generators: Iterable[Any]) -> FiniteGroup:
     if not images:
         raise ValueError("There are no generators. The trivial group is groups.cyclic(1).")
     points = max(map(len, images))
-    if points > MAX_POINTS:
-        raise ValueError(f"The permutations move {points:,} points, and the limit is {MAX_POINTS:,}.")
     padded = np.array([[*image, *range(len(image), points)] for image in images], dtype=np.int64)
     elements, steps = enumerate_permutations(padded)
     return group_of_table(table_from_steps(steps, 0), "permutation group", elements, steps[:, 0].tolist())
@@ -63,7 +63,12 @@ def enumerate_permutations(
 def _read(generator: Any, number: int) -> list[int]:
     if isinstance(generator, str):
         return _read_cycles(generator, number)
-    images = as_tensor(getattr(generator, "array_form", generator), f"generator {number}")
+    listed = getattr(generator, "array_form", generator)
+    if getattr(listed, "ndim", 1) and isinstance(listed, Sized) and len(listed) > MAX_POINTS:
+        raise ValueError(
+            f"Generator {number} moves {len(listed):,} points, and the limit is {MAX_POINTS:,}. {_FEWER_POINTS}"
+        )
+    images = as_tensor(listed, f"generator {number}")
     if images.ndim == 1 and len(images):
         for first in (0, 1):
             if sorted(images.tolist()) == list(range(first, first + len(images))):
@@ -85,7 +90,8 @@ def _read_cycles(text: str, number: int) -> list[int]:
         )
     if not all(0 <= point < MAX_POINTS for point in moved):
         raise ValueError(
-            f"Generator {number}: points of cycles run from 1 to {MAX_POINTS:,}, received {text!r}."
+            f"Generator {number}: points of cycles run from 1 to {MAX_POINTS:,}, received {text!r}. "
+            f"{_FEWER_POINTS}"
         )
     images = list(range(max(moved, default=0) + 1))
     for cycle in cycles:

@@ -11,7 +11,7 @@ import numpy as np
 from gbias.groups._abelian import Abelian
 from gbias.groups._base import FiniteGroup, as_factor
 from gbias.groups._convert import as_finite_group
-from gbias.groups._limits import check_order
+from gbias.groups._limits import MAX_FACTORS, check_order
 from gbias.groups._sampled import Family
 
 
@@ -77,6 +77,11 @@ def direct_product(*factors: Any) -> FiniteGroup:
         raise ValueError("direct_product needs at least one group.")
     if len(groups) == 1:
         return groups[0]
+    if (count := sum(len(group.moduli) if isinstance(group, Abelian) else 1 for group in groups)) > MAX_FACTORS:
+        raise ValueError(
+            f"A product of {count:,} factors is too large: the limit is {MAX_FACTORS}. Use a subgroup, and "
+            "leave out trivial factors."
+        )
     name = " x ".join(map(as_factor, groups))
     check_order(math.prod(group.order for group in groups), name)
     merged: list[FiniteGroup] = []

@@ -104,11 +104,15 @@ def read_grid(
             f"{least} points, or lower max_degree."
         )
     if math.prod(shape) > MAX_GRID_POINTS:
-        raise ValueError(f"The grid {shape} is too large: the limit is {MAX_GRID_POINTS:,} points.")
+        raise ValueError(
+            f"The grid {shape} is too large: the limit is {MAX_GRID_POINTS:,} points. Use a coarser one."
+        )
     return shape
 
 
 def checked_rings(quadrature: str, count: int) -> Rings:
     if count > MAX_RINGS:
-        raise ValueError(f"A grid of {count:,} polar angles is too large: the limit is {MAX_RINGS:,}.")
+        raise ValueError(
+            f"A grid of {count:,} polar angles is too large: the limit is {MAX_RINGS:,}. Use fewer."
+        )
     return Rings(quadrature, count)

@@ -7,13 +7,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import whole_number
 from gbias._tensors import as_tensor
 from gbias.fourier import transform
 from gbias.fourier._coefficients import as_signal
 from gbias.groups._convert import as_finite_group
+from gbias.groups._limits import check_entries
 from gbias.linear._gcnn import GCNN
-from gbias.linear._limits import check_entries
+from gbias.linear._limits import read_count
+
+_MOST_AXES = 27  # More would pass the limit on entries on any group but the trivial one.
 
 
 def data_tensor(x: Any, group: Any, depth: int) -> Float[Tensor, "... order"]:
@@ -29,12 +31,11 @@ def data_tensor(x: Any, group: Any, depth: int) -> Float[Tensor, "... order"]:
     """
     group, depth, signal = (
         as_finite_group(group, "The data tensor"),
-        whole_number(depth, "depth"),
+        read_count(depth, "depth", _MOST_AXES),
         as_tensor(x, "x"),
     )
     as_signal(signal, group)
-    # The cap keeps an absurd depth from making a huge integer.
-    entries = max(signal.numel(), group.order) * group.order ** min(depth - 1, 28)
+    entries = max(signal.numel(), group.order) * group.order ** (depth - 1)
     check_entries(entries, "The data tensor", "Use a smaller group, depth or batch.")
     products = elements = np.arange(group.order)
     for _ in range(depth - 1):

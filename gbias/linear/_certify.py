@@ -13,10 +13,12 @@ from gbias.fourier._real import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task, read_task
 from gbias.linear._flat import flatten
+from gbias.linear._limits import check_jacobian
 from gbias.linear._max_margin import MaxMargin
 from gbias.linear._network import Network, read_network
 from gbias.linear._separability import is_separable
 from gbias.linear._stationarity import fourier_stationarity, weight_stationarity
+from gbias.linear._vectors import read_inputs
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
 
 
@@ -84,7 +86,9 @@ def certify(model: Network, x: Any, y: Any) -> Certificate:
     True
     """
     weights = read_network(model)._double_weights()
-    task = read_task(x, y, model.group, model.in_channels, model.classes, weights[0].device)
+    data = read_inputs(x)
+    check_jacobian(data, model.classes, sum(weight.numel() for weight in weights))
+    task = read_task(data, y, model.group, model.in_channels, model.classes, weights[0].device)
     margins = task.margins(model._evaluate(weights, task.x)).flatten()
     margin, p = margins.min().item(), 2 / model.depth
     residual, multipliers = 1.0, torch.zeros_like(margins)

@@ -11,7 +11,7 @@ from torch import Tensor
 from gbias._checks import GbiasWarning, name_samples
 from gbias._tensors import as_tensor
 from gbias.groups import FiniteGroup, SampledGroup
-from gbias.linear._limits import check_entries
+from gbias.groups._limits import check_entries
 from gbias.linear._vectors import read_inputs, template_of, vectors_on
 from gbias.spectra import spectrum
 from gbias.spectra._floor import default_floor
@@ -87,9 +87,9 @@ def _contrasts(y: Any, samples: int, classes: int) -> Float[np.ndarray, "batch r
                 f"The labels must be two classes, such as 0/1 or -1/+1, but y has {found}.{remedy}"
             )
         return np.where(labels == values[1], 1.0, -1.0)[:, None, None]
+    check_entries(samples * classes**2, "The margins", "Use fewer samples or classes.")
     if not np.isin(values, np.arange(classes)).all() or len(values) < 2:
         raise ValueError(f"The labels must be classes from 0 to {classes - 1}, two or more, but y has {found}.")
-    check_entries(samples * classes**2, "The margins", "Use fewer samples or classes.")
     own = labels.astype(np.int64)[:, None]
     rivals = np.arange(classes - 1) + (np.arange(classes - 1) >= own)
     return np.eye(classes)[own] - np.eye(classes)[rivals]

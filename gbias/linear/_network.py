@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from gbias._checks import positive_number, truth_value, whole_number
 from gbias._tensors import full_precision, to_working_dtype
 from gbias.groups._convert import as_group
-from gbias.linear._limits import check_entries
+from gbias.groups._limits import check_entries
+from gbias.linear._limits import MAX_DEPTH, read_count
 from gbias.linear._vectors import read_inputs, template_of, vectors_on
 from gbias.probe._declared import Declared
 
@@ -38,7 +39,7 @@ class Network(Declared, ABC):
         self, group: Any, depth: Any, channels: Any, in_channels: Any, classes: Any, relu: Any, pooling: Any
     ) -> None:
         super().__init__()
-        self.group, self.depth = as_group(group), whole_number(depth, "depth")
+        self.group, self.depth = as_group(group), read_count(depth, "depth", MAX_DEPTH)
         self._vectors = vectors_on(self.group)
         self.in_channels = whole_number(in_channels, "in_channels")
         self.classes = whole_number(classes, "classes", minimum=2)
@@ -144,7 +145,11 @@ class Network(Declared, ABC):
         self, shapes: Sequence[tuple[int, ...]], init_scale: Any, seed: Any, dtype: Any, device: Any
     ) -> None:
         """Gaussian, so that each output's weights have an expected squared length of init_scale²."""
-        check_entries(sum(map(math.prod, shapes)), "The weights", "Use fewer channels, or a smaller width.")
+        check_entries(
+            sum(map(math.prod, shapes)),
+            "The weights",
+            "Use fewer channels or layers, or a smaller width or group.",
+        )
         if dtype is not None and not getattr(dtype, "is_floating_point", False):
             raise TypeError(
                 f"dtype must be a torch dtype of real numbers, such as torch.float64, not {dtype!r}."

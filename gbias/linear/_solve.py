@@ -13,8 +13,9 @@ from gbias.groups._convert import as_group
 from gbias.linear._algebra import balanced_factors
 from gbias.linear._data import read_task
 from gbias.linear._gcnn import GCNN
+from gbias.linear._limits import MAX_DEPTH, MAX_RESTARTS, check_jacobian, read_count
 from gbias.linear._max_margin import MaxMargin, Point
-from gbias.linear._vectors import read_inputs, template_of
+from gbias.linear._vectors import read_inputs, template_of, vectors_on
 
 _SAME_POINT = 1e-4
 
@@ -73,8 +74,9 @@ def solve(
     >>> round(solve(groups.cyclic(4), [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0]).norm, 6)
     4.0
     """
-    group, depth, restarts = as_group(group), whole_number(depth, "depth"), whole_number(restarts, "restarts")
-    classes, data = whole_number(classes, "classes", minimum=2), read_inputs(x)
+    depth, restarts = read_count(depth, "depth", MAX_DEPTH), read_count(restarts, "restarts", MAX_RESTARTS)
+    group, classes, data = as_group(group), whole_number(classes, "classes", minimum=2), read_inputs(x)
+    check_jacobian(data, classes, depth * vectors_on(group).size)
     task = read_task(data, y, group, None, classes, None)
     problem = MaxMargin(task, group, whole_number(seed, "seed", minimum=0))
     found = [problem.optimum(min(depth, 2))]

@@ -8,7 +8,6 @@ from gbias.fourier._real import Coordinates, RealFourier
 from gbias.linear._algebra import adjoint, correlate, map_singular_values
 from gbias.linear._data import Task
 from gbias.linear._flat import flatten, unflatten
-from gbias.linear._limits import check_entries
 from gbias.linear._network import Network, Weights
 from gbias.linear._nonnegative import fit_multipliers
 from gbias.linear._vectors import vectors_on
@@ -22,7 +21,6 @@ def weight_stationarity(
 ) -> tuple[float, PerMargin]:
     """The residual and the multipliers of (12), W = Σ α ∇ margin."""
     flat, (samples, rivals, _) = flatten(weights), task.contrasts.shape
-    check_entries(len(slack) * len(flat), "The margins' Jacobian", "Use fewer samples or a smaller network.")
     # Each margin gets a copy of the weights, so that one backward pass gives every gradient.
     copies = flat.expand(samples, rivals, -1).requires_grad_()
     outputs = model._evaluate(unflatten(copies, [weight.shape for weight in weights]), task.x[:, None, None])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gbias._checks import whole_number
 from gbias.probe._analysis import Measurement
 from gbias.report._summaries import named_parts, read_run, select_part
 from gbias.spectra import Spectrum
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LONGEST_LABEL = 40
+_MOST_IRREPS = 1000
 
 
 def given_or_new(ax: Axes | None) -> Axes:
@@ -29,6 +31,14 @@ def literal(text: str) -> str:
     """matplotlib would read $...$ as a formula."""
     shown = text if len(text) <= _LONGEST_LABEL else f"…{text[1 - _LONGEST_LABEL :]}"
     return shown.replace("$", r"\$")
+
+
+def read_irrep_count(irreps: Any, present: int) -> int:
+    if (count := min(whole_number(irreps, "irreps"), present)) > _MOST_IRREPS:
+        raise ValueError(
+            f"The plot would show {count:,} irreps, and the limit is {_MOST_IRREPS:,}. Pass fewer irreps=."
+        )
+    return count
 
 
 def read_result(result: Any) -> Measurement:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gbias._checks import whole_number
-from gbias.report._axes import draw_heat, given_or_new, literal, read_result, read_spectrum
+from gbias.report._axes import draw_heat, given_or_new, literal, read_irrep_count, read_result, read_spectrum
 from gbias.report._summaries import COLOURS, energy_by_label, leading, mean_energy, mean_shares, named_parts
 from gbias.spaces._frequencies import frequency_plane
 
@@ -56,13 +55,13 @@ def plot_layers(result: Any, *, irreps: int = 24, ax: Axes | None = None) -> Axe
     """The mean share of energy by layer, for the leading `irreps`. Blank where a layer lacks an irrep."""
     parts = named_parts(read_result(result))
     energies = [energy_by_label(part.spectrum) for part in parts.values()]
-    labels, ax = leading(energies, whole_number(irreps, "irreps")), given_or_new(ax)
+    total = len(set().union(*energies))
+    labels, ax = leading(energies, read_irrep_count(irreps, total)), given_or_new(ax)
     shares = np.array([[energy.get(label, np.nan) for label in labels] for energy in energies])
     draw_heat(ax, np.arange(len(labels) + 1), np.arange(len(parts) + 1), shares, "share of the layer's energy")
     ax.set_xticks(np.arange(len(labels)) + 0.5, list(map(literal, labels)), rotation=90, fontsize="small")
     named = slice(None, None, 1 + len(parts) // (_MOST_TICKS + 1))
     ax.set_yticks(np.arange(len(parts))[named] + 0.5, list(map(literal, parts))[named], fontsize="small")
-    total = len(set().union(*energies))
     ax.set(xlabel="irrep" if total == len(labels) else f"the leading {len(labels)} of {total:,} irreps")
     ax.set_ylim(len(parts), 0)
     return ax

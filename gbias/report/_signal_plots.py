@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gbias._checks import whole_number
 from gbias.fourier import Coefficients, transform
 from gbias.linear import uncertainty
-from gbias.report._axes import draw_heat, given_or_new, literal
+from gbias.report._axes import draw_heat, given_or_new, literal, read_irrep_count
 from gbias.report._summaries import COLOURS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MOST_ROWS = 8192
 
 
 def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
@@ -23,13 +24,19 @@ def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None 
     coefficients = x if isinstance(x, Coefficients) else transform(x, group)
     if math.prod(batch := coefficients.stacks[0].shape[:-3]) != 1:
         raise ValueError(f"Expected one signal, received a batch of shape {tuple(batch)}. Pass x[0].")
-    sizes = [block.detach().abs().reshape(block.shape[-2:]).cpu().numpy() for block in coefficients]
-    energies = [len(block) * np.square(block, dtype=float).sum() for block in sizes]
-    shown = np.sort(np.argsort(np.negative(energies), kind="stable")[: whole_number(irreps, "irreps")])
-    edges = np.cumsum([0, *(len(sizes[index]) for index in shown)])
+    stacks = [stack.detach().abs().reshape(stack.shape[-3:]).cpu().numpy() for stack in coefficients.stacks]
+    if not all(np.isfinite(stack).all() for stack in stacks):
+        raise ValueError("x has NaN or infinite entries. Remove or repair them.")
+    energies = np.concatenate([s.shape[-1] * np.square(s, dtype=float).sum(axis=(1, 2)) for s in stacks])
+    shown = np.sort(np.argsort(-energies, kind="stable")[: read_irrep_count(irreps, len(energies))])
+    edges = np.cumsum([0, *coefficients.group._dims[shown]])
+    if edges[-1] > _MOST_ROWS:
+        raise ValueError(
+            f"The blocks would have {edges[-1]:,} rows, and the limit is {_MOST_ROWS:,}. Pass fewer irreps=."
+        )
     canvas, ax = np.full((edges[-1], edges[-1]), np.nan), given_or_new(ax)
     for index, start, end in zip(shown, edges, edges[1:], strict=False):
-        canvas[start:end, start:end] = sizes[index]
+        canvas[start:end, start:end] = coefficients[index].detach().abs().reshape(end - start, -1).cpu().numpy()
     draw_heat(
         ax,
         np.arange(edges[-1] + 1),
@@ -45,7 +52,7 @@ def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None 
             named.append(index)
     labels = [literal(coefficients.group.irreps[shown[index]].label) for index in named]
     ax.set_yticks(centres[named], labels, fontsize="x-small" if len(named) > 12 else None)
-    title = "irrep" if len(shown) == len(sizes) else f"the leading {len(shown)} of {len(sizes):,} irreps"
+    title = "irrep" if len(shown) == len(energies) else f"the leading {len(shown)} of {len(energies):,} irreps"
     ax.set(xticks=[], ylabel=title, ylim=(edges[-1], 0), aspect="equal")
     return ax
 

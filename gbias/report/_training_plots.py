@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gbias._checks import one_of, whole_number
-from gbias.report._axes import draw_heat, given_or_new, literal, parts_named
+from gbias.report._axes import draw_heat, given_or_new, literal, parts_named, read_irrep_count
 from gbias.report._summaries import COLOURS, by_step, energy_by_label, leading, read_run, read_runs
 
 if TYPE_CHECKING:
@@ -68,9 +68,10 @@ def plot_irreps(run: Any, *, layer: str | None = None, irreps: int = 24, ax: Axe
     """The mean share of energy by irrep and step. Beyond the `irreps` leading ones, one row holds the rest."""
     parts = parts_named(by_step(read_run(run)), layer)
     energies = [energy_by_label(part.spectrum) for _, part in parts]
-    labels, ax = leading(energies, whole_number(irreps, "irreps")), given_or_new(ax)
+    total = len(set().union(*energies))
+    labels, ax = leading(energies, read_irrep_count(irreps, total)), given_or_new(ax)
     shares = np.array([[energy.get(label, np.nan) for energy in energies] for label in labels])
-    if others := len(set().union(*energies)) - len(labels):
+    if others := total - len(labels):
         shares = np.vstack([shares, [sum(energy.values()) for energy in energies] - np.nansum(shares, axis=0)])
         labels.append(f"the other {others:,}")
     steps = np.array([record.step for record, _ in parts], dtype=float)

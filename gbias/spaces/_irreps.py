@@ -26,7 +26,10 @@ def from_irreps(irreps: Any, group: str = "O(3)") -> Space:
     entries = [entry for entry in map(_read_entry, str(irreps).split("+")) if entry[0]]
     size = sum(copies * (2 * degree + 1) for copies, degree, _ in entries)
     if not 0 < size <= MAX_SIZE:
-        raise ValueError(f"The irreps {irreps} have dimension {size:,}. Expected 1 to {MAX_SIZE:,}.")
+        raise ValueError(
+            f"The irreps {irreps} have dimension {size:,}. Expected 1 to {MAX_SIZE:,}. "
+            "Use an axis of channels for further copies."
+        )
     kinds = [
         (degree, f"{degree}{parity}" if name == "O(3)" else f"l={degree}") for _, degree, parity in entries
     ]

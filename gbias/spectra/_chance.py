@@ -10,6 +10,7 @@ from gbias.spectra._measure import measure
 from gbias.spectra._spectrum import Spectrum
 
 _NOISE_ENTRIES = 2**17
+_MOST_NOISE_ENTRIES = 2**26  # The figures of so large a sample hardly vary, so fewer draws do.
 _FEWEST_DRAWS_OF_A_MIX = 33
 _MOST_DRAWS_OF_GRAPHS = 513  # A saved run keeps these anew for each batch.
 
@@ -36,6 +37,7 @@ def _noise(like: Spectrum, sizes: np.ndarray, fewest: int, most: int) -> Spectru
     action = like._action
     shape = (like.outputs, int(sizes[-1]), math.prod(action.shape))
     draws = min(max(_NOISE_ENTRIES // math.prod(shape), fewest), most)
+    draws = min(draws, max(_MOST_NOISE_ENTRIES // math.prod(shape), 1))
     random = np.random.RandomState(0)
     noise = random.standard_normal((draws, *shape))
     if like._is_complex:

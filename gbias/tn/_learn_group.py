@@ -44,12 +44,15 @@ def learn_group(before: Any, after: Any = None, *, labels: Any = None, max_order
     >>> learn_group(x, x.rot90(1, (1, 2))).group.order
     4
     """
-    frames = _read_frames(before, after)
-    patch, size = frames.shape[2:], math.prod(frames.shape[2:])
-    max_order = whole_number(max_order, "max_order")
+    before, max_order = read_real(before, "before"), whole_number(max_order, "max_order")
+    patch = tuple(before.shape[2 if after is None else 1 :])
+    size = math.prod(patch)
     if max_order > MAX_ENUMERATED_ORDER:
-        raise ValueError(f"max_order is {max_order:,}, and the limit is {MAX_ENUMERATED_ORDER:,}.")
+        raise ValueError(
+            f"max_order is {max_order:,}, and the limit is {MAX_ENUMERATED_ORDER:,}. Use a smaller one."
+        )
     check_entries(max_order * size**2, "The group's matrices", "Use a smaller patch, or a smaller max_order.")
+    frames = _read_frames(before, after)
     kinds = _read_labels(labels, len(frames))
     parts = [frames[kinds == kind] for kind in np.unique(kinds)]
     estimates = [Estimate(part[:, :-1].reshape(-1, size), part[:, 1:].reshape(-1, size)) for part in parts]
@@ -90,8 +93,8 @@ def learn_layer(
     return layer
 
 
-def _read_frames(before: Any, after: Any) -> Float[np.ndarray, "sequences frames *patch"]:
-    frames = read_real(before, "before").detach().cpu().double()
+def _read_frames(before: Tensor, after: Any) -> Float[np.ndarray, "sequences frames *patch"]:
+    frames = before.detach().cpu().double()
     if after is not None:
         later = read_real(after, "after").detach().cpu().double()
         if later.shape != frames.shape or frames.ndim < 2:

@@ -50,7 +50,13 @@ class Continuous:
     def quadrature(self, power: int) -> groups.LieGroup:
         """The group on a grid that integrates this power of any function in the band exactly."""
         # A grid integrates the products of two functions of its own band.
-        return _BUILDERS[self.symbol](math.ceil(power * self.degree / 2))
+        try:
+            return _BUILDERS[self.symbol](math.ceil(power * self.degree / 2))
+        except ValueError as error:
+            raise ValueError(
+                f"The quadrature for a moment of order {power:,} at degree {self.degree} is beyond the limit "
+                f"for {self.symbol}. Use a lower order or degree."
+            ) from error
 
 
 def _own_label(symbol: str, label: str) -> str:

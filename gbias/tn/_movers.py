@@ -19,6 +19,8 @@ from gbias.spaces._point_groups import fit, move_cells
 from gbias.spaces._regular import Regular
 from gbias.tn._lie import Continuous
 
+_MOST_TRIALS = 100_000
+
 
 class Mover(ABC):
     """Acts on the last axes, which have the shape `action.shape`."""
@@ -46,6 +48,8 @@ class Mover(ABC):
 
     def trials(self, most: int) -> list[Any]:
         """Every element if there are no more than `most`, and else the generators and a fixed random choice."""
+        if min(self.order, most) > _MOST_TRIALS:
+            raise ValueError(f"elements is {most:,}, and the limit is {_MOST_TRIALS:,}. Use fewer.")
         if self.order <= most:
             return list(range(int(self.order)))
         generator = torch.Generator().manual_seed(0)

@@ -66,6 +66,9 @@ class Node(Declared):
         count = whole_number(templates, "templates") if given is None else len(given)
         shape = (count, self.in_channels, *self.patch)
         check_entries(math.prod(shape), "The templates", SMALLER)
+        if isinstance(self.space, Grid) and self.space.translations:  # Its group takes long to build.
+            order = len(self.space.symmetries) * math.prod(self.patch[-self.space.symmetries.shape[-1] :])
+            check_entries(order * count, "The responses to one patch", SMALLER)
         self._mover = mover_of(self.space, shape, narrow=not isinstance(space, Space | str))
         self.group: Any = self._mover.action.group
         if self._mover.lie is not None and self.pooling.power is None:

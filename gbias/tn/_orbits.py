@@ -73,9 +73,10 @@ class InBlocks(Expanded):
         self._action = mover.action
         fine = None if mover.lie is None else mover.lie.quadrature(power)
         self.size = int(mover.order) if fine is None else math.prod(fine.grid_shape)
+        check_entries(self.size * entries, "The templates' orbits", SMALLER)
         stacks = split(torch.zeros(1, *mover.action.shape, dtype=torch.float64, device="cpu"), mover.action)
         squares = sum(len(stack.irreps) * stack.matrices.shape[-2] ** 2 for stack in stacks)
-        check_entries(self.size * max(squares, entries), "The templates' orbits", SMALLER)
+        check_entries(self.size * squares, "The irreps' matrices on the orbits", SMALLER)
         elements = torch.arange(self.size, device="cpu") if fine is None else fine.grid().flatten(0, -3)
         self.weights = None if fine is None else Constant(fine.weights().flatten().numpy())
         matrices = [mover.matrices(stack.irreps, elements) for stack in stacks]
