@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gbias.plugin import Plugin, _first_answer
+from gbias.plugin import Plugin
 from gbias.probe._declared import Declared
 from gbias.probe._graph import Graph, Node, node_of, nodes_behind
 from gbias.probe._modules import children_of, modules_of, weights_of
+from gbias.probe._trees import leaves
 
 _LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
 _NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
@@ -21,17 +22,23 @@ def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Mo
     layers: dict[int, nn.Module] = {}
     unknown: list[str] = []
 
-    def visit(module: nn.Module, prefix: str) -> None:
+    def visit(module: nn.Module, prefix: str, is_in_layer: bool) -> None:
         answers = [plugin.is_layer(module) for plugin in plugins]
-        if isinstance(module, _LAYERS) or any(answers):
-            layers[id(module)] = module
-        elif not isinstance(module, _NOT_LAYERS) and False not in answers:
-            own = [(name, weight) for name, weight in module._parameters.items() if weight is not None]
+        is_layer = isinstance(module, _LAYERS) or any(answers)
+        is_known = is_layer or isinstance(module, _NOT_LAYERS) or False in answers
+        own = [(name, weight) for name, weight in module._parameters.items() if weight is not None]
+        # A layer inside a subclass of another may come before it, after it or beside it.
+        if not is_known or (is_layer and is_in_layer):
             unknown.extend(prefix + name for name, weight in own if weight.numel() > 1 and "bias" not in name)
-            for name, child in children_of(module):
-                visit(child, f"{prefix}{name}.")
+        elif is_layer:
+            layers[id(module)] = module
+        if isinstance(module, Declared):
+            return
+        for name, child in children_of(module):
+            if not (is_known and name == "parametrizations"):
+                visit(child, f"{prefix}{name}.", is_in_layer or is_layer)
 
-    visit(model, "")
+    visit(model, "", False)
     return list(layers.values()), unknown
 
 
@@ -47,8 +54,7 @@ class DepthCounter:
         self._marked: dict[Node, int] = {}
 
     def mark(self, module: nn.Module, args: Any, result: Any) -> None:
-        tensor, _ = _first_answer("unwrap", result) or (result, None)
-        if isinstance(tensor, Tensor):
+        for tensor in (leaf.tensor for leaf in leaves(result)[:1]):
             # An in-place activation on a view cuts the view's own node out of the graph.
             node = (tensor if tensor._base is None else tensor._base).grad_fn
             self._marked[node] = module.depth if isinstance(module, Declared) else 1
@@ -86,7 +92,7 @@ class StrayWeights:
                 _require_gradients(weights, True)
                 enter, leave = (partial(_require_gradients, weights, flag) for flag in (False, True))
                 hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-                hooks.enter_context(module.register_forward_hook(leave))
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
 
     def refuse_any_in(self, graph: Graph) -> None:
         for node, sources in graph.items():

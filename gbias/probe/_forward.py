@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from gbias.probe._arguments import signature_of
 from gbias.probe._checkpoints import open_checkpoints
 from gbias.probe._depth import DepthCounter, StrayWeights, cannot_count
 from gbias.probe._failure import explaining_failure
@@ -83,20 +84,25 @@ class Forward:
             return select_output(result, self._analyzer.options.output, self._call.samples)
 
     def _watch(self, hooks: ExitStack) -> None:
-        def arrive(name: str, plugin: Any, types: Any, module: nn.Module, args: tuple[Any, ...]) -> Any:
-            passed = list(args)
-            for index, (value, feature_type) in enumerate(zip(args, types, strict=False)):
+        def arrive(name: str, plugin: Any, types: Any, module: nn.Module, args: Any, kwargs: Any) -> Any:
+            def note(value: Any, feature_type: Any) -> Any:
                 tensor, _ = plugin.unwrap(value) or (value, None)
-                if isinstance(tensor, Tensor):
-                    self.arrivals.append(Arrival(name, feature_type, tensor))
-                    if tensor is value and plugin.takes_wrapped(module):
-                        passed[index] = plugin.wrap(tensor, feature_type)
-            return tuple(passed)
+                if not isinstance(tensor, Tensor):
+                    return value
+                self.arrivals.append(Arrival(name, feature_type, tensor))
+                is_plain = tensor is value and plugin.takes_wrapped(module)
+                return plugin.wrap(tensor, feature_type) if is_plain else value
+
+            leading = tuple(map(note, args, types))
+            named = zip(signature_of(module).positional if kwargs else (), types, strict=False)
+            by_name = {key: note(kwargs[key], feature_type) for key, feature_type in named if key in kwargs}
+            return (*leading, *args[len(leading) :]), kwargs | by_name
 
         for (name, module), plugin in itertools.product(self._analyzer.modules.items(), self._analyzer.plugins):
             if not isinstance(module, torch.jit.ScriptModule) and (types := plugin.input_types(module)):
                 hook = partial(arrive, describe_module(name), plugin, types)
-                hooks.enter_context(module.register_forward_pre_hook(hook))
+                hooks.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
         for layer in self._analyzer.weighted:
             if not isinstance(layer, torch.jit.ScriptModule):
-                hooks.enter_context(layer.register_forward_hook(self.counter.mark))
+                # Ahead of the user's hooks, one of which may pass the output through a further layer.
+                hooks.enter_context(layer.register_forward_hook(self.counter.mark, prepend=True))

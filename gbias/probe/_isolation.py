@@ -4,6 +4,7 @@ import random
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ from gbias._tensors import full_precision
 from gbias.probe._compiled import eager
 
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
+_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
+_hook_stores = itemgetter(
+    *(name for name in _TORCH_ATTRIBUTES if name.startswith("_forward")), *_BACKWARD_HOOKS
+)
 # How to read and to set the state of each kind.
 _GENERATORS: dict[type, tuple[Any, Any]] = {
     torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
@@ -46,6 +51,7 @@ def isolated(
             stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
         stack.callback(_restore, list(map(_Snapshot, modules)))
         _work_on_copies(modules, is_linked)
+        _suspend_backward_hooks(modules)
         _enter_evaluation_mode(model, modules, is_linked)
         yield
 
@@ -68,7 +74,7 @@ def untouched_streams(loader: Any = None) -> Iterator[None]:
 
 
 class _Snapshot:
-    """A module's mode, attributes and tensors by identity, and what its containers and generators hold.
+    """A module's mode, hooks, attributes and tensors by identity, and what its containers and generators hold.
 
     Calling train() afterwards would not do: escnn drops and rebuilds buffers on each change of mode.
     """
@@ -81,6 +87,7 @@ class _Snapshot:
         self._stores = [
             (store, dict(store.items())) for store in (*stores, *_among(own, dict, OrderedDict, defaultdict))
         ]
+        self._hooks = [(store, dict(store) if store else None) for store in _hook_stores(vars(module))]
         self._sets = [(part, set(part)) for part in (module._non_persistent_buffers_set, *_among(own, set))]
         self._lists = [(part, list(part)) for part in _among(own, list, deque)]
         self._generators = [(part, _GENERATORS[type(part)][0](part)) for part in _among(own, *_GENERATORS)]
@@ -88,6 +95,9 @@ class _Snapshot:
     def restore(self) -> None:
         for store, entries in self._stores:
             _refill(store, entries)
+        for store, hooks in self._hooks:
+            if store or hooks:
+                _refill(store, hooks or {})
         for part, members in self._sets:
             part.clear()
             part.update(members)
@@ -135,6 +145,13 @@ def _work_on_copies(modules: list[nn.Module], is_linked: bool) -> None:
                         is_parameter = isinstance(tensor, nn.Parameter) and not is_linked
                         copies[id(tensor)] = nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
                     store[name] = copies[id(tensor)]
+
+
+def _suspend_backward_hooks(modules: list[nn.Module]) -> None:
+    """They are no part of the function. One may clip the gradient, or take ours for a training step's."""
+    for module in modules:
+        for name in _BACKWARD_HOOKS:
+            vars(module)[name].clear()
 
 
 def _enter_evaluation_mode(model: nn.Module, modules: list[nn.Module], is_linked: bool) -> None:

@@ -14,6 +14,7 @@ from gbias._checks import whole_number
 from gbias.probe._analysis import Record
 from gbias.probe._compiled import outside_graphs
 from gbias.probe._runs._run import Run
+from gbias.probe._trees import leaves
 
 if TYPE_CHECKING:
     from gbias.probe._analyzer import Analyzer
@@ -40,12 +41,14 @@ class Probe:
         self._history, self._every, self._fixed = history, every, fixed
         self._analyzer: Analyzer | None = analyzer
         self._busy = False
+        self._repeated: Arguments | None = None
         self._tracker = ModuleTracker()
         watcher = hook(outside_graphs(self._before_forward, partial(history.warn_once, _INSIDE_GRAPH)))
         self._handle = analyzer.model.register_forward_pre_hook(watcher, prepend=True, with_kwargs=True)
 
     @property
     def history(self) -> list[Record]:
+        """The records so far, in the order of their steps."""
         return self._history.records
 
     @property
@@ -97,6 +100,9 @@ class Probe:
         self._history.close(wait)
 
     def _before_forward(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._repeated is not None:
+            first, self._repeated = self._repeated, None
+            _check_not_rewritten(first, (args, kwargs))
         # During a backward pass, a checkpoint is repeating a call that was already counted.
         if self._busy or not model.training or not _is_for_training() or self._tracker.is_bw:
             return
@@ -109,15 +115,34 @@ class Probe:
     def _record(
         self, analyzer: Analyzer, batches: list[Arguments] | None, wait: bool, passing: Any = None
     ) -> None:
-        self._busy, parts = True, None
+        self._busy, self._repeated, parts = True, passing if batches is None else None, None
         try:
             # Our own pair of hooks keeps a surrounding checkpoint from counting our pass as part of its own.
             with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
                 results = [analyzer(passing)] if batches is None else analyzer.over(batches)
             parts = [result._light(Record, "cpu", step=self.step) for result in results]
         finally:
-            self._busy = False
+            self._busy, self._repeated = False, None
             self._history.add(analyzer.model, parts, wait)
+
+
+def _check_not_rewritten(first: Arguments, again: Arguments) -> None:
+    """Global pre-hooks and those prepended later run ahead of the probe's, and again in its own pass."""
+    repeated = {leaf.path: leaf.tensor for leaf in leaves(again)}
+    for leaf in leaves(first):
+        tensor = repeated.get(leaf.path)
+        if tensor is None or not _are_equal(leaf.tensor.detach(), tensor.detach()):
+            raise ValueError(
+                "A forward pre-hook that runs ahead of the probe's rewrites the model's arguments, and would "
+                "do so twice. Pass inputs=, or register that hook on the model before you attach."
+            )
+
+
+def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    # Only plain tensors can be compared. The probe may have undone an autocast.
+    if a.layout != torch.strided or a.is_nested:
+        return True
+    return a.shape == b.shape and bool(((a == b.to(a)) | (a != a)).all())
 
 
 def _is_for_training() -> bool:

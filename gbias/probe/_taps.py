@@ -47,7 +47,8 @@ class Taps:
         self.is_recording = True  # A checkpoint repeats calls during the backward pass.
         self._spaces, self._plugins, self._keep_values = spaces, plugins, keep_values
         self._calls: Counter[Layer] = Counter()
-        self._versions: list[dict[int, int]] = []
+        # By module, since a call that raises leaves its entry behind.
+        self._versions: dict[int, list[dict[int, int]]] = {}
         self._types: dict[int, tuple[Tensor, int, Any]] = {}
         self._aliases: list[tuple[str, Tensor, int, Tensor]] = []
 
@@ -71,10 +72,11 @@ class Taps:
 
     def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
         found = _tensors_in((args, kwargs))
-        self._versions.append({id(_base(leaf.tensor)): leaf.tensor._version for leaf in found})
+        versions = {id(_base(leaf.tensor)): leaf.tensor._version for leaf in found}
+        self._versions.setdefault(id(module), []).append(versions)
 
     def _leave(self, layer: Layer, module: nn.Module, args: Any, result: Any) -> Any:
-        versions = self._versions.pop()
+        versions = self._versions[id(module)].pop()
         if self.is_recording:
             self._calls[layer] += 1
             self.left_out[layer] = "it returns no tensor of real numbers that gbias can read"
