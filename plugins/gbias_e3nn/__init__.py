@@ -19,7 +19,7 @@ from gbias_e3nn._convert import (
     import_rotations,
 )
 
-__all__ = ["E3nnPlugin", "export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
+__all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
 
 # The names under which e3nn's modules, and those written in their style, declare their arguments.
 _DECLARATIONS = (("irreps_in1", "irreps_in2"), ("irreps_in",), ("irreps_node_input",))
@@ -29,6 +29,8 @@ _sphere_of = lru_cache(maxsize=8)(sphere)
 
 
 class E3nnPlugin(Plugin):
+    """Reads e3nn's irreps, grids and modules. gbias loads it by itself."""
+
     def as_group(self, value: Any) -> SampledGroup | None:
         """O(3) limited to some irreps, or SO(3) on the grid of an `SO3Grid`."""
         if isinstance(value, o3.SO3Grid):
@@ -56,6 +58,12 @@ class E3nnPlugin(Plugin):
             return (module,)
         if isinstance(module, o3.ToS2Grid):
             return (o3.Irreps.spherical_harmonics(module.lmax),)
+        if isinstance(module, nn.SO3Activation):
+            return (_wigner_features(module.lmax_in),)
+        if isinstance(module, o3.TensorSquare):  # Its second argument is the weights.
+            return (module.irreps_in,)
+        if isinstance(module, o3.ReducedTensorProducts):
+            return module.irreps_in
         if _takes_voxels(module):
             return (_Voxels(module.irreps_in),) if hasattr(module, "irreps_in") else ()
         for names in _DECLARATIONS:
@@ -71,6 +79,10 @@ class E3nnPlugin(Plugin):
             return module
         if isinstance(module, o3.FromS2Grid):
             return o3.Irreps.spherical_harmonics(module.lmax)
+        if isinstance(module, nn.SO3Activation):
+            return _wigner_features(module.lmax_out)
+        if isinstance(parts := getattr(module, "irreps_outs", None), tuple):
+            return parts[0] if len(parts) == 1 else dict(enumerate(parts))
         for name in ("irreps_out", "irreps_node_output"):
             declared = getattr(module, name, None)
             if isinstance(declared, o3.Irreps):
@@ -82,13 +94,19 @@ class E3nnPlugin(Plugin):
     def is_layer(self, module: Module) -> bool | None:
         if isinstance(module, o3.Linear | o3.TensorProduct):
             return bool(module.weight_numel)
-        if isinstance(module, nn._fc._Layer):
+        if isinstance(module, nn._fc._Layer):  # One of a FullyConnectedNet's, which has no public name.
             return True
         return False if isinstance(module, nn.BatchNorm | nn.NormActivation) else None
 
 
+def _wigner_features(max_degree: int) -> Space:
+    """The entries of the Wigner matrices, row by row. They have no parity."""
+    return _space_of("+".join(f"{2 * degree + 1}x{degree}e" for degree in range(max_degree + 1)), "SO(3)")
+
+
 def _takes_voxels(module: Module) -> bool:
-    return type(module).__module__.startswith("e3nn.") and "voxel" in type(module).__module__
+    homes = (base.__module__ for base in type(module).__mro__)
+    return any(home.startswith("e3nn.") and "voxel" in home for home in homes)
 
 
 class _Voxels(o3.Irreps):

@@ -24,7 +24,7 @@ from gbias_escnn._lie import (
     lie_group,
 )
 
-__all__ = ["EscnnPlugin", "export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
+__all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
 
 _STALE = (
     "the filters that escnn cached at eval() no longer match the weights. The figures are those of the cached "
@@ -32,18 +32,28 @@ _STALE = (
 )
 
 
+class _OnPoints(nn.FieldType):
+    """The type of a field on a point cloud, whose points move when the field turns."""
+
+    def __init__(self, field_type: Any, coords: Tensor) -> None:
+        self.__dict__.update(vars(field_type), plain=field_type, coords=coords)
+
+
 class EscnnPlugin(Plugin):
+    """Reads escnn's groups, field types, tensors and modules. gbias loads it by itself."""
+
     def as_group(self, value: Any) -> SampledGroup | None:
         """A continuous group goes up to its maximum frequency, and a representation of one names a band."""
         if isinstance(value, group.Group):
-            return (
-                lie_group(value, getattr(value, "_maximum_frequency", 0))
-                if value.continuous
-                else finite_group(value)
-            )
+            return lie_group(value) if value.continuous else finite_group(value)
         return band_of(value) if isinstance(value, group.Representation) and value.group.continuous else None
 
     def as_space(self, value: Any) -> Space | None:
+        if isinstance(value, _OnPoints):
+            raise ValueError(
+                "gbias reads escnn fields on a grid or with no base space, not on a point cloud. "
+                "For the action on the channels alone, pass field_type.representation as the space."
+            )
         if isinstance(value, group.Representation):
             return field_space(gspaces.no_base_space(value.group).type(value))
         return field_space(value) if isinstance(value, nn.FieldType) else None
@@ -51,11 +61,11 @@ class EscnnPlugin(Plugin):
     def unwrap(self, value: Any) -> tuple[Tensor, Any] | None:
         if not isinstance(value, nn.GeometricTensor):
             return None
-        if value.coords is not None:
-            raise ValueError("gbias reads escnn fields on a grid or with no base space, not on a point cloud.")
-        return value.tensor, value.type
+        return value.tensor, value.type if value.coords is None else _OnPoints(value.type, value.coords)
 
     def wrap(self, tensor: Tensor, feature_type: Any) -> Any:
+        if isinstance(feature_type, _OnPoints):
+            return nn.GeometricTensor(tensor, feature_type.plain, feature_type.coords)
         axes = feature_type.gspace.dimensionality
         if tensor.ndim != 2 + axes or tensor.shape[1] != feature_type.size:
             expected = ", ".join(["batch", str(feature_type.size), *["depth", "height", "width"][3 - axes :]])
@@ -67,7 +77,8 @@ class EscnnPlugin(Plugin):
 
     def input_types(self, module: Module) -> Sequence[Any]:
         declared = module.in_type if isinstance(module, nn.EquivariantModule) else None
-        return (declared,) if isinstance(declared, nn.FieldType) else ()
+        types = declared if isinstance(declared, tuple | list) else (declared,)
+        return types if all(isinstance(each, nn.FieldType) for each in types) else ()
 
     def takes_wrapped(self, module: Module) -> bool:
         # A user's own subclass may well take a plain tensor and wrap it itself.
@@ -87,7 +98,7 @@ class EscnnPlugin(Plugin):
         if module.training or not _expands_weights(module):
             return None
         cached = next((getattr(module, name) for name in ("filter", "matrix") if hasattr(module, name)), None)
-        if cached is None:
+        if cached is None or not hasattr(module, "expand_parameters"):
             return None
         layer: Any = module
         with torch.no_grad():

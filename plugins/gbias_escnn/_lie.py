@@ -26,12 +26,13 @@ _KINDS: dict[str, tuple[Callable[[int], groups.LieGroup], Callable[..., list[str
 _CIRCULAR = np.array([[1, -1j], [1, 1j]]) / np.sqrt(2)
 
 
-def lie_group(source: Any, max_degree: int) -> groups.LieGroup:
+def lie_group(source: Any, max_degree: int | None = None) -> groups.LieGroup:
     if getattr(source, "name", None) not in _KINDS:
         raise ValueError(
             f"Expected escnn's {', '.join(_KINDS)}, received {source!r}. For its fields, pass a FieldType."
         )
-    return _KINDS[source.name][0](max_degree)
+    # escnn has no public name for it. Its irreps() also lists those that were built on demand.
+    return _KINDS[source.name][0](source._maximum_frequency if max_degree is None else max_degree)
 
 
 def band_of(representation: Any) -> groups.SampledGroup:

@@ -15,18 +15,14 @@ from gbias.fourier._coefficients import check_coefficients
 from gbias.groups._wigner import real_basis
 from gbias.plugin import Plugin
 
-__all__ = [
-    "LieLearnPlugin",
-    "export_coefficients",
-    "export_rotations",
-    "import_coefficients",
-    "import_rotations",
-]
+__all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
 
 _FIELDS = ("real", "complex")
 
 
 class LieLearnPlugin(Plugin):
+    """Reads lie_learn's transforms on SO(3). gbias loads it by itself."""
+
     def as_group(self, value: Any) -> groups.SampledGroup | None:
         """The band and the grid of one of lie_learn's transforms on SO(3)."""
         if isinstance(value, transforms.SO3_FT_Naive):
@@ -53,7 +49,10 @@ def export_rotations(rotations: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray
 def import_coefficients(
     blocks: Sequence[Any], field: str = "real", *, is_real: bool = True
 ) -> fourier.Coefficients:
-    """From what `SO3_FT_Naive(field=field).analyze` returns: one block for each degree from 0 up."""
+    """From what `SO3_FT_Naive(field=field).analyze` returns: one block for each degree from 0 up.
+
+    Its `normalization`, `order` and `condon_shortley` must be the defaults, which the blocks do not show.
+    """
     if not hasattr(blocks, "__len__") or not len(blocks):
         raise ValueError("blocks must be a list with one matrix for each degree, from 0 up.")
     group = groups.so3(len(blocks) - 1)

@@ -101,8 +101,60 @@ def test_the_input_may_be_a_tensor_products_second_argument():
     assert str(gbias.analyze(Second(), torch.randn(2, 3)).space) == "O(3) on 1x1o"
 
 
-def test_voxels_are_not_misread_when_an_axis_happens_to_fit():
-    model = Convolution("0e+1o", "0e", "0e+1o", diameter=3.0, num_radial_basis=2, steps=(1.0, 1.0, 1.0))
+def test_an_argument_that_is_passed_by_name_is_read():
+    class ByName(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.product = o3.FullyConnectedTensorProduct("1e", "1o", "0o")
+
+        def forward(self, x):
+            return self.product(y=x, x=torch.ones_like(x))
+
+    assert str(gbias.analyze(ByName(), torch.randn(2, 3)).space) == "O(3) on 1x1o"
+
+
+def test_the_weights_of_a_tensor_square_are_not_read_as_features():
+    model = o3.TensorSquare("2x0e", "1x0e", internal_weights=False, shared_weights=False)
+    with pytest.raises(ValueError, match="reaches no module that declares its type"):
+        gbias.analyze(model, (torch.randn(2, 2), torch.randn(2, model.weight_numel)), wrt="weight")
+
+
+def test_reduced_products_declare_each_factor():
+    model, x = o3.ReducedTensorProducts("ij", i="1o", j="1e"), torch.randn(2, 3)
+    wrapped = Lambda(lambda y: model(x, y))
+    wrapped.inner = model
+    assert str(gbias.analyze(wrapped, torch.randn(2, 3), depth=1, output=0).space) == "O(3) on 1x1e"
+
+
+def test_each_part_of_an_extraction_has_its_own_irreps():
+    extract = enn.Extract("0e+1o+1e", ["1o", "1e"], [(1,), (2,)])
+    model = nn.Sequential(extract, Lambda(lambda parts: (parts[0] * parts[1]).sum(1)))
+    layers = gbias.analyze(model, torch.randn(2, 7), depth=1, layers="0").layers
+    assert {name: str(layer.space) for name, layer in layers.items()} == {
+        "0[0]": "O(3) on 1x1o",
+        "0[1]": "O(3) on 1x1e",
+    }
+
+
+def test_an_activation_on_so3_is_read_and_its_figures_are_invariant():
+    # The grid integrates a square exactly.
+    model = nn.Sequential(enn.SO3Activation(1, 2, torch.square, 4), Lambda(lambda x: x.square().sum(1)))
+    x = torch.randn(1, 10)
+    turned = x @ o3.Irreps("0e+3x1e").D_from_matrix(o3.rand_matrix()).T
+    result = gbias.analyze(model, torch.cat([x, turned]), depth=2, layers="0")
+    assert (str(result.space), result.notes) == ("SO(3) on 1x0e+3x1e", ())
+    assert str(result.layers["0"].space) == "SO(3) on 1x0e+3x1e+5x2e"
+    for norms in (result.norm, result.layers["0"].norm):
+        assert_close(norms[0], norms[1], 1e-3)
+
+
+class OwnConvolution(Convolution):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Convolution, OwnConvolution])
+def test_voxels_are_not_misread_when_an_axis_happens_to_fit(kind):
+    model = kind("0e+1o", "0e", "0e+1o", diameter=3.0, num_radial_basis=2, steps=(1.0, 1.0, 1.0))
     with pytest.raises(ValueError, match="space="):
         gbias.analyze(model, torch.randn(2, 4, 4, 4, 4), depth=1)
 

@@ -90,6 +90,43 @@ def test_bare_modules_take_plain_or_geometric_tensors():
         gbias.analyze(layers, x[:, 0])
 
 
+def test_a_module_of_two_fields_takes_plain_tensors_by_position_or_by_name():
+    gspace = gspaces.no_base_space(group.cyclic_group(4))
+    model = enn.GatedNonLinearity2((gspace.type(gspace.trivial_repr), gspace.type(gspace.regular_repr)))
+    gates, x = torch.randn(3, 1), torch.randn(3, 4)
+    expected = torch.sigmoid(gates - model.bias[0]).detach() * torch.eye(4)[0]
+    for inputs in ((gates, x), {"input": x, "gates": gates}):
+        result = gbias.analyze(model, inputs, depth=1, wrt="input", output=0)
+        assert_close(result.linearization, expected, 1e-6)
+        assert str(result.space) == "C4 on a field type of size 4"
+
+
+class OnPoints(nn.Module):
+    def __init__(self):
+        super().__init__()
+        gspace = gspaces.rot2dOnR2(4)
+        self.scalar, self.hidden = gspace.type(gspace.trivial_repr), gspace.type(gspace.regular_repr)
+        self.first = enn.R2PointConv(self.scalar, self.hidden, width=2.0, n_rings=3)
+        self.second = enn.R2PointConv(self.hidden, self.scalar, width=2.0, n_rings=3)
+
+    def forward(self, x, pos, batch):
+        edges = ((batch[:, None] == batch) & ~torch.eye(len(batch), dtype=torch.bool)).nonzero().T
+        return self.second(self.first(self.scalar(x, pos), edges), edges).tensor.square()
+
+
+def test_point_convolutions_are_counted_and_their_fields_need_a_space():
+    model, x, batch = OnPoints(), torch.randn(7, 1, requires_grad=True), torch.tensor([0] * 3 + [1] * 4)
+    inputs = {"x": x, "pos": torch.randn(7, 2), "batch": batch}
+    options = {"space": model.scalar.representation, "wrt": "x"}
+    result = gbias.analyze(model, inputs, layers={"first": model.hidden.representation}, **options)
+    assert (result.depth, result.layers["first"].spectrum.channels.tolist()) == (2, [3, 4])
+    assert_close(result.linearization, torch.autograd.grad(model(**inputs).sum(), x)[0], 1e-5)
+    with pytest.raises(ValueError, match=r"point cloud.*representation"):
+        gbias.analyze(model, inputs, layers="first", **options)
+    with pytest.raises(ValueError, match="point cloud"):
+        gbias.spectrum(model.scalar(x, inputs["pos"]))
+
+
 def test_an_equivariant_mlp():
     gspace = gspaces.no_base_space(group.cyclic_group(5))
     regular = gspace.type(gspace.regular_repr)
