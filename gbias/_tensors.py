@@ -71,3 +71,19 @@ class Constant:
                 tensor = torch.from_numpy(np.ascontiguousarray(self.array))
                 self._tensors[x.device, dtype] = tensor.to(x.device, dtype)
         return self._tensors[x.device, dtype]
+
+
+class Selection:
+    """x[..., indices] for fixed indices. `gather` is twice as fast, and a run of indices needs no copy."""
+
+    def __init__(self, indices: np.ndarray) -> None:
+        flat = indices.ravel()
+        self._shape, self._indices = indices.shape, Constant(flat)
+        self._start = int(flat[0]) if len(flat) and (np.diff(flat) == 1).all() else None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self._start is None:
+            chosen = x.gather(-1, self._indices.like(x).expand(*x.shape[:-1], -1))
+        else:
+            chosen = x.narrow(-1, self._start, len(self._indices.array))
+        return chosen.unflatten(-1, self._shape)

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias._tensors import Selection
 from gbias.fourier._base import Stack, Transform, merge_pairs, plan, split_pairs, transform_of
 from gbias.groups._orbits import OrbitType
 from gbias.groups._semidirect import Semidirect
@@ -25,8 +25,9 @@ class FrequencyOrbits(Transform):
         self._shape = (group.acting.order, group.normal.order)
         self._fft = transform_of(group.normal)
         self._littles = [transform_of(little) for little in group._little_groups]
-        self._gathers = [Constant(self._positions(orbits)) for orbits in group._orbit_types]
-        self._scatter = Constant(np.argsort(np.concatenate([g.array.ravel() for g in self._gathers])))
+        positions = [self._positions(orbits) for orbits in group._orbit_types]
+        self._gathers = [Selection(part) for part in positions]
+        self._scatter = Selection(np.argsort(np.concatenate([part.ravel() for part in positions])))
 
     def _positions(self, orbits: OrbitType) -> Int[np.ndarray, "orbits r s k"]:
         acting, cosets = self.group.acting, orbits.cosets
@@ -40,7 +41,7 @@ class FrequencyOrbits(Transform):
         return [
             merge_pairs(torch.einsum("...orstij->...otrisj", stack))
             for gather, little in zip(self._gathers, self._littles, strict=True)
-            for stack in little.forward(waves[..., gather.like(waves)])
+            for stack in little.forward(gather(waves))
         ]
 
     def inverse(self, stacks: Sequence[Stack]) -> Tensor:
@@ -49,6 +50,5 @@ class FrequencyOrbits(Transform):
         for little in self._littles:
             blocks = [split_pairs(next(remaining), taus) for taus in little.group._families]
             parts.append(little.inverse([torch.einsum("...otrisj->...orstij", b) for b in blocks]).flatten(-4))
-        waves = torch.cat(parts, dim=-1)
-        waves = waves[..., self._scatter.like(waves)].unflatten(-1, self._shape)
+        waves = self._scatter(torch.cat(parts, dim=-1)).unflatten(-1, self._shape)
         return self._fft.inverse([waves[..., None, None]]).flatten(-2)

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float, Inexact, Int
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias._tensors import Constant, Selection
 from gbias.fourier._base import transform_of
 from gbias.groups import FiniteGroup, Group
 from gbias.spaces._base import Action, Blocks, channels_to_columns
@@ -73,7 +73,7 @@ class Splitter:
     """Changes each field's basis, then gathers the copies of each irrep, from every field, as columns."""
 
     def __init__(self, fields: Sequence[SplitField], dims: Int[np.ndarray, " irreps"]) -> None:
-        self._fields = [(Constant(f.channels), None if f.basis is None else Constant(f.basis)) for f in fields]
+        self._fields = [(Selection(field.channels), _change_of_basis(field.basis)) for field in fields]
         irreps = np.concatenate([np.tile(field.irreps, len(field.channels)) for field in fields])
         rows = np.concatenate([np.tile(field.rows, len(field.channels)) for field in fields])
         copies = np.bincount(irreps)[irreps] // dims[irreps]
@@ -82,20 +82,24 @@ class Splitter:
         gathers = [
             part.reshape(-1, *shape) for part, shape in zip(np.split(order, starts[1:]), shapes, strict=True)
         ]
-        self._gathers = [Constant(gather) for gather in gathers]
+        self._gathers = [Selection(gather) for gather in gathers]
         self.irreps = [irreps[gather[:, 0, 0]] for gather in gathers]
 
     def __call__(self, x: Inexact[Tensor, "... size"]) -> list[Inexact[Tensor, "... irreps dim copies"]]:
         parts = []
         for channels, basis in self._fields:
-            part = x[..., channels.like(x)]
+            part = channels(x)
             if basis is not None:
                 matrix = basis.like(x)
                 equation = "...rcs,rts->...rct" if matrix.ndim == 3 else "...cs,ts->...ct"
                 part = torch.einsum(equation, part.to(matrix.dtype), matrix)
             parts.append(part.flatten(-2))
-        coordinates = torch.cat(parts, dim=-1)
-        return [coordinates[..., gather.like(x)] for gather in self._gathers]
+        coordinates = torch.cat(parts, dim=-1) if parts[1:] else parts[0]
+        return [gather(coordinates) for gather in self._gathers]
+
+
+def _change_of_basis(basis: np.ndarray | None) -> Constant | None:
+    return None if basis is None or (basis == np.eye(basis.shape[-1])).all() else Constant(basis)
 
 
 class Fields(Action):

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias._tensors import Selection
 from gbias.groups import FiniteGroup
 from gbias.groups._orbits import OrbitType
 from gbias.groups._semidirect import Semidirect
@@ -34,7 +34,7 @@ class Periodic(Action):
             splitter = _splitter(orbits, little, fibre)
             starts = group._starts[first_family:]
             irreps = [_induced_irreps(len(orbits.points), little, taus, starts) for taus in splitter.irreps]
-            self._orbits.append((Constant(orbits.points), splitter, irreps))
+            self._orbits.append((Selection(orbits.points), splitter, irreps))
             first_family += len(little._families)
 
     def _split(self, x: Tensor) -> list[Blocks]:
@@ -43,7 +43,7 @@ class Periodic(Action):
         waves = waves.reshape(*x.shape[:2], self._size, -1)
         split = []
         for frequencies, splitter, irreps in self._orbits:
-            on_orbits = waves[..., frequencies.like(x)].movedim(2, -1)
+            on_orbits = frequencies(waves).movedim(2, -1)
             for part, part_irreps in zip(splitter(on_orbits), irreps, strict=True):
                 # (batch, channel, orbit, coset, τ, row, copy) to (batch, orbit τ, coset row, channel copy)
                 blocks = part.permute(0, 2, 4, 3, 5, 1, 6).flatten(5).flatten(3, 4).flatten(1, 2)

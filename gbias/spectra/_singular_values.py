@@ -8,6 +8,8 @@ import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
+from gbias.spectra import _three_columns
+
 Term = tuple[int, Tensor, Tensor]
 
 
@@ -30,6 +32,8 @@ def squared_singular_values(
         return [_squared_length(tall[..., 0])]
     if tall.shape[-1] == 2:
         return _two_vectors(*tall.unbind(-1))
+    if _three_columns.suits(tall):
+        return _three_columns.squared_values(tall)
     return list(torch.linalg.svdvals(tall).square().unbind(-1))
 
 

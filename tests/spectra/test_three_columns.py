@@ -1,0 +1,29 @@
+import itertools
+
+import pytest
+import torch
+
+import gbias
+from gbias.spectra._singular_values import squared_singular_values
+
+LEVELS = [1, 1 - 1e-6, 1 - 1e-3, 0.5, 1e-2, 1e-4, 1e-4 - 1e-9, 1e-6, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+@pytest.mark.parametrize("rows", [3, 8])
+@pytest.mark.parametrize("is_mixed", [True, False])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e8])
+def test_repeated_and_vanishing_values_keep_single_precision(dtype, rows, is_mixed, scale):
+    values = torch.tensor(list(itertools.product(LEVELS, repeat=3))).repeat(8, 1) * scale
+    left, right = (torch.linalg.qr(torch.randn(len(values), size, 3, dtype=dtype)).Q for size in (rows, 3))
+    blocks = (left * values[:, None]) @ right if is_mixed else left * values[:, None]
+    expected = torch.linalg.svdvals(blocks.to(torch.complex128))
+    measured = torch.stack(squared_singular_values(blocks), dim=1).double().sqrt()
+    assert ((measured - expected).abs() <= 1e-7 * expected[:, :1]).all()
+
+
+def test_a_grey_image_in_three_channels_has_the_rank_of_one():
+    grey = torch.randn(8, 1, 32, 32)
+    colour = gbias.spectrum(grey * torch.tensor([0.6, 0.0, 0.8])[:, None, None], "p4m")
+    assert torch.equal(colour.rank(), gbias.spectrum(grey, "p4m").rank())
+    assert torch.allclose(colour.norm(0.25), gbias.spectrum(grey.double(), "p4m").norm(0.25), rtol=1e-5)
