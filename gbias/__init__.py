@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gbias import linear, report, tn
     from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
     from gbias.probe import Analysis, Probe, Record, Run, analyze, attach, load
-    from gbias.tn import invariance_error
+    from gbias.tn._meter import invariance_error
 
 __version__ = "0.1.0"
 
@@ -46,9 +46,9 @@ __all__ = [
 ]
 
 # These load on first use, which keeps `import gbias` quick.
-_PACKAGES = ("linear", "probe", "report", "tn")
+_PACKAGES = ("linear", "report", "tn")
 _HOMES = {
-    "invariance_error": "tn",
+    "invariance_error": "tn._meter",
     **dict.fromkeys(["Analysis", "Probe", "Record", "Run", "analyze", "attach", "load"], "probe"),
     **dict.fromkeys(
         ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"], "interventions"
@@ -65,4 +65,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return [*__all__, "__version__"]

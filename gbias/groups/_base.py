@@ -53,7 +53,9 @@ class FiniteGroup(SampledGroup):
 
     order: int
     identity: int
+    """The index of the identity."""
     generators: tuple[int, ...]
+    """The indices of elements that generate the group."""
 
     @property
     @abstractmethod

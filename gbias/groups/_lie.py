@@ -69,6 +69,7 @@ class LieGroup(SampledGroup):
 
     @property
     def identity(self) -> Inexact[Tensor, "size size"]:
+        """The identity matrix, in double precision."""
         return torch.eye(self._size, dtype=self._dtype, device="cpu")
 
     @abstractmethod

@@ -47,7 +47,7 @@ class Penalty:
         energy = (values.square() * weights).sum(dim=1, keepdim=True)
         length = energy.where(energy > 0, 1).sqrt()
         shares = values / length
-        is_counted = shares > max(default_floor(x.dtype), action.round_off)
+        is_counted = shares > max(default_floor(x.dtype), action._round_off)
         shares = shares.where(is_counted, 1)
         powers = (shares.square() + self._smoothing**2) ** (self._p / 2) - self._smoothing**self._p
         total = (powers * is_counted * weights).sum(dim=1)

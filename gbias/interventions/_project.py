@@ -56,7 +56,7 @@ class Projection:
             chosen = np.array(find_irreps(action.group, self._names), dtype=np.int64)
             change = partial(_keep_irreps, chosen if x.is_complex() else _with_conjugates(chosen, action))
         else:
-            change = partial(_keep_top, self._rank, max(default_floor(x.dtype), action.round_off))
+            change = partial(_keep_top, self._rank, max(default_floor(x.dtype), action._round_off))
         result = map_blocks(working, action, change)
         return result.to(x.dtype) if x.is_floating_point() or x.is_complex() else result
 

@@ -36,6 +36,7 @@ class History:
 
     @property
     def loss(self) -> Curve:
+        """exp(log_loss), which underflows to 0 late in training."""
         return self.log_loss.exp()
 
     def __len__(self) -> int:

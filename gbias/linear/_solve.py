@@ -42,10 +42,12 @@ class Solution:
 
     @property
     def model(self) -> GCNN:
+        """The network at the point of least norm."""
         return self.points[0].model
 
     @property
     def norm(self) -> float:
+        """The least Schatten norm found, at margin 1."""
         return self.points[0].norm
 
     def __repr__(self) -> str:

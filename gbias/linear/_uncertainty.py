@@ -21,6 +21,7 @@ class Uncertainty:
 
     @property
     def product(self) -> Int[Tensor, "..."]:
+        """support · rank."""
         return self.support * self.rank
 
 

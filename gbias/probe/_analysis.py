@@ -49,34 +49,42 @@ class Measurement:
 
     @property
     def space(self) -> Space:
+        """The space that was used, whether given or read from the model."""
         return self.spectrum._action
 
     @property
     def group(self) -> Group:
+        """The group of `space`."""
         return self.spectrum.group
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """Assumptions and caveats that a reader of the figures must know."""
         return (*self.spectrum._action.notes, *self.spectrum._notes, *self._concerns(), *self._assumptions)
 
     @property
     def p(self) -> float:
+        """2 / depth."""
         return 2 / self.depth
 
     @cached_property
     def norm(self) -> PerSample:
+        """The Schatten norm in Fourier space, (Σ_ρ d_ρ Σ_i σ_i^p)^(1/p)."""
         return self.spectrum.norm(self.p)
 
     @cached_property
     def relative_norm(self) -> PerSample:
+        """`norm` over the norm at p = 2, which is free of scale."""
         return self.spectrum.relative_norm(self.p)
 
     @cached_property
     def effective_rank(self) -> PerSample:
+        """relative_norm^(1/(1/p − 1/2)), which is r for r equal singular values."""
         return self.spectrum.effective_rank(self.p)
 
     @cached_property
     def real_norm(self) -> PerSample:
+        """The norm in real space, (Σ |v|^p)^(1/p)."""
         return exp_or_warn(self._log_real(), "Use a smaller depth.")
 
     def _log_real(self) -> PerSample:

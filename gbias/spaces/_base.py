@@ -59,7 +59,7 @@ class Action(Space):
     group: Group
     shape: tuple[int, ...]
     notes: tuple[str, ...] = ()
-    round_off: float = 0.0
+    _round_off: float = 0.0
     """The relative error of the action's own matrices."""
     _weights: Constant | None = None
     """A quadrature's weights in the inner product, which broadcast to `shape`."""

@@ -36,7 +36,7 @@ def from_matrices(group: Any, matrices: Any) -> Space:
     defect = _check_representation(group, array)
     field = split_field(group, Field(array, np.arange(size)[None]))
     space = Fields(group, [field], (size,), f"{group.name} on vectors of size {size}")
-    space.round_off = 4 * defect
+    space._round_off = 4 * defect
     return space
 
 

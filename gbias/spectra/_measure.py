@@ -62,7 +62,7 @@ def measure(
     shares, scale = squares.div_(norms.square()[:, None]), norms.double() * signal.unit
     beyond = share_beyond(shares, layout, signal, precision) if action._is_band_limited else None
     is_default = floor is None
-    floor = max(default_floor(precision), action.round_off) if floor is None else floor
+    floor = max(default_floor(precision), action._round_off) if floor is None else floor
     shares, floors = torch.threshold_(shares, floor**2, 0), torch.full_like(scale, floor)
     if is_default and is_half(precision):
         largest_dropped = half_precision_cut(shares, layout.weights.like(shares), precision)

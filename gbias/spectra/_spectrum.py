@@ -48,6 +48,7 @@ class Spectrum:
 
     @property
     def group(self) -> Group:
+        """The group whose irreps the values belong to."""
         return self._action.group
 
     @property

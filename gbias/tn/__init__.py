@@ -4,7 +4,6 @@ from gbias.tn._activations import FractionalPower, Radial
 from gbias.tn._conditions import Conditions, check_conditions, induced_action
 from gbias.tn._layer import Layer
 from gbias.tn._learn_group import LearntGroup, learn_group, learn_layer
-from gbias.tn._meter import invariance_error
 from gbias.tn._network import Network
 from gbias.tn._node import Node
 from gbias.tn._pooling import LogSumExp, Moment
@@ -22,7 +21,6 @@ __all__ = [
     "Radial",
     "check_conditions",
     "induced_action",
-    "invariance_error",
     "learn_group",
     "learn_layer",
     "learn_templates",

@@ -24,6 +24,7 @@ class FractionalPower(nn.Module):
         self.degree = positive_number(degree, "degree")
 
     def forward(self, x: Tensor) -> Tensor:
+        """Acts on each entry."""
         is_cut = x <= 0
         return x.masked_fill(is_cut, 1).pow(self.degree).masked_fill(is_cut, 0)
 
@@ -44,6 +45,7 @@ class Radial(nn.Module):
         self.unit = truth_value(unit, "unit")
 
     def forward(self, x: Tensor) -> Tensor:
+        """Acts on each vector along the last axis."""
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
         return x / (length.masked_fill(length == 0, 1) if self.unit else length.clamp(min=1))
 

@@ -34,10 +34,12 @@ class Conditions:
 
     @property
     def is_unitary(self) -> bool:
+        """Whether Condition 1 holds on the samples, to within round-off."""
         return self.unitarity <= self._tolerance
 
     @property
     def is_stable(self) -> bool:
+        """Whether Condition 2 holds on the samples, to within round-off."""
         return self.stability <= self._tolerance
 
     def __repr__(self) -> str:
@@ -133,4 +135,4 @@ def _unitarity(features: Tensor, moved: Tensor) -> float:
 
 
 def _tolerance(mover: Mover) -> float:
-    return max(_EXACT, 10 * mover.action.round_off)
+    return max(_EXACT, 10 * mover.action._round_off)

@@ -68,7 +68,7 @@ def why_not_linear(lower: Sequence[Layer], node: Node) -> str | None:
 def why_not_invertible(lower: Sequence[Layer]) -> str | None:
     """None if every value of these layers' features comes from some input, given templates of full rank."""
     for number, layer in enumerate(lower, start=1):
-        if any(node.pooling.power != 1 or inverse_of(node.activation) is None for node in layer.nodes):
+        if any(node.pooling._power != 1 or inverse_of(node.activation) is None for node in layer.nodes):
             return f'layer {number} does not have pooling="mean" with activation="leaky"'
     return None
 

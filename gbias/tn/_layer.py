@@ -50,6 +50,7 @@ class Layer(Declared):
         self._features: list[Space | None] = []  # How each network that holds this layer acts on its output.
 
     def forward(self, x: Any) -> Float[Tensor, "batch templates *counts"]:
+        """Each template's feature on each patch."""
         x = self._read(x)
         patches = cut(x, self.patch)
         if len(self.nodes) == 1:

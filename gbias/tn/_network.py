@@ -60,6 +60,7 @@ class Network(Declared):
             layer._features.append(space)
 
     def forward(self, x: Any) -> Float[Tensor, "batch features"]:
+        """The last layer's features, flattened."""
         return self._features(self._read(x), self.depth).flatten(1)
 
     @property

@@ -71,12 +71,12 @@ class Node(Declared):
             check_entries(order * count, "The responses to one patch", SMALLER)
         self._mover = mover_of(self.space, shape, narrow=not isinstance(space, Space | str))
         self.group: Any = self._mover.action.group
-        if self._mover.lie is not None and self.pooling.power is None:
+        if self._mover.lie is not None and self.pooling._power is None:
             raise ValueError(
                 f"No quadrature is exact for pooling={describe_pooling(self.pooling)} over {self.group.name}. "
                 'Use "mean" or tn.Moment(order), or a finite group.'
             )
-        self._orbit = orbit_of(self._mover, self.pooling.power or 1, shape)
+        self._orbit = orbit_of(self._mover, self.pooling._power or 1, shape)
         if given is None:
             given = noise(*shape, generator=generator_of(seed)) / math.sqrt(math.prod(shape[1:]))
         elif isinstance(templates, Tensor):
@@ -85,10 +85,11 @@ class Node(Declared):
         self.bias = nn.Parameter(self.templates.new_zeros(count)) if truth_value(bias, "bias") else None
         for note in (*self._mover.action.notes, *mistaken_for_image(space, self.patch)):
             warnings.warn(note, GbiasWarning, stacklevel=2)
-        if self.pooling.power == 1:
+        if self.pooling._power == 1:
             self._warn_of_collapse()
 
     def forward(self, x: Any) -> Float[Tensor, "batch templates"]:
+        """Each template's feature on one patch a sample."""
         return self.activation(self._pooled(self._read(x, self.patch)))
 
     def extra_repr(self) -> str:

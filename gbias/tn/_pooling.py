@@ -12,7 +12,7 @@ from gbias.tn._orbits import Orbit, Patches, Templates
 
 class Pooling(ABC):
     @property
-    def power(self) -> int | None:
+    def _power(self) -> int | None:
         """Its degree as a polynomial in the responses. Only a polynomial has an exact quadrature."""
         return None
 
@@ -30,7 +30,7 @@ class Moment(Pooling):
         object.__setattr__(self, "order", whole_number(self.order, "order"))
 
     @property
-    def power(self) -> int:
+    def _power(self) -> int:
         return self.order
 
     def _pool(self, orbit: Orbit, x: Patches, templates: Templates) -> Tensor:

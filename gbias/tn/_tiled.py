@@ -49,7 +49,7 @@ class OnTiles(Action):
         support = times(patch, cell)
         self.name = inner.name + f" of {describe(cell)} cells" * (support != patch)
         self.name += f", alike on each {describe(support)} patch" * (support != grid)
-        self.notes, self.round_off = inner.notes, inner.round_off
+        self.notes, self._round_off = inner.notes, inner._round_off
         self._is_band_limited, self._band_name = inner._is_band_limited, inner._band_name
         if inner._weights is not None:
             tiles = [size // length for size, length in zip(grid, patch, strict=True)]

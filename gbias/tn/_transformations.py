@@ -102,7 +102,7 @@ def _is_liftable(node: Node) -> bool:
     """Mean pooling, and an activation that is stable without being the identity."""
     scales = torch.logspace(-2, 3, 64, dtype=torch.float64, device="cpu")[:, None]
     z = (scales * noise(64, len(node.templates), generator=generator_of(0))).to(node.templates.device)
-    if node.pooling.power != 1 or any(True for _ in getattr(node.activation, "parameters", tuple)()):
+    if node.pooling._power != 1 or any(True for _ in getattr(node.activation, "parameters", tuple)()):
         return False
     once = node.activation(z.clone())
     return not torch.equal(once, z) and torch.allclose(node.activation(once.clone()), once, 1e-13, 0)

@@ -219,7 +219,7 @@ def test_bad_arguments_are_named(changes, error, message):
 def test_tn_is_loaded_on_first_use_and_scikit_learn_only_for_ica():
     program = (
         "import sys, gbias; print('gbias.tn' in sys.modules); "
-        "print(gbias.tn.invariance_error is gbias.invariance_error, 'sklearn' in sys.modules)"
+        "print(callable(gbias.invariance_error), 'sklearn' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [
         "False",
