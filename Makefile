@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+PEERS := .venv-peers
 
 # torch needs 3.10, and lie_learn and numpy 1, which escnn needs, have no wheels after 3.12.
 define CHECK_PYTHON
@@ -12,17 +13,24 @@ if not (3, 10) <= sys.version_info[:2] <= (3, 12):
 endef
 export CHECK_PYTHON
 
-.PHONY: demo test browser-test lint bench clean
+.PHONY: demo test browser-test wheel-test api lint bench clean
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # Needs chromium on PATH.
 browser-test: $(READY)
 	$(BIN)/python -m pytest -q tests/browser/test_page.py
+
+# Tests the wheel in a temporary environment of its own.
+wheel-test: $(READY)
+	tests/wheel/check.sh $(BIN)/python
+
+api: $(READY)
+	$(BIN)/python docs/api.py build/api
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -30,22 +38,24 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Without these, glibc returns each large array to the system, and page faults triple the time of the plain FFT.
-bench: export MALLOC_TRIM_THRESHOLD_ = 1073741824
-bench: export MALLOC_MMAP_THRESHOLD_ = 33554432
-bench: $(READY)
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/linear.py
-	$(BIN)/python benchmarks/report.py
-	$(BIN)/python benchmarks/hooks.py
-	$(BIN)/python benchmarks/tn.py
+# Takes about 40 minutes. For some of the tables: make bench TABLES="spectra lie"
+bench: $(READY) $(PEERS)/.ready
+	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(TABLES)
 
 clean:
-	rm -rf .venv demo.png demo.html figures
+	rm -rf .venv .venv-peers build demo.png demo.html figures
 
 $(READY): pyproject.toml requirements/dev.txt requirements/no-deps.txt
 	@$(PYTHON) -c "$$CHECK_PYTHON"
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --prefer-binary -r requirements/dev.txt -e .
 	$(BIN)/python -m pip install --no-deps -r requirements/no-deps.txt
+	touch $@
+
+# torch-harmonics 0.9.3 asks for torch 2.14, but runs beside 2.13, which its earlier versions do not.
+$(PEERS)/.ready: pyproject.toml requirements/peers.txt
+	@$(PYTHON) -c "$$CHECK_PYTHON"
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --prefer-binary -r requirements/peers.txt -e .
+	$(PEERS)/bin/python -m pip install --no-deps torch-harmonics==0.9.3
 	touch $@

@@ -1,13 +1,13 @@
-"""Nested pooling against flat pooling over the whole wreath product, as the patches grow in number.
-
-Usage: python benchmarks/tn.py
-"""
+"""Nested pooling against flat pooling over the whole wreath product, as the patches grow in number."""
 
 import itertools
+import math
+from collections.abc import Iterator
 from functools import partial
 
 import torch
-from timing import median_seconds
+from measuring import costs, relative_error
+from table import Figure, row, speedup
 from torch import Tensor
 
 from gbias import groups, spaces, tn
@@ -35,25 +35,18 @@ def flat(orbit: Tensor, x: Tensor) -> Tensor:
     return (x.flatten(1) @ orbit.T).amax(1, keepdim=True)
 
 
-def row(count: int) -> str:
+def patches_row(count: int) -> str:
     template, weights = torch.randn(SIDE, SIDE).double(), torch.rand(count).double()
     network, x = nested(template, weights), torch.randn(BATCH, SIDE, SIDE * count).double()
-    jobs, flat_time, difference = [partial(network, x)], "", ""
-    if count <= MOST_FLAT:
-        jobs.append(partial(flat, whole_orbit(template, weights), x))
-    seconds = median_seconds(jobs, ROUNDS)
-    if jobs[1:]:
-        flat_time = f"{1e3 * seconds[1]:.3g} ms"
-        difference = f"{(jobs[0]() - jobs[1]()).abs().max() / jobs[1]().abs().max():.0e}"
-    elements = f"{network.order:,}" if network.order < 1e9 else f"{network.order:.1e}"
-    return f"| {count} | {5 * count} | {elements} | {1e3 * seconds[0]:.3g} ms | {flat_time} | {difference} |"
+    job, elements = f"{count} patches", Figure("Elements, as a power of 10", math.log10(network.order))
+    if count > MOST_FLAT:
+        return row(job, *costs([partial(network, x)], ROUNDS), elements)
+    orbit = whole_orbit(template, weights)
+    ours, peer = costs([partial(network, x), partial(flat, orbit, x)], ROUNDS)
+    figure = speedup(ours, peer, f"{network.order:,} flat elements")
+    return row(job, ours, figure, error=relative_error(network(x), flat(orbit, x)))
 
 
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    print("| Patches | Products, nested | Products, flat | Nested | Flat | Difference |")
-    print("|---|---|---|---|---|---|")
-    with torch.no_grad():
-        for count in (2, 3, 4, 5, 6, 7, 8, 16, 64):
-            print(row(count))
+@torch.no_grad()
+def wreath_product() -> Iterator[str]:
+    yield from map(patches_row, (2, 4, 5, 6, 8, 16, 64))
