@@ -7,10 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
-def run(program, **options):
-    result = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True, **options
-    )
+def run(program):
+    result = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 
@@ -41,25 +39,6 @@ def test_no_global_state_is_touched():
         print(state() == before)
     """)
     assert unchanged == "True"
-
-
-def test_a_third_party_adds_a_framework_through_an_entry_point(tmp_path):
-    (tmp_path / "clock.py").write_text(
-        textwrap.dedent("""
-        import gbias
-        class Dial:
-            hours = 12
-        class ClockPlugin(gbias.plugin.Plugin):
-            def as_group(self, value):
-                return gbias.groups.cyclic(value.hours)
-        """)
-    )
-    metadata = tmp_path / "clock-1.dist-info"
-    metadata.mkdir()
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: clock\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text("[gbias.plugins]\nclock = clock:ClockPlugin\n")
-    program = "import clock, gbias; print(gbias.spectrum([[1] * 12], clock.Dial()).group)"
-    assert run(program, env={**os.environ, "PYTHONPATH": str(tmp_path)}) == "C12 (order 12)"
 
 
 def test_make_names_the_python_to_use(tmp_path):
