@@ -25,6 +25,12 @@ def as_tensor(data: Any, name: str) -> Tensor:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
 
 
+def as_array(data: Any, name: str) -> np.ndarray:
+    """On the host, from any device. Floating point is widened, since numpy has no bfloat16."""
+    tensor = as_tensor(data, name).detach().cpu()
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True)
+
+
 def to_working_dtype(x: Tensor) -> Tensor:
     """Half precision is computed in single, and integers, which are exact, in double."""
     if x.is_floating_point() or x.is_complex():

@@ -30,6 +30,8 @@ class Coefficients:
     is_real: bool = False
 
     def __post_init__(self) -> None:
+        stacks = tuple(to_working_dtype(as_tensor(stack, "A stack")) for stack in self.stacks)
+        object.__setattr__(self, "stacks", stacks)
         expected = [(len(family), family.dim, family.dim) for family in self.group._families]
         received = [tuple(stack.shape[-3:]) for stack in self.stacks]
         if received != expected:

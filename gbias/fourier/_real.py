@@ -97,13 +97,13 @@ class RealFourier:
         rows, columns = (size // dim for size in matrices[0].shape[-2:])
         numbers = []
         for section, blocks in zip(self.sections, matrices, strict=True):
-            if rows * columns > 1:
+            if rows * columns != 1:
                 cells = blocks.unflatten(-1, (columns, section.dim)).unflatten(-3, (rows, section.dim))
                 blocks = cells.movedim((-4, -2), (-5, -4))
             numbers.append(section.pack(blocks))
         coordinates = torch.cat(numbers, dim=-1)
         coordinates = coordinates * self.plancherel.like(coordinates)
-        return coordinates if rows * columns > 1 else coordinates.unflatten(-1, (1, 1, self.size))
+        return coordinates if rows * columns != 1 else coordinates.unflatten(-1, (1, 1, self.size))
 
     def _unpack(self, coordinates: Tensor) -> list[Tensor]:
         parts = (coordinates / self.plancherel.like(coordinates)).split(self._sizes, dim=-1)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from gbias._checks import whole_number
-from gbias._tensors import as_tensor
+from gbias._tensors import as_array
 from gbias.groups._abelian import Abelian, abelian_from_table
 from gbias.groups._base import FiniteGroup
 from gbias.groups._words import extend_homomorphism, reachable
@@ -91,10 +91,13 @@ def _by_element(acting: FiniteGroup, action: Any) -> list[tuple[int, Any]]:
 def _matrix(normal: Abelian, value: Any, h: int) -> Int[np.ndarray, "axes axes"]:
     moduli = np.array(normal.moduli)
     axes = len(moduli)
-    numbers = as_tensor(value, f"The map of element {h}").cpu().numpy()
-    if not (np.isfinite(numbers) & (np.abs(numbers - numbers.round()) < 1e-6)).all():
-        raise ValueError(f"The map of element {h} must hold whole numbers, received {value!r}.")
-    numbers = numbers.round().astype(np.int64)
+    numbers = as_array(value, f"The map of element {h}")
+    if numbers.dtype.kind in "fc":
+        # Beyond 2⁵³ a float has lost its last digits, which are all that counts here.
+        if not (np.abs(numbers) < 2**53).all() or (np.abs(numbers - numbers.real.round()) >= 1e-6).any():
+            raise ValueError(f"The map of element {h} must hold whole numbers below 2⁵³, received {value!r}.")
+        numbers = numbers.real.round()
+    numbers = numbers.astype(np.int64)
     is_homomorphism = True
     if numbers.ndim == 0:
         matrix = numbers * np.eye(axes, dtype=np.int64)

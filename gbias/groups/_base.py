@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Complex, Int
 from torch import Tensor
 
-from gbias._tensors import as_tensor
+from gbias._tensors import as_array
 from gbias.groups._limits import check_entries, check_square
 from gbias.groups._sampled import Group, Irrep, SampledGroup
 
@@ -42,8 +42,9 @@ class FiniteIrrep(Irrep):
 
     def _read_elements(self, elements: Any) -> np.ndarray:
         order = self._group.order
-        indices = np.arange(order) if elements is None else as_tensor(elements, "elements").cpu().numpy()
-        if indices.dtype.kind not in "iu" or ((indices < 0) | (indices >= order)).any():
+        indices = np.arange(order) if elements is None else as_array(elements, "elements")
+        is_in_range = indices.dtype.kind in "iuf" and ((indices >= 0) & (indices < order)).all()
+        if not is_in_range or (indices % 1).any():
             raise ValueError(f"elements must be indices from 0 to {order - 1}, received {elements!r}.")
         return indices.astype(np.int64)
 

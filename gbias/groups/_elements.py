@@ -27,6 +27,9 @@ def read_elements(
         raise TypeError(f"Elements of {symbol} are real matrices, received {given.dtype}.")
     matrices = given.to(dtype)
     plain = matrices.detach()
+    if (is_broken := ~plain.isfinite().flatten(-2).all(dim=-1)).any():
+        name, _ = _first(is_broken, is_broken)
+        raise ValueError(f"{name} is not a rotation: it has NaN or infinite entries.")
     errors = (plain @ plain.mH - torch.eye(size, dtype=dtype, device=given.device)).abs().amax(dim=(-2, -1))
     if not (errors <= _TOLERANCE).all():
         name, error = _first(~(errors <= _TOLERANCE), errors)

@@ -69,7 +69,7 @@ def _read(generator: Any, number: int) -> list[int]:
             f"Generator {number} moves {len(listed):,} points, and the limit is {MAX_POINTS:,}. {_FEWER_POINTS}"
         )
     images = as_tensor(listed, f"generator {number}")
-    if images.ndim == 1 and len(images):
+    if images.ndim == 1 and len(images) and not images.is_complex():
         for first in (0, 1):
             if sorted(images.tolist()) == list(range(first, first + len(images))):
                 return [int(image) - first for image in images.tolist()]

@@ -1,6 +1,7 @@
 """A user's multiplication table: its labels, and whether it is a group."""
 
 import itertools
+import math
 import re
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -84,6 +85,8 @@ def _encode(table: Any) -> tuple[np.ndarray, list[Hashable]]:
         codes[index] = [
             code_of.setdefault(cell if type(cell) is int else _clean(cell), len(code_of)) for cell in cells
         ]
+    if any(isinstance(label, float) and not math.isfinite(label) for label in code_of):
+        raise ValueError("The table has NaN or infinite entries, as empty cells of a file give. Fill them in.")
     return codes, list(code_of)
 
 

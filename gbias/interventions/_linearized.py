@@ -25,21 +25,23 @@ def linearized(session: Session, output: Any, keeps_graph: bool) -> tuple[Tensor
     check_output(output)
     samples = session.call.samples
 
-    def differentiate(forward: Forward) -> tuple[Tensor, Action]:
+    def differentiate(forward: Forward) -> tuple[Tensor, Action, Tensor]:
         if forward.x is None or forward.scores.shape[1] > 1:
             raise ValueError('The penalty is on one output a sample. Add up penalties in place of "all".')
         if keeps_graph and forward._has_checkpoints:
             raise RuntimeError(_NO_CHECKPOINTS)
         (gradient,) = torch.autograd.grad(forward.scores.sum(), forward.x, create_graph=keeps_graph)
         action, arrange = session.input_action(forward, forward.x)
-        return action._from_gradient(arrange(gradient)), action
+        return action._from_gradient(arrange(gradient)), action, forward.scores.detach()
 
     no_checkpoints = torch.autograd.graph.disable_saved_tensors_hooks(_NO_CHECKPOINTS)
     # The fused kernels of attention have no second derivative.
     with no_checkpoints if keeps_graph else nullcontext(), sdpa_kernel(SDPBackend.MATH):
-        gradient, action = session.watch(output, differentiate, is_linked=keeps_graph)
-    if samples.nodes is None:
-        return gradient, action
-    if len(gradient) != len(samples.nodes):
-        raise ValueError("On graphs the penalty takes an input with one row a node. Name it with wrt=.")
-    return padded(gradient, samples.nodes, samples.count)[0], action
+        gradient, action, scores = session.watch(output, differentiate, is_linked=keeps_graph)
+    if samples.nodes is not None:
+        if len(gradient) != len(samples.nodes):
+            raise ValueError("On graphs the penalty takes an input with one row a node. Name it with wrt=.")
+        gradient = padded(gradient, samples.nodes, samples.count)[0]
+    # A ReLU has a finite gradient at NaN, which would pass for a linearization.
+    is_broken = ~scores.isfinite().view(-1, *[1] * (gradient.ndim - 1))
+    return gradient.masked_fill(is_broken, torch.nan), action

@@ -72,7 +72,9 @@ def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, clas
 
 def _contrasts(y: Any, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:
     given = as_tensor(y, "y").detach()
-    if given.shape not in ((samples,), (samples, 1)) or given.is_complex():
+    if given.is_complex():
+        raise ValueError(f"The labels y must be real, received {given.dtype}.")
+    if given.shape not in ((samples,), (samples, 1)):
         raise ValueError(
             f"y must hold one label a sample: expected shape ({samples},), received {tuple(given.shape)}."
         )

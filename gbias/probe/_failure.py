@@ -1,5 +1,6 @@
 """Naming the cause when a model fails because its inputs do not fit it."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -33,5 +34,11 @@ def explaining_failure(
             raise TypeError(
                 f"The model failed on inputs in {x.dtype}, and its weights are in {wanted}. "
                 f"Pass inputs.to({wanted})."
+            ) from error
+        # Without an input to differentiate by, integers may be indices, so go by what torch says.
+        if dtypes and call.dtypes.isdisjoint(dtypes) and re.search("dtype|scalar type|Input type", str(error)):
+            raise TypeError(
+                f"The model failed on inputs in {min(map(str, call.dtypes))} ({error}). Unless they are "
+                f"indices, they must be real floating point, in the weights' {min(map(str, dtypes))}."
             ) from error
         raise

@@ -49,6 +49,7 @@ class Call:
         self.input = _choose_input(found, options)
         self.samples = find_samples(found, self.input, options.batch)
         self.device = (self.input or found[0]).tensor.device
+        self.dtypes = {leaf.tensor.dtype for leaf in found}
         self.holds_containers = any(len(leaf.path) > 1 for leaf in found)
         self.is_one_tensor = len(found) == 1 and not self.holds_containers
         # A surrounding autocast block hands half precision to weights that the analysis uses in full.

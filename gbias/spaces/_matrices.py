@@ -30,6 +30,8 @@ def from_matrices(group: Any, matrices: Any) -> Space:
             f"{group.name} in its order, received {tuple(tensor.shape)}."
         )
     check_matrix_entries(group.order, size)
+    if not tensor.isfinite().all():
+        raise ValueError("The matrices have NaN or infinite entries, so they are not orthogonal.")
     if tensor.is_complex() and tensor.imag.abs().max() > _TOLERANCE:
         raise ValueError("The matrices must be real and orthogonal. Write A + iB as [[A, -B], [B, A]].")
     array = tensor.real.cpu().to(torch.float64).numpy()

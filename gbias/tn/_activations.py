@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from gbias._checks import one_of, positive_number, truth_value
+from gbias._tensors import as_tensor, to_working_dtype
+from gbias.tn._patches import read_real
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -25,6 +27,7 @@ class FractionalPower(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Acts on each entry."""
+        x = read_real(x, "x")
         is_cut = x <= 0
         return x.masked_fill(is_cut, 1).pow(self.degree).masked_fill(is_cut, 0)
 
@@ -46,8 +49,14 @@ class Radial(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Acts on each vector along the last axis."""
+        given = as_tensor(x, "x")
+        x = to_working_dtype(given)
+        # In units of the largest entry, since squares may overflow or vanish.
+        peak = x.detach().abs().amax(dim=-1, keepdim=True)
+        x = x / (peak.masked_fill(peak == 0, 1) if self.unit else peak.clamp(min=1))
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-        return x / (length.masked_fill(length == 0, 1) if self.unit else length.clamp(min=1))
+        x = x / (length.masked_fill(length == 0, 1) if self.unit else length.clamp(min=1))
+        return x.to(given.dtype) if given.is_floating_point() else x
 
     def extra_repr(self) -> str:
         return "unit=True" * self.unit

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from gbias._checks import whole_number
-from gbias._tensors import as_tensor
+from gbias._tensors import as_array
 from gbias.groups import FiniteGroup
 from gbias.groups._limits import MAX_ENUMERATED_ORDER, check_entries
 from gbias.spaces import Space, from_matrices
@@ -113,7 +113,9 @@ def _read_frames(before: Tensor, after: Any) -> Float[np.ndarray, "sequences fra
 
 
 def _read_labels(labels: Any, count: int) -> np.ndarray:
-    kinds = np.zeros(count) if labels is None else as_tensor(labels, "labels").cpu().numpy()
+    kinds = np.zeros(count) if labels is None else as_array(labels, "labels")
     if kinds.shape != (count,):
         raise ValueError(f"labels must have one number for each of {count} examples, received {kinds.shape}.")
+    if not np.isfinite(kinds).all():
+        raise ValueError("There are NaN or infinite values in labels. Leave those examples out.")
     return kinds

@@ -146,7 +146,7 @@ def _in_dtype_of(x: Tensor, moved: Tensor) -> Tensor:
     if x.is_floating_point() or x.is_complex():
         return moved.to(x.dtype)
     whole = moved.round().to(x.dtype)
-    if (whole - moved).abs().max() > 1e-6:
+    if ((whole.to(moved.dtype) - moved).abs() > 1e-6).any():
         raise TypeError(f"The group takes x to values that {x.dtype} cannot hold. Convert it with .float().")
     return whole
 

@@ -30,7 +30,8 @@ def join(patches: Tensor, grid: Shape, cell: Shape | None = None) -> Float[Tenso
     patch, cell = patches.shape[3:], cell or (1,) * len(grid)
     counts = [size // (p * c) for size, p, c in zip(grid, patch, cell, strict=True)]
     ordered = patches.unflatten(2, (-1, *cell)).unflatten(1, counts)
-    return ordered.permute(np.argsort(_order(len(grid))).tolist()).reshape(len(patches), -1, *grid)
+    by_channel = ordered.permute(np.argsort(_order(len(grid))).tolist())
+    return by_channel.reshape(*by_channel.shape[:2], *grid)
 
 
 def _order(axes: int) -> list[int]:
