@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from gbias import groups
@@ -80,6 +81,15 @@ GROUP_NAMES = list(_BUILDERS)
 @cache
 def group_named(name):
     return _BUILDERS[name]()
+
+
+def random_action(group, picks):
+    """The picked irreps as real matrices, summed and put in a random orthonormal basis."""
+    parts = [group.irreps[pick % len(group.irreps)].matrices() for pick in picks]
+    real = [torch.cat([torch.cat([m.real, -m.imag], 2), torch.cat([m.imag, m.real], 2)], 1) for m in parts]
+    summed = torch.stack([torch.block_diag(*blocks) for blocks in zip(*real, strict=True)])
+    basis = torch.linalg.qr(torch.randn_like(summed[0])).Q
+    return basis @ summed @ basis.T
 
 
 def mlp(outputs=3, inputs=8):

@@ -48,6 +48,22 @@ def left_translates(x, group):
     return x[..., group.table().argsort(dim=1)].movedim(-2, 0)
 
 
+def turns(x, count):
+    return [x.rot90(k, (-2, -1)) for k in range(0, 4, 4 // count)]
+
+
+POINT_ORBITS = {
+    "p1": lambda x: [x],
+    "p2": lambda x: turns(x, 2),
+    "p4": lambda x: turns(x, 4),
+    "pm": lambda x: [x, x.flip(-1)],
+    "cm": lambda x: [x, x.mT],
+    "pmm": lambda x: turns(x, 2) + turns(x.flip(-1), 2),
+    "cmm": lambda x: turns(x, 2) + turns(x.mT, 2),
+    "p4m": lambda x: turns(x, 4) + turns(x.flip(-1), 4),
+}
+
+
 def with_shifts(images, axes=2):
     dims = tuple(range(-axes, 0))
     shifts = itertools.product(*(range(images.shape[dim]) for dim in dims))

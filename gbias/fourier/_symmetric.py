@@ -23,6 +23,8 @@ _DENSE_POINTS = 5  # Up to here, one dense product is faster than the links that
 
 Blocks = dict[Partition, Float[Tensor, "columns signals rows"]]
 """In this layout the rows of consecutive cosets lie side by side, so a link needs no transposing copy."""
+_Edge = tuple[Partition, Partition]
+"""A partition, and that with one box more."""
 
 
 @plan.register(Symmetric)
@@ -47,7 +49,8 @@ class Clausen(Transform):
 
     def real_inverse(self, stacks: Sequence[Stack]) -> Tensor:
         """The adjoint, after Plancherel's weights."""
-        blocks, batch = {}, stacks[0].shape[:-3]
+        blocks: Blocks = {}
+        batch = stacks[0].shape[:-3]
         for shapes, stack in zip(self.group._shapes, stacks, strict=True):
             weighted = stack.real.reshape(batch.numel(), *stack.shape[-3:]) * (
                 stack.shape[-1] / self.group.order
@@ -95,7 +98,7 @@ class _Link:
         self._k = k
         self._below = {shape: young.without_a_box(shape) for shape in young.partitions(k)}
         self._above = {shape: young.with_a_box(shape) for shape in young.partitions(k - 1)}
-        columns = {}
+        columns: dict[_Edge, np.ndarray] = {}
         for shape, places in self._below.items():
             cosets = young.coset_matrices(young.swap_matrices(shape))
             columns |= {
@@ -107,7 +110,7 @@ class _Link:
         }
 
     def forward(self, blocks: Blocks) -> Blocks:
-        columns = {}
+        columns: dict[_Edge, Tensor] = {}
         for smaller, shapes in self._above.items():
             block = blocks[smaller]
             dim, signals = block.shape[0], block.shape[1] // self._k
@@ -120,7 +123,7 @@ class _Link:
         }
 
     def adjoint(self, blocks: Blocks) -> Blocks:
-        columns = {}
+        columns: dict[_Edge, Tensor] = {}
         for shape, places in self._below.items():
             parts = blocks[shape].split([young.dimension(smaller) for smaller in places])
             columns |= {(smaller, shape): part for smaller, part in zip(places, parts, strict=True)}

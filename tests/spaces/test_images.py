@@ -3,23 +3,8 @@ import torch
 
 import gbias
 from gbias import spaces
-from tests.reference import assert_close, assert_matches_orbit, assert_right_irreps, with_shifts
+from tests.reference import POINT_ORBITS, assert_close, assert_matches_orbit, assert_right_irreps, with_shifts
 
-
-def turns(x, count):
-    return [x.rot90(k, (-2, -1)) for k in range(0, 4, 4 // count)]
-
-
-POINT_ORBITS = {
-    "p1": lambda x: [x],
-    "p2": lambda x: turns(x, 2),
-    "p4": lambda x: turns(x, 4),
-    "pm": lambda x: [x, x.flip(-1)],
-    "cm": lambda x: [x, x.mT],
-    "pmm": lambda x: turns(x, 2) + turns(x.flip(-1), 2),
-    "cmm": lambda x: turns(x, 2) + turns(x.mT, 2),
-    "p4m": lambda x: turns(x, 4) + turns(x.flip(-1), 4),
-}
 POINT_GROUPS = {"C1": "p1", "C2": "p2", "C4": "p4", "D1": "pm", "D2": "pmm", "D4": "p4m"}
 SHAPES = [(1, 1), (2, 2), (5, 5), (6, 6), (3, 5, 5), (2, 2, 4, 4), (9, 4, 4)]
 OBLONG = [(name, shape) for name in ("p1", "p2", "pm", "pmm") for shape in [(4, 7), (2, 3, 6), (1, 5)]]

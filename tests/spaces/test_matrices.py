@@ -6,17 +6,8 @@ from hypothesis import strategies as st
 
 import gbias
 from gbias import groups, spaces
-from tests.cases import GROUP_NAMES, group_named
+from tests.cases import GROUP_NAMES, group_named, random_action
 from tests.reference import assert_matches_orbit, assert_right_irreps
-
-
-def random_action(group, picks):
-    """The picked irreps as real matrices, summed and put in a random orthonormal basis."""
-    parts = [group.irreps[pick % len(group.irreps)].matrices() for pick in picks]
-    real = [torch.cat([torch.cat([m.real, -m.imag], 2), torch.cat([m.imag, m.real], 2)], 1) for m in parts]
-    summed = torch.stack([torch.block_diag(*blocks) for blocks in zip(*real, strict=True)])
-    basis = torch.linalg.qr(torch.randn_like(summed[0])).Q
-    return basis @ summed @ basis.T
 
 
 @given(st.sampled_from(GROUP_NAMES), st.lists(st.integers(-3, 3), min_size=1, max_size=4), st.integers(1, 3))
