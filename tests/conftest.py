@@ -1,9 +1,17 @@
+from importlib.util import find_spec
+
 import pytest
 import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+if find_spec("escnn"):
+    from escnn.group import _numerical
+
+    # Where scikit-learn is installed, escnn hands it a numpy.matrix, which it refuses.
+    _numerical.randomized_svd = None
 
 
 @pytest.fixture(autouse=True)

@@ -63,7 +63,10 @@ def test_on_so3_the_g_cnns_have_low_rank(tmp_path):
 
 @pytest.mark.parametrize("name", ["sphere_mnist", "spherical_cnn"])
 def test_the_networks_on_the_sphere_learn_the_digits(name, tmp_path):
-    assert float(re.findall(r"Test accuracy ([\d.]+)%", quick_run(name, tmp_path))[0]) > 90
+    output = quick_run(
+        name, tmp_path, may_warn=name == "sphere_mnist"
+    )  # So short a run need not fit every digit.
+    assert float(re.findall(r"Test accuracy ([\d.]+)%", output)[0]) > 90
 
 
 def test_only_the_trained_g_cnn_compresses(tmp_path):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
+from gbias._tensors import as_tensor
 from gbias.interventions._project import Projection
 from gbias.interventions._session import Session
 from gbias.probe._forward import Forward
@@ -52,7 +53,7 @@ def losses_under(
             return _through(site.arrange, x, by_sample)
 
         losses = (loss(site.run(change)) for change in (lambda x: x, kept, lambda x: x - kept(x)))
-        return [torch.as_tensor(value, dtype=torch.float64).mean().item() for value in losses], site.action
+        return [as_tensor(value, "The loss").double().mean().item() for value in losses], site.action
 
     return session.watch(partial(_any_scores, samples), measure)
 
@@ -64,7 +65,7 @@ def _any_scores(samples: Samples, result: Any) -> Tensor:
     lengths = (samples.count, -1 if samples.nodes is None else len(samples.nodes))
     for rows in (tensor.reshape(len(tensor), -1) for tensor in real if tensor.ndim and len(tensor) in lengths):
         # Unequal weights, since probabilities have a constant sum. The zero keeps every output in the graph.
-        return rows @ torch.arange(1, 1 + rows.shape[1]).sqrt().to(rows) + 0 * total
+        return rows @ torch.arange(1, 1 + rows.shape[1], device=rows.device).sqrt().to(rows) + 0 * total
     return total.expand(samples.count)
 
 

@@ -163,7 +163,10 @@ class Network(Declared, ABC):
         self.weights = nn.ParameterList([(w * (scale / math.sqrt(w[0].numel()))).to(template) for w in draws])
         if self.pooling:
             # Pooled channels are never negative and descent seldom flips these signs, so share them out.
-            favoured = torch.arange(self.channels) % self.classes == torch.arange(self._outputs)[:, None]
+            channels, outputs = (
+                torch.arange(n, device=template.device) for n in (self.channels, self._outputs)
+            )
+            favoured = channels % self.classes == outputs[:, None]
             self.weights[-1].data.abs_().mul_((2 * favoured - 1).to(template))
 
     def _pooled_outputs(self, last: Tensor, hidden: Tensor) -> Tensor:

@@ -79,7 +79,8 @@ def induced_action(activation: Any, space: Any, x: Any, elements: Any = None) ->
     # Whole orbits, so that the span is one that the group keeps.
     samples = torch.cat([mover(g, samples) for g in mover.trials(_ELEMENTS)])
     features = eta(samples)
-    inverse, identity = torch.linalg.pinv(features, rtol=1e-10), torch.eye(size).to(features)
+    inverse = torch.linalg.pinv(features, rtol=1e-10)
+    identity = torch.eye(size, dtype=features.dtype, device=features.device)
     matrices = []
     for element in chosen:
         moved = eta(mover(element, samples))

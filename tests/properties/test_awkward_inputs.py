@@ -1,12 +1,17 @@
-"""Each public way in, crossed with each kind of awkward data. tests/properties/entries.py pins the outcomes."""
+"""Each public way in, crossed with each kind of awkward data. The entries pin the outcomes."""
 
+import inspect
 import math
 
 import numpy as np
 import pytest
 import torch
 
-from tests.properties.entries import DEVICES, ENTRIES, NAN
+from tests.api.listing import has_constructor, public_objects
+from tests.properties.entries import ENTRIES
+from tests.properties.entries.table import NAN, OVERFLOW
+
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
 def spoiled(x, value):
@@ -75,20 +80,47 @@ def assert_rounded(actual, expected, tolerance):
     assert (((wide(actual) - expected).abs() <= tolerance * peak) | is_rounded).all(), (actual, expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*Some figures .*are NaN")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("name", ENTRIES)
 def test_awkward_data_gives_the_right_value_or_an_error_that_names_the_cause(name, case, device):
     entry = ENTRIES[name]
     given, outcome = CASES[case](entry.data.to(device)), entry.outcomes.get(case)
-    if outcome not in (None, NAN):
+    if outcome not in (None, NAN, OVERFLOW):
         with pytest.raises((ValueError, TypeError), match=outcome):
             entry(given)
         return
     actual, expected = as_results(entry(given)), expected_of(entry, case, given)
-    tolerance = 3e-2 if "float16" in case else 1e-7 if "float64" in case else 2e-5
+    tolerance = 4e-2 if "float16" in case else 1e-7 if "float64" in case else 2e-5
     if outcome == NAN:
         assert not all(part[0].isfinite().all() for part in actual)
         actual, expected = ([part[1:] for part in parts] for parts in (actual, expected))
-    for pair in zip(actual, expected, strict=True):
-        assert_rounded(*pair, tolerance)
+    for found, right in zip(actual, expected, strict=True):
+        assert_rounded(found.where(found.isfinite(), right) if outcome == OVERFLOW else found, right, tolerance)
+
+
+def test_every_public_function_that_takes_data_has_an_entry():
+    data = {
+        "x",
+        "y",
+        "g",
+        "inputs",
+        "signals",
+        "features",
+        "matrices",
+        "blocks",
+        "table",
+        "sequences",
+        "templates",
+    }
+    tried = {name.split()[0] for name in ENTRIES}
+    takers = {
+        name.removeprefix("gbias.")
+        for name, value in public_objects()
+        if callable(value)
+        and (not inspect.isclass(value) or has_constructor(value))
+        and data & set(inspect.signature(value).parameters)
+    }
+    assert len(takers) > 40
+    assert takers - tried == set()

@@ -23,10 +23,10 @@ python tests/wheel/main_job.py
 pip install --quiet --no-compile -r wheel.txt
 python -c 'import numpy; from importlib.util import find_spec
 assert numpy.__version__ >= "2" and not find_spec("escnn") and not find_spec("lie_learn")'
-# The conftest.py of tests/plugins needs escnn.
-python -m pytest -q -n 2 --noconftest -p tests.conftest --durations=25 \
+python -m pytest -q -n 2 \
     tests/{groups,fourier,spaces,spectra,report} \
     tests/probe/test_{analyze,attach,inputs,layers}.py \
+    tests/properties/test_laws.py \
     tests/runs/test_export.py \
     tests/linear/test_{networks,compress}.py \
     tests/tn/test_network.py \

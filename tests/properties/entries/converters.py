@@ -4,7 +4,18 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from tests.properties.entries import AXES, BROKEN, FINITE, SCALES, SPREADING, TURNS, add, flat, refusing, whole
+from tests.properties.entries.table import (
+    AXES,
+    BROKEN,
+    FINITE,
+    SCALES,
+    SPREADING,
+    TURNS,
+    add,
+    flat,
+    refusing,
+    whole,
+)
 
 LIBRARIES = [name for name in ("e3nn", "escnn", "lie_learn") if find_spec(name)]
 

@@ -1,0 +1,70 @@
+"""What is measured on a user's model."""
+
+from torch import nn
+
+import gbias
+from tests.properties.entries.table import (
+    D4,
+    FINITE,
+    NOT_EMPTY,
+    OVERFLOWING,
+    SPREADING,
+    add,
+    fitted,
+    refusing,
+    whole,
+)
+
+MLP = nn.Sequential(nn.Linear(8, 6, bias=False), nn.LeakyReLU(0.5), nn.Linear(6, 1, bias=False))
+
+
+def figures(result):
+    return [result.norm, result.effective_rank, result.layers["0"].norm]
+
+
+def analysed(x):
+    return figures(gbias.analyze(fitted(MLP, x), x, D4, layers={"0": "D3"}))
+
+
+def recorded(x, is_fixed):
+    model = fitted(MLP, x)
+    with gbias.attach(model, D4, layers={"0": "D3"}, inputs=x if is_fixed else None) as probe:
+        probe.record(None if is_fixed else x)
+    return figures(probe.history[-1])
+
+
+def ablated(x):
+    result = gbias.ablate(fitted(MLP, x), x, lambda y: y.abs(), D4, rank=2)
+    return [result.full, result.kept, result.removed]
+
+
+def add_models():
+    inputs = (
+        NOT_EMPTY | OVERFLOWING | refusing("int64", "uint8", "bool", "complex", because="real floating point")
+    )
+    x = whole(3, 8)
+    add("analyze", analysed, x, 0, inputs, SPREADING)
+    add("attach", lambda x: recorded(x, True), x, 0, inputs, SPREADING, is_on_device=False)
+    add("Probe.record", lambda x: recorded(x, False), x, 0, inputs, SPREADING, is_on_device=False)
+    add(
+        "linearization_penalty",
+        lambda x: gbias.linearization_penalty(fitted(MLP, x), x, D4),
+        x,
+        0,
+        inputs,
+        SPREADING,
+    )
+    add("ablate", ablated, x, 1, inputs, FINITE, is_rowwise=False)
+    few = refusing("empty", "one", because="two samples or more")
+    whole_numbers = refusing("int64", "uint8", "bool", because="cannot hold")
+    for name, transform, refusals in (("finite", D4, {}), ("irreps", "2x0e + 2x1o", whole_numbers)):
+        add(
+            f"invariance_error {name}",
+            lambda x, t=transform: gbias.invariance_error(lambda x: x[:, 1:], x, t, elements=8),
+            x,
+            0,
+            few,
+            FINITE,
+            refusals,
+            is_rowwise=False,
+        )

@@ -1,0 +1,113 @@
+"""Spectra, transforms and plots."""
+
+from functools import cache
+
+from matplotlib.figure import Figure
+
+import gbias
+from gbias import fourier, groups, report
+from tests.properties.entries.table import (
+    D4,
+    FINITE,
+    NOT_EMPTY,
+    Q8,
+    SIGNALS,
+    SOME_SPACES,
+    SPACES,
+    SPHERE,
+    SPREADING,
+    add,
+    flat,
+    other,
+    whole,
+)
+
+
+def norms(spectrum):
+    return [spectrum.norm(2), spectrum.norm(1), spectrum.real_norm(1), *spectrum.singular_values.values()]
+
+
+def shares(spectrum):
+    return [spectrum.effective_rank(1), spectrum.rank(), spectrum.energy(), spectrum.beyond_band]
+
+
+def add_spectra_and_transforms():
+    for name, (space, shape) in SPACES.items():
+        x = whole(3, *shape)
+        add(f"spectrum {name}", lambda x, s=space: norms(gbias.spectrum(x, s)), x, 1, FINITE, NOT_EMPTY)
+    for name, (space, shape) in SOME_SPACES.items():
+        x = whole(3, *shape)
+        add(f"spectrum shares {name}", lambda x, s=space: shares(gbias.spectrum(x, s)), x, 0, FINITE, NOT_EMPTY)
+        add(f"project {name}", lambda x, s=space: gbias.project(x, s, rank=3), x, 1, FINITE, NOT_EMPTY)
+        add(
+            f"schatten_penalty {name}",
+            lambda x, s=space: gbias.schatten_penalty(x, s),
+            x,
+            1,
+            SPREADING,
+            NOT_EMPTY,
+        )
+    add("project irreps=", lambda x: gbias.project(x, "C8", irreps=[1, -1]), whole(3, 8), 1, FINITE, NOT_EMPTY)
+    for name, group in SIGNALS.items():
+        x = whole(3, *group.grid_shape)
+        add(f"fourier.transform {name}", lambda x, g=group: flat(fourier.transform(x, g)), x, 1, SPREADING)
+        add(
+            f"fourier.inverse {name}",
+            lambda x, g=group: fourier.inverse(fourier.transform(x, g)),
+            x,
+            1,
+            SPREADING,
+        )
+        add(
+            f"fourier.cross_correlate {name}",
+            lambda x, g=group: fourier.cross_correlate(x, other(x, *g.grid_shape), g),
+            x,
+            1,
+            SPREADING,
+        )
+    add("fourier.block_diagonal", lambda x: fourier.block_diagonal(x, Q8), whole(3, 8), 1, SPREADING)
+    add(
+        "fourier.Coefficients",
+        lambda x: fourier.inverse(fourier.Coefficients(groups.cyclic(2), (x,))),
+        whole(3, 2, 1, 1),
+        1,
+        SPREADING,
+    )
+    add(
+        "fourier.from_blocks",
+        lambda x: fourier.inverse(fourier.from_blocks({"E1": x}, D4)),
+        whole(3, 2, 2),
+        1,
+        SPREADING,
+        {"complex": "not the coefficients of a real signal"},
+    )
+    add("spaces.Sphere.transform", SPHERE.transform, whole(3, 6, 6), 1, SPREADING)
+    add("spaces.Sphere.inverse", SPHERE.inverse, whole(3, 9), 1, SPREADING)
+    add("spaces.Sphere.lift", lambda x: flat(SPHERE.lift(x)), whole(3, 6, 6), 1, SPREADING)
+
+
+@cache
+def axes():
+    return Figure().add_subplot()
+
+
+def blocks_drawn(x):
+    ax = Figure().add_subplot()
+    return report.plot_blocks(x, D4, ax=ax).collections[0].get_array().filled(0).astype(float)
+
+
+def uncertainty_drawn(x):
+    return report.plot_uncertainty(x, D4, ax=axes()).lines[-1].get_xydata()
+
+
+def add_plots():
+    add(
+        "report.plot_blocks",
+        blocks_drawn,
+        whole(1, 8),
+        1,
+        FINITE,
+        {"empty": "Expected one signal"},
+        is_rowwise=False,
+    )
+    add("report.plot_uncertainty", uncertainty_drawn, whole(3, 8), 0, FINITE, NOT_EMPTY)
