@@ -1,21 +1,10 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES_WITH_CODE = [page for page in PAGES if b"```python" in page.read_bytes()]
-
-
-def output_of(*arguments, may_warn=False, folder=ROOT):
-    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=folder)
-    assert result.returncode == 0, result.stderr
-    assert may_warn or "GbiasWarning" not in result.stderr
-    return result.stdout
+from tests.programs import output_of
 
 
 def test_the_demo_shows_the_spectrum_narrow(tmp_path):
@@ -63,9 +52,8 @@ def test_on_so3_the_g_cnns_have_low_rank(tmp_path):
 
 @pytest.mark.parametrize("name", ["sphere_mnist", "spherical_cnn"])
 def test_the_networks_on_the_sphere_learn_the_digits(name, tmp_path):
-    output = quick_run(
-        name, tmp_path, may_warn=name == "sphere_mnist"
-    )  # So short a run need not fit every digit.
+    # So short a run need not fit every digit.
+    output = quick_run(name, tmp_path, may_warn=name == "sphere_mnist")
     assert float(re.findall(r"Test accuracy ([\d.]+)%", output)[0]) > 90
 
 
@@ -90,7 +78,7 @@ def test_a_few_irreps_carry_the_product(tmp_path):
     assert kept < 0.1 < 0.9 < removed
 
 
-@pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES_WITH_CODE])
-def test_the_manuals_snippets_run(page, tmp_path):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert output_of("-c", "\n".join(snippets), folder=tmp_path)
+def test_few_gaussian_starts_meet_the_condition():
+    rows = re.findall(r"\| (\d+) \| ([\d.e-]+) \|\n", output_of("examples/gaussian_starts.py", "--quick"))
+    assert len(rows) == 5
+    assert all(abs(int(count) - float(expected)) <= 3 * float(expected) ** 0.5 for count, expected in rows)

@@ -1,5 +1,7 @@
 import itertools
 
+import cvxpy as cp
+import numpy as np
 import pytest
 import torch
 
@@ -7,10 +9,27 @@ import gbias
 from gbias import groups
 from gbias.linear import certify, solve
 from tests.cases import group_named
-from tests.linear.reference import convex_optimum, gaussian_task
+from tests.linear.reference import gaussian_task
 from tests.reference import assert_close, left_translates
 
 SQUARE = groups.dihedral(4)
+
+
+def convex_optimum(group, x, y, classes=2):
+    """The least nuclear norm of β's orbit matrix, with outputs as further rows and channels as columns."""
+    x = x.reshape(len(x), -1, group.order).numpy()
+    table, outputs = group.table().numpy(), 1 if classes == 2 else classes
+    beta = [[cp.Variable(group.order) for _ in range(x.shape[1])] for _ in range(outputs)]
+    orbit = cp.bmat([[cp.vstack([signal[row] for row in table]) for signal in channels] for channels in beta])
+    scores = [sum(x[:, c] @ signal for c, signal in enumerate(channels)) for channels in beta]
+    if classes == 2:
+        constraints = [cp.multiply(np.where(y == y.max(), 1, -1), scores[0]) >= 1]
+    else:
+        pairs = [
+            (n, own, rival) for n, own in enumerate(y.tolist()) for rival in range(classes) if rival != own
+        ]
+        constraints = [scores[own][n] - scores[rival][n] >= 1 for n, own, rival in pairs]
+    return cp.Problem(cp.Minimize(cp.normNuc(orbit)), constraints).solve(cp.SCS, eps=1e-9)
 
 
 @pytest.mark.parametrize(
