@@ -30,7 +30,7 @@ wheel-test: $(READY)
 	tests/wheel/check.sh $(BIN)/python
 
 api: $(READY)
-	$(BIN)/python docs/api.py build/api
+	$(BIN)/python -m docs.api build/api
 
 lint: $(READY)
 	$(BIN)/ruff check .

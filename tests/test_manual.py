@@ -38,7 +38,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_api_reference_has_every_public_name_and_no_private_module(tmp_path):
-    output_of("docs/api.py", tmp_path)
+    output_of("-m", "docs.api", tmp_path)
     pages = {
         ".".join(path.relative_to(tmp_path).with_suffix("").parts): path.read_text(encoding="utf-8")
         for path in tmp_path.rglob("*.html")
