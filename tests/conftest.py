@@ -14,6 +14,11 @@ if find_spec("escnn"):
     _numerical.randomized_svd = None
 
 
+def pytest_ignore_collect(collection_path):
+    """The search for doctests would import every helper, and second_device.py changes torch for good."""
+    return True if collection_path.suffix == ".py" and not collection_path.name.startswith("test_") else None
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

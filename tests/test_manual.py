@@ -20,7 +20,7 @@ def anchors(text):
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
 def test_the_snippets_run(page, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
-    assert output_of("-c", "\n".join(snippets), folder=tmp_path)
+    assert output_of("-c", "\n".join(["import torch; torch.manual_seed(0)", *snippets]), folder=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -21,27 +21,19 @@ from gbias.groups._quadrature import OTHER_GRID
 class Coefficients:
     """The blocks f̂(ρ), each (..., dim, dim), in the order of `group.irreps`. Index by position or label.
 
-    `stacks` holds them as a few tensors (..., irreps, dim, dim) of consecutive irreps. `is_real` says that
-    they are a real signal's, so that `inverse` returns a real tensor.
+    `transform` and `from_blocks` make them.
     """
 
     group: SampledGroup
-    stacks: tuple[Stack, ...]
+    _stacks: tuple[Stack, ...]  # One for each family of irreps.
     is_real: bool = False
-
-    def __post_init__(self) -> None:
-        stacks = tuple(to_working_dtype(as_tensor(stack, "A stack")) for stack in self.stacks)
-        object.__setattr__(self, "stacks", stacks)
-        expected = [(len(family), family.dim, family.dim) for family in self.group._families]
-        received = [tuple(stack.shape[-3:]) for stack in self.stacks]
-        if received != expected:
-            raise ValueError(f"Expected stacks that end in the shapes {expected}, received {received}.")
+    """Whether they are a real signal's, so that `inverse` returns a real tensor."""
 
     def __len__(self) -> int:
         return int(self.group._starts[-1])
 
     def __iter__(self) -> Iterator[Complex[Tensor, "... dim dim"]]:
-        return (block for stack in self.stacks for block in stack.unbind(-3))
+        return (block for stack in self._stacks for block in stack.unbind(-3))
 
     def __getitem__(self, irrep: int | str) -> Complex[Tensor, "... dim dim"]:
         if isinstance(irrep, str):
@@ -55,10 +47,10 @@ class Coefficients:
             )
         index = range(len(self))[operator.index(irrep)]
         family = int(np.searchsorted(self.group._starts, index, side="right")) - 1
-        return self.stacks[family][..., index - self.group._starts[family], :, :]
+        return self._stacks[family][..., index - self.group._starts[family], :, :]
 
     def __repr__(self) -> str:
-        return f"Coefficients({self.group!r}, {len(self):,} irreps, batch {tuple(self.stacks[0].shape[:-3])})"
+        return f"Coefficients({self.group!r}, {len(self):,} irreps, batch {tuple(self._stacks[0].shape[:-3])})"
 
 
 def transform(x: Any, group: Any) -> Coefficients:
@@ -81,7 +73,7 @@ def transform(x: Any, group: Any) -> Coefficients:
 def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... grid"]:
     """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|, where |G| is 1 for a Lie group."""
     check_coefficients(coefficients)
-    stacks, algorithm = coefficients.stacks, transform_of(coefficients.group)
+    stacks, algorithm = coefficients._stacks, transform_of(coefficients.group)
     with full_precision(stacks[0].device):
         exact = [with_exact_products(stack.to(stack.dtype.to_complex())) for stack in stacks]
         if coefficients.is_real:

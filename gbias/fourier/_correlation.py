@@ -23,7 +23,9 @@ def cross_correlate(g: Any, h: Any, group: Any) -> Inexact[Tensor, "... grid"]:
     if any(1 not in (m, n) and m != n for m, n in zip(g.shape[::-1], h.shape[::-1], strict=False)):
         raise ValueError(f"The shapes {tuple(g.shape)} and {tuple(h.shape)} do not broadcast.")
     dtype = torch.promote_types(g.dtype, h.dtype)
-    pairs = zip(transform(g.to(dtype), group).stacks, transform(h.to(dtype).conj(), group).stacks, strict=True)
+    pairs = zip(
+        transform(g.to(dtype), group)._stacks, transform(h.to(dtype).conj(), group)._stacks, strict=True
+    )
     products = tuple(a * b.conj() if a.shape[-1] == 1 else a @ b.mH for a, b in pairs)
     return inverse(
         Coefficients(group, products, is_real=transform_of(group).keeps_real and not dtype.is_complex)

@@ -23,7 +23,7 @@ def block_diagonal(x: Any, group: Any) -> Complex[Tensor, "... order order"]:
             f"The block-diagonal forms would have {signal.numel() * group.order:,} entries, and the limit is "
             f"{MAX_SQUARE_ORDER**2:,}. Pass fewer signals at a time."
         )
-    stacks = transform(signal, group).stacks
+    stacks = transform(signal, group)._stacks
     result = stacks[0].new_zeros(*signal.shape, group.order)
     start = 0
     for stack in stacks:

@@ -75,11 +75,11 @@ class RealFourier:
         self, coefficients: Coefficients, remedy: str = "Pass its real and imaginary parts as two channels."
     ) -> Float[Tensor, "... size"]:
         check_same_band(coefficients.group, self.group)
-        given = _entries(coefficients.stacks)
+        given = _entries(coefficients._stacks)
         with full_precision(given.device):
             entries = with_exact_products(given.to(given.dtype.to_complex()))
             coordinates = self._from_entries(entries)
-            again = _entries(self.coefficients(coordinates.detach()).stacks)
+            again = _entries(self.coefficients(coordinates.detach())._stacks)
         errors, peaks = ((entries.detach() - other).abs().amax(dim=-1) for other in (again, 0))
         if (errors > _TOLERANCE * peaks).any():
             raise ValueError(f"These are not the coefficients of a real signal on {self.group.name}. {remedy}")

@@ -56,5 +56,5 @@ def initial_gap(model: GCNN) -> float:
     if domain._dims.max() > 1:
         raise ValueError(f"Theorem 5.3 is about abelian groups, and {domain.name} is not one. Use certify.")
     filters = torch.cat(model.signals()).detach().double()
-    powers = torch.cat(transform(filters, domain).stacks, dim=-3).abs().square() / domain._mass
+    powers = torch.cat(transform(filters, domain)._stacks, dim=-3).abs().square() / domain._mass
     return (powers[:-1] - powers[-1]).min().item()

@@ -15,7 +15,7 @@ from gbias.linear._flat import flatten, unflatten
 from gbias.linear._lbfgs import QuasiNewton, Vector
 from gbias.linear._nonnegative import fit_multipliers
 
-TOLERANCE, _ACCEPTABLE = 1e-9, 1e-6
+TOLERANCE, _ENOUGH, _ACCEPTABLE = 1e-9, 1e-7, 1e-6
 _ROUNDS, _STEPS_A_ROUND = 400, 50
 
 
@@ -39,19 +39,23 @@ class Lagrangian:
     def converge(self) -> bool:
         """Whether a KKT point was reached."""
         search, target, last_error = QuasiNewton(self._weights), 1e-2, 1.0
+        is_slow = False
         for _ in range(_ROUNDS):
             gradient_target = target * self._weights.norm().item()
             self._weights, is_done = search.minimise(
                 self._value_and_gradient, self._weights, self._preconditioner(), gradient_target, _STEPS_A_ROUND
             )
-            if not is_done:
+            # On a thin margin, round-off keeps the gradient above any such target.
+            if is_slow and last_error <= _ACCEPTABLE and self._kkt_fit()[0] <= _ENOUGH:
+                return True
+            if is_slow := not is_done:
                 continue
             pulls = self._pulls(self.beta)
             error = (pulls - self.multipliers).abs().max().item() / self._penalty
             self.multipliers = pulls
             if max(error, target) <= TOLERANCE:
                 return True
-            if error > max(last_error / 3, TOLERANCE):
+            if is_slow := error > max(last_error / 3, TOLERANCE):
                 self._penalty *= 2
                 search = QuasiNewton(self._weights)
             target, last_error = max(min(target / 2, error / 3), TOLERANCE), error
@@ -59,13 +63,17 @@ class Lagrangian:
 
     def refit_multipliers(self) -> float:
         """The KKT residual. On a thin margin the penalty multiplies round-off into the running multipliers."""
+        residual, self.multipliers = self._kkt_fit()
+        return residual
+
+    def _kkt_fit(self) -> tuple[float, Float[Tensor, " margins"]]:
+        """The residual and the multipliers, for the weights scaled to margin 1."""
         margins, depth = self._rows @ self.beta.flatten(), len(self._shapes)
         if not margins.min() > 0:
-            return 1.0
-        self._weights = self._weights / margins.min() ** (1 / depth)
-        total, slack = self._weights.square().sum().item() / depth, margins / margins.min() - 1
-        residual, self.multipliers = fit_multipliers(self._jacobian(self._rows), self._weights, slack, total)
-        return residual
+            return 1.0, self.multipliers
+        weights = self._weights / margins.min() ** (1 / depth)
+        total, slack = weights.square().sum().item() / depth, margins / margins.min() - 1
+        return fit_multipliers(self._jacobian(self._rows, weights), weights, slack, total)
 
     def _compose(self, weights: Float[Tensor, "... size"]) -> Coordinates:
         return compose(self._fourier, unflatten(weights, self._shapes))
@@ -80,8 +88,10 @@ class Lagrangian:
         (gradient,) = torch.autograd.grad(beta, leaf, (pulls @ self._rows).view_as(beta))
         return (weights @ weights + pulls @ pulls / self._penalty).item() / 2, weights - gradient
 
-    def _jacobian(self, rows: Float[Tensor, "margins size"]) -> Float[Tensor, "margins weights"]:
-        copies = self._weights.expand(len(rows), -1).requires_grad_()
+    def _jacobian(
+        self, rows: Float[Tensor, "margins size"], weights: Vector
+    ) -> Float[Tensor, "margins weights"]:
+        copies = weights.expand(len(rows), -1).requires_grad_()
         return torch.autograd.grad(self._compose(copies).flatten(1), copies, rows)[0]
 
     def _preconditioner(self) -> Callable[[Vector], Vector]:
@@ -89,7 +99,7 @@ class Lagrangian:
         rows = self._rows[self._pulls(self.beta) > 0]
         if not len(rows):
             return lambda gradient: gradient
-        jacobian = self._jacobian(rows)
+        jacobian = self._jacobian(rows, self._weights)
         if len(jacobian) > jacobian.shape[1]:
             jacobian = torch.linalg.qr(jacobian, mode="r").R
         values, vectors = torch.linalg.eigh(jacobian @ jacobian.T)

@@ -15,6 +15,7 @@ Function = Callable[[Vector], tuple[float, Vector]]
 
 _MEMORY = 40
 _TRIALS = 40
+_VALUE_NOISE = 1e-9  # Relative. A thin margin is a small difference of large numbers.
 
 
 class QuasiNewton:
@@ -63,7 +64,7 @@ def _wolfe_search(
         new_value, new_gradient = function(point)
         new_slope = (new_gradient @ direction).item()
         # Where the values differ by round-off alone, the slopes still show a descent.
-        is_flat = new_value <= value + 1e-13 * abs(value) and new_slope <= -0.8 * slope
+        is_flat = new_value <= value + _VALUE_NOISE * abs(value) and new_slope <= -0.8 * slope
         if not (new_value < value + 1e-4 * length * slope or is_flat):
             long = length
         elif new_slope < 0.9 * slope:

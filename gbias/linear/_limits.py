@@ -20,6 +20,6 @@ def read_count(value: Any, name: str, limit: int) -> int:
 
 def check_jacobian(x: Tensor | Coefficients, classes: int, weights: int) -> None:
     """Before x is copied in double precision."""
-    batch = x.stacks[0].shape[:-3] if isinstance(x, Coefficients) else x.shape[:-1]
+    batch = x._stacks[0].shape[:-3] if isinstance(x, Coefficients) else x.shape[:-1]
     entries = (batch[0] if batch else 1) * (classes - 1) * weights
     check_entries(entries, "The margins' Jacobian", "Use fewer samples or classes, or a smaller network.")

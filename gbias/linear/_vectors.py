@@ -47,7 +47,7 @@ class Vectors(ABC):
         if isinstance(x, Coefficients):
             return ValueError(
                 f"Wrong shape for x: expected coefficients with leading axes ({', '.join(map(str, axes))}), "
-                f"received {tuple(x.stacks[0].shape[:-3])}."
+                f"received {tuple(x._stacks[0].shape[:-3])}."
             )
         points, remedy = "element", "Flatten the group's axes into the last one."
         if math.isinf(self.group.order):
@@ -110,4 +110,4 @@ def read_inputs(x: Any) -> Tensor | Coefficients:
 
 def template_of(x: Tensor | Coefficients) -> Tensor:
     """An empty tensor on x's device, in its real dtype."""
-    return (x.stacks[0].real if isinstance(x, Coefficients) else x).new_empty(0)
+    return (x._stacks[0].real if isinstance(x, Coefficients) else x).new_empty(0)

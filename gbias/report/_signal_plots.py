@@ -22,9 +22,9 @@ _MOST_ROWS = 8192
 def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
     """The sizes of the entries in one signal's Fourier blocks, down a diagonal, for the leading `irreps`."""
     coefficients = x if isinstance(x, Coefficients) else transform(x, group)
-    if math.prod(batch := coefficients.stacks[0].shape[:-3]) != 1:
+    if math.prod(batch := coefficients._stacks[0].shape[:-3]) != 1:
         raise ValueError(f"Expected one signal, received a batch of shape {tuple(batch)}. Pass x[0].")
-    stacks = [stack.detach().abs().reshape(stack.shape[-3:]).cpu().numpy() for stack in coefficients.stacks]
+    stacks = [stack.detach().abs().reshape(stack.shape[-3:]).cpu().numpy() for stack in coefficients._stacks]
     if not all(np.isfinite(stack).all() for stack in stacks):
         raise ValueError("x has NaN or infinite entries. Remove or repair them.")
     energies = np.concatenate([s.shape[-1] * np.square(s, dtype=float).sum(axis=(1, 2)) for s in stacks])

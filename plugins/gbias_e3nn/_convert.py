@@ -43,7 +43,7 @@ def export_coefficients(coefficients: Coefficients, irreps: Any) -> Tensor:
     irreps = o3.Irreps(irreps)
     channels = _channels(irreps, coefficients.group)
     columns = to_columns(coefficients, {p: where.array.shape[1] for p, where in channels.items()}, str(irreps))
-    features = coefficients.stacks[0].new_zeros(*coefficients.stacks[0].shape[:-3], irreps.dim)
+    features = coefficients._stacks[0].new_zeros(*coefficients._stacks[0].shape[:-3], irreps.dim)
     for position, where in channels.items():
         features[..., where.like(features)] = columns[position]
     return features.real.contiguous() if coefficients.is_real else features

@@ -83,7 +83,7 @@ def export_coefficients(coefficients: Coefficients, representation: Any) -> Tens
     """The features (..., size) that `import_coefficients` takes to these coefficients."""
     representation = _read_representation(representation)
     check_coefficients(coefficients, [lie_group(representation.group, 0)._symbol])
-    readers, first = _readers(representation, coefficients.group), coefficients.stacks[0]
+    readers, first = _readers(representation, coefficients.group), coefficients._stacks[0]
     columns = to_columns(coefficients, {p: r.array.shape[1] for p, r in readers.items()}, representation.name)
     features = with_exact_products(first.new_zeros(*first.shape[:-3], representation.size))
     with full_precision(first.device):

@@ -19,7 +19,7 @@ INTERNAL = ("cli", "interventions", "probe", "spectra")
 # Users get these from gbias, so their constructors are not public.
 BUILT_BY_GBIAS = {
     *("Ablation", "Analysis", "Probe", "Record", "Spectrum", "Conditions", "LearntGroup", "Space", "Sphere"),
-    *("FiniteGroup", "Group", "Irrep", "LieGroup", "SampledGroup"),
+    *("Coefficients", "FiniteGroup", "Group", "Irrep", "LieGroup", "SampledGroup"),
     *("Certificate", "Compression", "History", "Solution", "StationaryPoint", "Uncertainty"),
 }
 SPECIAL = {"__call__", "__enter__", "__eq__", "__getitem__", "__iter__", "__len__", "__matmul__", "__add__"}

@@ -57,14 +57,14 @@ def test_the_papers_two_matrix_forms(group):
 
 def test_a_cyclic_transform_is_the_fft():
     x = np.random.default_rng(0).standard_normal(12)[::-1]
-    assert_close(fourier.transform(x, groups.cyclic(12)).stacks[0].flatten(), np.fft.fft(x))
+    assert_close(fourier.transform(x, groups.cyclic(12))._stacks[0].flatten(), np.fft.fft(x))
 
 
 @pytest.mark.parametrize("name", ["C7", "D9", "Q8", "Q8 x C5", "shuffled, : C2"])
 def test_gradients(name):
     group = group_named(name)
     g, h = (torch.randn(group.order, dtype=torch.float64, requires_grad=True) for _ in range(2))
-    assert torch.autograd.gradcheck(lambda x: fourier.transform(x, group).stacks, g, fast_mode=True)
+    assert torch.autograd.gradcheck(lambda x: fourier.transform(x, group)._stacks, g, fast_mode=True)
     assert torch.autograd.gradcheck(lambda a, b: fourier.cross_correlate(a, b, group), (g, h), fast_mode=True)
 
 
@@ -114,8 +114,6 @@ def test_bad_input_names_its_cause():
         fourier.inverse(torch.zeros(8))
     with pytest.raises(KeyError, match="no irrep 'E7'"):
         fourier.transform(torch.zeros(8), group)["E7"]
-    with pytest.raises(ValueError, match="Expected stacks"):
-        fourier.Coefficients(group, (torch.zeros(8, 1, 1),))
     with pytest.raises(ValueError, match="too large"):
         fourier.unitary_matrix(p4m(224))
     with pytest.raises(ValueError, match="fewer signals"):

@@ -21,7 +21,9 @@ def on_the_second_device(program):
 
 
 def test_every_path_runs_on_the_datas_device_and_agrees_with_the_host():
-    result = on_the_second_device("from tests.properties.on_device import check_all; check_all(DEVICE)")
+    result = on_the_second_device(
+        "import tests.conftest; from tests.properties.on_device import check_all; check_all(DEVICE)"
+    )
     assert result.returncode == 0, result.stdout[-80:] + result.stderr
     if torch.cuda.is_available():
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

@@ -113,7 +113,7 @@ def test_the_gradients_of_the_transforms(signal):
 
     def results(x):
         coefficients = fourier.transform(x, group)
-        return *coefficients.stacks, fourier.inverse(coefficients), fourier.cross_correlate(x, x, group)
+        return *coefficients._stacks, fourier.inverse(coefficients), fourier.cross_correlate(x, x, group)
 
     assert torch.autograd.gradcheck(results, x.requires_grad_(), fast_mode=True)
 

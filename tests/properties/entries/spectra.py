@@ -5,7 +5,7 @@ from functools import cache
 from matplotlib.figure import Figure
 
 import gbias
-from gbias import fourier, groups, report
+from gbias import fourier, report
 from tests.properties.entries.table import (
     D4,
     FINITE,
@@ -66,13 +66,6 @@ def add_spectra_and_transforms():
             SPREADING,
         )
     add("fourier.block_diagonal", lambda x: fourier.block_diagonal(x, Q8), whole(3, 8), 1, SPREADING)
-    add(
-        "fourier.Coefficients",
-        lambda x: fourier.inverse(fourier.Coefficients(groups.cyclic(2), (x,))),
-        whole(3, 2, 1, 1),
-        1,
-        SPREADING,
-    )
     add(
         "fourier.from_blocks",
         lambda x: fourier.inverse(fourier.from_blocks({"E1": x}, D4)),

@@ -107,4 +107,4 @@ def add(name, call, data, degree, *outcomes, **options):
 
 
 def flat(coefficients):
-    return torch.cat([stack.flatten(-3) for stack in coefficients.stacks], -1)
+    return torch.cat([stack.flatten(-3) for stack in coefficients._stacks], -1)
