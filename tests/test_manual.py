@@ -20,7 +20,9 @@ def anchors(text):
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
 def test_the_snippets_run(page, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
-    assert output_of("-c", "\n".join(["import torch; torch.manual_seed(0)", *snippets]), folder=tmp_path)
+    script = tmp_path / "snippets.py"
+    script.write_text("\n".join(['__import__("torch").manual_seed(0)', *snippets]), encoding="utf-8")
+    assert output_of(script, folder=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -38,7 +40,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_api_reference_has_every_public_name_and_no_private_module(tmp_path):
-    output_of("-m", "docs.api", tmp_path)
+    output_of("docs/api.py", tmp_path)
     pages = {
         ".".join(path.relative_to(tmp_path).with_suffix("").parts): path.read_text(encoding="utf-8")
         for path in tmp_path.rglob("*.html")

@@ -2,7 +2,7 @@ import re
 
 from matplotlib.image import imread
 
-from tests.test_examples import output_of
+from tests.programs import output_of
 
 
 def test_the_potential_learns_and_each_layer_has_a_rank_for_each_degree(tmp_path):

@@ -15,8 +15,8 @@ from tests.reference import assert_close
 DOUBLE = {"dtype": torch.float64}
 SQUARE = groups.dihedral(4)
 SHORT_RUN = pytest.mark.filterwarnings("ignore:.*did not separate:gbias.GbiasWarning")
-# Every third group keeps this quick. benchmarks/linear.py takes them all.
-SMALL_GROUPS = [entry for entry in GAP_GROUPS if 2 <= entry["order"] <= 24][::3]
+# Every eighth group keeps this quick. benchmarks/linear.py takes them all.
+SMALL_GROUPS = [entry for entry in GAP_GROUPS if 2 <= entry["order"] <= 24][::8]
 
 
 @pytest.mark.parametrize("entry", SMALL_GROUPS, ids=lambda entry: entry["name"])

@@ -2,7 +2,7 @@ import re
 
 from matplotlib.image import imread
 
-from tests.test_examples import output_of
+from tests.programs import output_of
 
 
 def test_only_two_layers_keep_their_accuracy_on_turned_digits(tmp_path):

@@ -5,7 +5,7 @@ set -euo pipefail
 python=$1
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 export OMP_NUM_THREADS=1
 
 "$python" -m build --quiet --outdir "$scratch/dist"
