@@ -15,7 +15,7 @@ from table import HEADER
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 # Each table is a module, whose functions yield its rows.
 TABLES = {
-    "spectra": ["signals", "images", "large_images", "tables", "import_time"],
+    "spectra": ["signals", "images", "large_images", "discs", "tables", "import_time"],
     "symmetric": ["s8", "s9", "s10"],
     "lie": ["set_up", "so3", "wigner", "sphere"],
     "linear": ["training_step", "solver", "convergence"],

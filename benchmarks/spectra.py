@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from measuring import costs, first_call, peak_megabytes, relative_error
+from measuring import Cost, costs, first_call, peak_megabytes, relative_error
 from table import Figure, row, slowdown, speedup
 from torch import Tensor
 
@@ -66,6 +66,14 @@ def images() -> Iterator[str]:
 
 def large_images() -> Iterator[str]:
     yield image_row("32 colour images of 224×224", torch.randn(32, 3, 224, 224), is_large=True)
+
+
+def discs() -> Iterator[str]:
+    for side in (28, 64, 96):
+        job = partial(norms, torch.randn(SAMPLES, side, side), spaces.disc("O(2)"))
+        set_up, (later,) = first_call(job), costs([job])
+        figure = Figure("The first call, which builds the basis", set_up.seconds, " s")
+        yield row(f"64 images of {side}×{side} on the disc", Cost(later.seconds, set_up.megabytes), figure)
 
 
 def tables() -> Iterator[str]:
