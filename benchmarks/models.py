@@ -45,5 +45,7 @@ def molecules(count: int) -> dict[str, Tensor]:
 
 
 def bare_gradient(model: nn.Module, inputs: Any) -> Tensor:
+    """Of the only output, or of the winning logit less the runner-up."""
     x = (inputs["pos"] if isinstance(inputs, dict) else inputs).detach().requires_grad_()
-    return torch.autograd.grad(model(inputs | {"pos": x} if isinstance(inputs, dict) else x)[:, 0].sum(), x)[0]
+    y = model(inputs | {"pos": x} if isinstance(inputs, dict) else x)
+    return torch.autograd.grad((-y.topk(2).values.diff() if y.shape[1] > 1 else y).sum(), x)[0]

@@ -56,6 +56,7 @@ def split_field(group: FiniteGroup, field: Field) -> SplitField:
     for stack, start in zip(stacks, group._starts, strict=False):
         dim = stack.shape[-1]
         readers = stack[..., 0].permute(2, 3, 0, 1).numpy() * (dim / group.order)
+        readers = np.real_if_close(readers)  # So that real tensors keep real blocks.
         copies = np.trace(readers[:, 0], axis1=1, axis2=2).real.round().astype(np.int64)
         present = np.flatnonzero(copies)
         if len(present):

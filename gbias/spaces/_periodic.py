@@ -20,6 +20,7 @@ from gbias.groups._orbits import OrbitType
 from gbias.groups._semidirect import Semidirect
 from gbias.spaces._base import Action, Blocks
 from gbias.spaces._fields import Field, Splitter, split_field
+from gbias.spaces._hartley import Hartley, find_inversion
 
 
 class Periodic(Action):
@@ -28,21 +29,28 @@ class Periodic(Action):
     def __init__(self, group: Semidirect, fibre: Sequence[Field], shape: tuple[int, ...], name: str) -> None:
         self.group, self.shape, self.name = group, shape, name
         self._size = sum(field.channels.size for field in fibre)
+        inversion = find_inversion(group)
+        self._hartley = None if inversion is None else Hartley(group.normal.moduli, fibre, inversion)
+        points = [orbits.points for orbits in group._orbit_types]
+        self._in_fft = list(map(Selection, points))
+        self._in_hartley = [Selection(self._hartley.places(part)) for part in points] if self._hartley else []
         self._orbits = []
         first_family = 0
         for orbits, little in zip(group._orbit_types, group._little_groups, strict=True):
             splitter = _splitter(orbits, little, fibre)
             starts = group._starts[first_family:]
             irreps = [_induced_irreps(len(orbits.points), little, taus, starts) for taus in splitter.irreps]
-            self._orbits.append((Selection(orbits.points), splitter, irreps))
+            self._orbits.append((splitter, irreps))
             first_family += len(little._families)
 
     def _split(self, x: Tensor) -> list[Blocks]:
-        grid = self.group.normal.moduli
-        waves = torch.fft.fftn(x, dim=tuple(range(-len(grid), 0)))
-        waves = waves.reshape(*x.shape[:2], self._size, -1)
+        x = x.reshape(*x.shape[:2], self._size, *self.group.normal.moduli)
+        if self._hartley and not x.is_complex():
+            waves, selections = self._hartley(x), self._in_hartley
+        else:
+            waves, selections = torch.fft.fftn(x, dim=tuple(range(3, x.ndim))).flatten(3), self._in_fft
         split = []
-        for frequencies, splitter, irreps in self._orbits:
+        for frequencies, (splitter, irreps) in zip(selections, self._orbits, strict=True):
             on_orbits = frequencies(waves).movedim(2, -1)
             for part, part_irreps in zip(splitter(on_orbits), irreps, strict=True):
                 # (batch, channel, orbit, coset, τ, row, copy) to (batch, orbit τ, coset row, channel copy)

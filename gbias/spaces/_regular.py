@@ -1,4 +1,4 @@
-"""Signals on a group, under left translation. The blocks are the Fourier coefficients."""
+"""Signals on a group, under left translation. The blocks are its Fourier blocks, up to unitary factors."""
 
 from functools import cached_property
 
@@ -6,11 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gbias.fourier._abelian import AXES_AT_ONCE
 from gbias.fourier._base import transform_of
 from gbias.fourier._short_axes import short_axes
 from gbias.groups import FiniteGroup, SampledGroup
+from gbias.groups._semidirect import Semidirect
 from gbias.spaces._band_limited import BandLimited
 from gbias.spaces._base import Action, Blocks, channels_to_columns
+from gbias.spaces._fields import Field
+from gbias.spaces._hartley import find_inversion
+from gbias.spaces._periodic import Periodic
+
+_LARGEST_FIBRE = 48
 
 
 class Regular(Action):
@@ -28,6 +35,8 @@ class Regular(Action):
                 Blocks(channels_to_columns(stack), start + np.arange(stack.shape[-3]), 1.0)
                 for stack, start in zip(self._transform.forward(x), self.group._starts, strict=False)
             ]
+        if self._as_field:
+            return self._as_field._split(x)
         if self._short_axes is None:
             stacks = self._transform.forward_half(x)
             return [
@@ -38,6 +47,19 @@ class Regular(Action):
             Blocks(channels_to_columns(real), irreps, 1.0, twins, channels_to_columns(imaginary))
             for (real, imaginary), (irreps, twins) in zip(self._short_axes(x), self._half, strict=True)
         ]
+
+    @cached_property
+    def _as_field(self) -> Periodic | None:
+        """A signal on A ⋊ H is a field on A with H's regular fibre. With an inversion its blocks are real."""
+        group = self.group
+        if not isinstance(group, Semidirect) or group.acting.order > _LARGEST_FIBRE:
+            return None
+        is_grid = group.normal._cells is None and len(group.normal.moduli) <= AXES_AT_ONCE
+        if not is_grid or find_inversion(group) is None:
+            return None
+        elements = np.arange(group.acting.order)
+        matrices = group.acting._multiply(elements[:, None, None], elements) == elements[:, None]
+        return Periodic(group, [Field(matrices.astype(float), elements[None])], self.shape, self.name)
 
     @cached_property
     def _half(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -34,6 +34,10 @@ def squared_singular_values(
         return _two_vectors(*tall.unbind(-1))
     if _three_columns.suits(tall):
         return _three_columns.squared_values(tall)
+    if tall.dtype == torch.float32 and tall.is_cpu and not tall.requires_grad:
+        # Half the digits of double precision are enough, and this takes half the time of an SVD.
+        wide = tall.double()
+        return list(torch.linalg.eigvalsh(wide.mT @ wide).flip(-1).clamp_min(0).float().unbind(-1))
     return list(torch.linalg.svdvals(tall).square().unbind(-1))
 
 

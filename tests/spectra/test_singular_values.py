@@ -22,6 +22,17 @@ def test_repeated_and_vanishing_values_keep_single_precision(dtype, rows, is_mix
     assert ((measured - expected).abs() <= 1e-7 * expected[:, :1]).all()
 
 
+@pytest.mark.parametrize("shape", [(4, 4), (8, 8), (8, 160), (40, 5)])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e8])
+def test_larger_real_blocks_keep_single_precision_down_to_zero(shape, scale):
+    values = torch.tensor(LEVELS)[torch.randint(len(LEVELS), (200, min(shape)))] * scale
+    left, right = (torch.linalg.qr(torch.randn(200, size, min(shape))).Q for size in shape)
+    blocks = (left * values[:, None]) @ right.mT
+    expected = torch.linalg.svdvals(blocks.double())
+    measured = torch.stack(squared_singular_values(blocks), dim=1).double().sqrt()
+    assert ((measured - expected).abs() <= 1e-7 * expected[:, :1]).all()
+
+
 def test_a_grey_image_in_three_channels_has_the_rank_of_one():
     grey = torch.randn(8, 1, 32, 32)
     colour = gbias.spectrum(grey * torch.tensor([0.6, 0.0, 0.8])[:, None, None], "p4m")

@@ -1,0 +1,51 @@
+"""A real stand-in for the FFT X of a real field, where the point group holds an inversion z.
+
+Re X + π(z) Im X is (1 - iπ(z))/2 · (X(χ) + iπ(z) X(-χ)). Since z is central, that changes each block by one
+unitary matrix on the left and one on the right, and so keeps its singular values.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from gbias._tensors import Constant
+from gbias.groups._semidirect import Semidirect
+from gbias.spaces._fields import Field
+
+
+def find_inversion(group: Semidirect) -> int | None:
+    """A central element of order 1 or 2 that takes every translation to its opposite."""
+    acting, moduli = group.acting, np.array(group.normal.moduli)
+    others = np.array(acting.generators, dtype=np.int64)
+    z = np.flatnonzero(((group._action + np.eye(len(moduli))) % moduli[:, None] == 0).all(axis=(1, 2)))
+    is_central = (acting._multiply(z[:, None], others) == acting._multiply(others, z[:, None])).all(axis=1)
+    return next(iter(z[is_central & (acting._invert(z) == z)].tolist()), None)
+
+
+class Hartley:
+    def __init__(self, grid: Sequence[int], fibre: Sequence[Field], inversion: int) -> None:
+        self._grid = grid
+        self._moved = [
+            (Constant(field.channels), Constant(matrix))
+            for field in fibre
+            if not np.array_equal(matrix := field.matrices[inversion], np.eye(field.channels.shape[1]))
+        ]
+
+    def places(self, frequencies: Int[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
+        """Where the result has these frequencies: among those of a real FFT, or among their opposites."""
+        half = (*self._grid[:-1], self._grid[-1] // 2 + 1)
+        coordinates = np.unravel_index(frequencies, self._grid)
+        is_opposite = coordinates[-1] >= half[-1]
+        held = [np.where(is_opposite, -k % n, k) for k, n in zip(coordinates, self._grid, strict=True)]
+        return np.ravel_multi_index(held, half) + is_opposite * math.prod(half)
+
+    def __call__(self, x: Float[Tensor, "batch channels fibre *grid"]) -> Tensor:
+        waves = torch.fft.rfftn(x, dim=tuple(range(3, x.ndim))).flatten(3)
+        real, imaginary = waves.real, waves.imag.clone()
+        for channels, matrix in self._moved:
+            imaginary[:, :, channels.like(x)] = matrix.like(x) @ imaginary[:, :, channels.like(x)]
+        return torch.cat([real + imaginary, real - imaginary], dim=-1)
