@@ -22,7 +22,10 @@ class QuasiNewton:
     """Keeps its estimate of the curvature from one function to the next."""
 
     def __init__(self, x: Vector) -> None:
-        self._moves = self._changes = x.new_zeros(0, len(x))
+        # Rings, in which the newest pair replaces the oldest. `_rows` lists those in use, oldest first.
+        self._moves, self._changes = x.new_empty(2, _MEMORY, len(x))
+        self._products = x.new_zeros(_MEMORY, _MEMORY)
+        self._rows: list[int] = []
 
     def minimise(
         self, function: Function, x: Vector, precondition: Callable[[Vector], Vector], target: float, steps: int
@@ -34,24 +37,29 @@ class QuasiNewton:
                 return x, True
             found = _wolfe_search(function, x, value, gradient, -self._solve(gradient, precondition))
             if found is None:
-                was_fresh = not len(self._moves)
-                self._moves = self._changes = self._moves[:0]
+                was_fresh, self._rows = not self._rows, []
                 return x, was_fresh
-            self._moves = torch.cat([self._moves[1 - _MEMORY :], (found[0] - x)[None]])
-            self._changes = torch.cat([self._changes[1 - _MEMORY :], (found[2] - gradient)[None]])
+            self._remember(found[0] - x, found[2] - gradient)
             x, value, gradient = found
         return x, False
 
+    def _remember(self, move: Vector, change: Vector) -> None:
+        row = self._rows.pop(0) if len(self._rows) == _MEMORY else len(self._rows)
+        self._rows.append(row)
+        self._moves[row], self._changes[row] = move, change
+        self._products[: len(self._rows), row] = self._moves[: len(self._rows)] @ change
+
     def _solve(self, gradient: Vector, precondition: Callable[[Vector], Vector]) -> Vector:
         """The two loops of the usual recursion, each as one triangular solve."""
-        products = self._moves @ self._changes.T
-        first = torch.linalg.solve_triangular(products, (self._moves @ gradient)[:, None], upper=True)[:, 0]
-        direction = precondition(gradient - first @ self._changes)
-        misfit = products.diagonal() * first - self._changes @ direction
-        return (
-            direction
-            + torch.linalg.solve_triangular(products.T, misfit[:, None], upper=False)[:, 0] @ self._moves
-        )
+        by_age = torch.tensor(self._rows, dtype=torch.int64, device=gradient.device)
+        by_row = by_age.argsort()
+        moves, changes = self._moves[: len(by_age)], self._changes[: len(by_age)]
+        products = self._products[by_age[:, None], by_age]
+        first = torch.linalg.solve_triangular(products, (moves @ gradient)[by_age, None], upper=True)[:, 0]
+        direction = precondition(gradient - first[by_row] @ changes)
+        misfit = products.diagonal() * first - (changes @ direction)[by_age]
+        second = torch.linalg.solve_triangular(products.T, misfit[:, None], upper=False)[:, 0]
+        return direction + second[by_row] @ moves
 
 
 def _wolfe_search(

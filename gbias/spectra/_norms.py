@@ -34,14 +34,14 @@ def log_norm_from_squares(
 
 
 def _log_sum(bases: Tensor, weights: Tensor, exponent: float) -> PerSample:
-    # exp of log is ten times faster than pow. The logarithm of 0 is slow, though, and has no gradient.
-    log_weights = weights.log().to(bases)
+    # exp2 of log2 is ten times faster than pow. The logarithm of 0 is slow, though, and has no gradient.
+    log_weights = weights.log2().to(bases)
     if bases.requires_grad or not bases.amin().item() > 0:
         present = bases.detach().sign()
-        terms = log_weights.add((1 - present).add_(bases).log(), alpha=exponent).exp_() * present
+        terms = log_weights.add((1 - present).add_(bases).log2(), alpha=exponent).exp2_() * present
     else:
-        logarithms = bases.log()
-        terms = torch.add(log_weights, logarithms, alpha=exponent, out=logarithms).exp_()
+        logarithms = bases.log2()
+        terms = torch.add(log_weights, logarithms, alpha=exponent, out=logarithms).exp2_()
     return terms.sum(dim=1).double().log()
 
 
