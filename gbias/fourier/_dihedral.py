@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 
 from gbias.fourier._base import Stack, Transform, plan, transform_of
+from gbias.fourier._dense import Dense
 from gbias.groups._abelian import Abelian
 from gbias.groups._dihedral import Dihedral
+
+_LARGEST_DENSE = 32
 
 
 @plan.register(Dihedral)
@@ -18,8 +21,12 @@ class DihedralFFT(Transform):
         super().__init__(group)
         self._fft = transform_of(Abelian([group.turns]))
         self._real_frequencies = [0] if group.turns % 2 else [0, group.turns // 2]
+        # As a product's second factor it gets many short complex signals, on which a matrix beats the FFT.
+        self._dense = Dense(group) if group.order <= _LARGEST_DENSE else None
 
     def forward(self, x: Tensor) -> list[Stack]:
+        if x.is_complex() and self._dense:
+            return self._dense.forward(x)
         if x.is_complex():
             return list(map(torch.complex, self.forward_half(x.real), self.forward_half(x.imag)))
         return [stack.to(x.dtype.to_complex()) for stack in self.forward_half(x)]
