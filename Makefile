@@ -38,7 +38,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Takes about 20 minutes. For some of the tables: make bench TABLES="spectra lie"
+# Takes about 17 minutes. For some of the tables: make bench TABLES="spectra lie"
 bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(TABLES)
 
