@@ -11,7 +11,7 @@ from gbias._tensors import Constant
 from gbias.fourier._base import Stack, Transform, plan
 from gbias.groups._abelian import Abelian
 
-AXES_AT_ONCE = 3  # the most that every one of torch's backends takes
+_AXES_AT_ONCE = 3  # the most that every one of torch's backends takes
 
 
 @plan.register(Abelian)
@@ -51,6 +51,6 @@ class AbelianFFT(Transform):
             return x[..., :size].to(x.dtype.to_complex())
         axes = len(self.group.moduli)
         x = x.unflatten(-1, self.group.moduli)
-        for done in range(0, axes, AXES_AT_ONCE):
-            x = (rest if done else first)(x, dim=tuple(range(-min(axes, done + AXES_AT_ONCE), -done)))
+        for done in range(0, axes, _AXES_AT_ONCE):
+            x = (rest if done else first)(x, dim=tuple(range(-min(axes, done + _AXES_AT_ONCE), -done)))
         return x.flatten(-axes)

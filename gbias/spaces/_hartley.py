@@ -4,15 +4,15 @@ Re X + π(z) Im X is (1 - iπ(z))/2 · (X(χ) + iπ(z) X(-χ)). Since z is centr
 unitary matrix on the left and one on the right, and so keeps its singular values.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from gbias._tensors import Constant
+from gbias.fourier._base import Transform
 from gbias.groups._semidirect import Semidirect
 from gbias.spaces._fields import Field
 
@@ -27,24 +27,21 @@ def find_inversion(group: Semidirect) -> int | None:
 
 
 class Hartley:
-    def __init__(self, grid: Sequence[int], fibre: Sequence[Field], inversion: int) -> None:
-        self._grid = grid
+    def __init__(self, fft: Transform, fibre: Sequence[Field], inversion: int) -> None:
+        self._fft = fft
         self._moved = [
             (Constant(field.channels), Constant(matrix))
             for field in fibre
             if not np.array_equal(matrix := field.matrices[inversion], np.eye(field.channels.shape[1]))
         ]
+        (kept,), opposites = fft.half_members(), fft.conjugates()
+        # Where the result has each frequency: among those of a real FFT, or else among their opposites.
+        self.places = np.empty_like(opposites)
+        self.places[opposites[kept]] = len(kept) + np.arange(len(kept))
+        self.places[kept] = np.arange(len(kept))
 
-    def places(self, frequencies: Int[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
-        """Where the result has these frequencies: among those of a real FFT, or among their opposites."""
-        half = (*self._grid[:-1], self._grid[-1] // 2 + 1)
-        coordinates = np.unravel_index(frequencies, self._grid)
-        is_opposite = coordinates[-1] >= half[-1]
-        held = [np.where(is_opposite, -k % n, k) for k, n in zip(coordinates, self._grid, strict=True)]
-        return np.ravel_multi_index(held, half) + is_opposite * math.prod(half)
-
-    def __call__(self, x: Float[Tensor, "batch channels fibre *grid"]) -> Tensor:
-        waves = torch.fft.rfftn(x, dim=tuple(range(3, x.ndim))).flatten(3)
+    def __call__(self, x: Float[Tensor, "batch channels fibre cells"]) -> Tensor:
+        waves = self._fft.forward_half(x)[0][..., 0, 0]
         real, imaginary = waves.real, waves.imag.clone()
         for channels, matrix in self._moved:
             imaginary[:, :, channels.like(x)] = matrix.like(x) @ imaginary[:, :, channels.like(x)]

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gbias._tensors import Selection
+from gbias.fourier._base import transform_of
 from gbias.groups import FiniteGroup
 from gbias.groups._orbits import OrbitType
 from gbias.groups._semidirect import Semidirect
@@ -29,11 +29,11 @@ class Periodic(Action):
     def __init__(self, group: Semidirect, fibre: Sequence[Field], shape: tuple[int, ...], name: str) -> None:
         self.group, self.shape, self.name = group, shape, name
         self._size = sum(field.channels.size for field in fibre)
-        inversion = find_inversion(group)
-        self._hartley = None if inversion is None else Hartley(group.normal.moduli, fibre, inversion)
+        self._fft, inversion = transform_of(group.normal), find_inversion(group)
+        self._hartley = None if inversion is None else Hartley(self._fft, fibre, inversion)
         points = [orbits.points for orbits in group._orbit_types]
         self._in_fft = list(map(Selection, points))
-        self._in_hartley = [Selection(self._hartley.places(part)) for part in points] if self._hartley else []
+        self._in_hartley = [Selection(self._hartley.places[part]) for part in points] if self._hartley else []
         self._orbits = []
         first_family = 0
         for orbits, little in zip(group._orbit_types, group._little_groups, strict=True):
@@ -44,11 +44,11 @@ class Periodic(Action):
             first_family += len(little._families)
 
     def _split(self, x: Tensor) -> list[Blocks]:
-        x = x.reshape(*x.shape[:2], self._size, *self.group.normal.moduli)
+        x = x.reshape(*x.shape[:2], self._size, -1)
         if self._hartley and not x.is_complex():
             waves, selections = self._hartley(x), self._in_hartley
         else:
-            waves, selections = torch.fft.fftn(x, dim=tuple(range(3, x.ndim))).flatten(3), self._in_fft
+            waves, selections = self._fft.forward(x)[0][..., 0, 0], self._in_fft
         split = []
         for frequencies, (splitter, irreps) in zip(selections, self._orbits, strict=True):
             on_orbits = frequencies(waves).movedim(2, -1)

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias.fourier._abelian import AXES_AT_ONCE
 from gbias.fourier._base import transform_of
 from gbias.fourier._short_axes import short_axes
 from gbias.groups import FiniteGroup, SampledGroup
@@ -54,8 +53,7 @@ class Regular(Action):
         group = self.group
         if not isinstance(group, Semidirect) or group.acting.order > _LARGEST_FIBRE:
             return None
-        is_grid = group.normal._cells is None and len(group.normal.moduli) <= AXES_AT_ONCE
-        if not is_grid or find_inversion(group) is None:
+        if find_inversion(group) is None:
             return None
         elements = np.arange(group.acting.order)
         matrices = group.acting._multiply(elements[:, None, None], elements) == elements[:, None]
