@@ -64,10 +64,8 @@ def _at_degree(part: Field, degree: int, moves: np.ndarray, harmonics: DiscHarmo
     check_matrix_entries(len(moves), 2 * part.matrices.shape[-1])
     turns = turns_by(degree * np.arctan2(moves[:, 1, 0], moves[:, 0, 0]))
     turns[:, :, 1] *= np.linalg.det(moves).round()[:, None]
-    parts, size = places.shape[1], places.shape[1] * part.matrices.shape[-1]
-    matrices = np.einsum("gij,gkl->gikjl", part.matrices, turns[:, :parts, :parts]).reshape(-1, size, size)
-    channels = part.channels[:, None, :, None] * harmonics.basis.shape[1] + places[:, None]
-    return Field(matrices, channels.reshape(-1, size))
+    parts = places.shape[1]
+    return part.over(Field(turns[:, :parts, :parts], places), harmonics.basis.shape[1])
 
 
 def disc(group: Any, max_degree: int | None = None) -> Space:

@@ -27,6 +27,13 @@ class Field:
     def restricted(self, elements: np.ndarray) -> "Field":
         return Field(self.matrices[elements], self.channels)
 
+    def over(self, base: "Field", width: int) -> "Field":
+        """The tensor product with `base`, where each of this field's channels holds `width` of the base's."""
+        size = self.matrices.shape[-1] * base.matrices.shape[-1]
+        matrices = np.einsum("gij,gkl->gikjl", self.matrices, base.matrices).reshape(-1, size, size)
+        channels = self.channels[:, None, :, None] * width + base.channels[:, None]
+        return Field(matrices, channels.reshape(-1, size))
+
 
 @dataclass(frozen=True)
 class SplitField:

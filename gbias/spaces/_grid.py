@@ -92,9 +92,7 @@ def _cell_orbits(group: FiniteGroup, images: np.ndarray, fibre: Sequence[Field])
     for orbits, part in itertools.product(orbit_types(group, images), fibre):
         cells = orbits.points[0]
         permutations = images[:, None, cells] == cells[:, None]
-        matrices = np.stack(list(map(np.kron, part.matrices, permutations)))
-        channels = part.channels[:, None, :, None] * images.shape[1] + orbits.points[:, None]
-        fields.append(split_field(group, Field(matrices, channels.reshape(-1, matrices.shape[-1]))))
+        fields.append(split_field(group, part.over(Field(permutations, orbits.points), images.shape[1])))
     return fields
 
 
