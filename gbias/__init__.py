@@ -3,19 +3,22 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from gbias import fourier, groups, plugin, spaces
-from gbias._checks import GbiasWarning
-from gbias.groups._convert import as_group
-from gbias.spaces._convert import as_space
+from gbias import _moved, fourier, groups, plugin, spaces
+from gbias.common import GbiasWarning
+from gbias.groups import as_group
+from gbias.spaces import as_space
 from gbias.spectra import Spectrum, spectrum
 
 if TYPE_CHECKING:
     from gbias import linear, report, tn
+    from gbias.analysis import Analysis, Record, analyze, invariance_error
     from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
-    from gbias.probe import Analysis, Probe, Record, Run, analyze, attach, load
-    from gbias.tn._meter import invariance_error
+    from gbias.runs import Run, load
+    from gbias.training import Probe, attach
 
 __version__ = "0.1.0"
+
+_moved.keep_pickles_loading()
 
 __all__ = [
     "Ablation",
@@ -46,10 +49,11 @@ __all__ = [
 ]
 
 # These load on first use, which keeps `import gbias` quick.
-_PACKAGES = ("linear", "report", "tn")
+_PACKAGES = ("linear", "probe", "report", "tn")
 _HOMES = {
-    "invariance_error": "tn._meter",
-    **dict.fromkeys(["Analysis", "Probe", "Record", "Run", "analyze", "attach", "load"], "probe"),
+    **dict.fromkeys(["Analysis", "Record", "analyze", "invariance_error"], "analysis"),
+    **dict.fromkeys(["Probe", "attach"], "training"),
+    **dict.fromkeys(["Run", "load"], "runs"),
     **dict.fromkeys(
         ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"], "interventions"
     ),

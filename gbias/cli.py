@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import gbias
-from gbias.report._summaries import read_run
+from gbias.report import read_run
 
 _IRREPS_SHOWN = 40
 _TYPES = {1: "real", 0: "complex", -1: "quaternionic"}

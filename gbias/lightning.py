@@ -9,7 +9,8 @@ from typing import Any
 
 from torch import nn
 
-from gbias.probe import Probe, Record, attach
+from gbias.analysis import Record
+from gbias.training import Probe, attach
 
 __all__ = ["ProbeCallback"]
 

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Plugin"]
 
+Foreign = object
+"""An object of a framework, such as a feature type, which only its plugin can read."""
+
 
 class Plugin:
     """What gbias asks of a framework. Each default means "not mine", so override only what applies."""
@@ -62,7 +65,7 @@ class Plugin:
         return None
 
 
-def _plugins_for(values: Iterable[object]) -> list[Plugin]:
+def plugins_for(values: Iterable[object]) -> list[Plugin]:
     return [_load(library) for library in sorted(set().union(*map(_libraries, set(map(type, values)))))]
 
 
@@ -72,8 +75,8 @@ def _libraries(kind: type) -> set[str]:
     return {base.__module__.partition(".")[0] for base in kind.__mro__} & _installed().keys()
 
 
-def _first_answer(question: str, value: object) -> Any:
-    answers = (getattr(plugin, question)(value) for plugin in _plugins_for([value]))
+def first_answer(question: str, value: object) -> Any:
+    answers = (getattr(plugin, question)(value) for plugin in plugins_for([value]))
     return next((answer for answer in answers if answer is not None), None)
 
 

@@ -1,7 +1,7 @@
 """Fourier transforms on finite groups and on band-limited compact Lie groups."""
 
 # Each of these files registers its algorithm.
-from gbias.fourier import (  # noqa: F401
+from gbias.fourier import (
     _abelian,
     _band,
     _circle,
@@ -12,10 +12,16 @@ from gbias.fourier import (  # noqa: F401
     _spatial,
     _symmetric,
 )
-from gbias.fourier._coefficients import Coefficients, inverse, transform
+from gbias.fourier._base import Transform, transform_of
+from gbias.fourier._coefficients import Coefficients, as_signal, check_coefficients, inverse, transform
+from gbias.fourier._columns import from_columns, read_features, to_columns
 from gbias.fourier._correlation import cross_correlate
 from gbias.fourier._from_blocks import from_blocks
+from gbias.fourier._harmonics import Harmonics
 from gbias.fourier._matrices import block_diagonal, unitary_matrix
+from gbias.fourier._real import BlockMatrix, Coordinates, RealFourier, real_fourier
+from gbias.fourier._short_axes import short_axes
+from gbias.fourier._terms import count_terms, term_product
 
 __all__ = [
     "Coefficients",

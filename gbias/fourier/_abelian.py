@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 from gbias.fourier._base import Stack, Transform, plan
-from gbias.groups._abelian import Abelian
+from gbias.groups import Abelian
 
 _AXES_AT_ONCE = 3  # the most that every one of torch's backends takes
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 from gbias.fourier._base import Stack, Transform, plan, transform_of
-from gbias.groups._band import Band
+from gbias.groups import Band
 
 
 @plan.register(Band)

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Complex, Float, Inexact
 from torch import Tensor
 
-from gbias.groups._sampled import Family, SampledGroup
+from gbias.groups import Family, SampledGroup
 
 Stack = Complex[Tensor, "... members dim dim"]
 

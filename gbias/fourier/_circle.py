@@ -6,9 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from gbias.fourier._base import Stack, Transform, plan, transform_of
-from gbias.groups import cyclic, dihedral
-from gbias.groups._band import Band
-from gbias.groups._circle import O2, SO2, Circle
+from gbias.groups import O2, SO2, Band, Circle, cyclic, dihedral
 
 
 class CircleFFT(Transform):

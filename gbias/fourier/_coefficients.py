@@ -10,11 +10,9 @@ import numpy as np
 from jaxtyping import Complex, Inexact
 from torch import Tensor
 
-from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
+from gbias.common import as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.fourier._base import Stack, transform_of
-from gbias.groups import SampledGroup
-from gbias.groups._convert import as_group
-from gbias.groups._quadrature import OTHER_GRID
+from gbias.groups import OTHER_GRID, SampledGroup, as_group
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Inexact
 from torch import Tensor
 
-from gbias._tensors import as_tensor, to_working_dtype
+from gbias.common import as_tensor, to_working_dtype
 from gbias.fourier._coefficients import Coefficients
 from gbias.groups import Irrep, SampledGroup
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gbias.fourier._base import transform_of
 from gbias.fourier._coefficients import Coefficients, as_signal, inverse, transform
-from gbias.groups._convert import as_group
+from gbias.groups import as_group
 
 
 def cross_correlate(g: Any, h: Any, group: Any) -> Inexact[Tensor, "... grid"]:

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Complex
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 from gbias.fourier._base import Stack, Transform, plan
 from gbias.groups import FiniteGroup
 

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from gbias.fourier._base import Stack, Transform, plan, transform_of
 from gbias.fourier._dense import Dense
-from gbias.groups._abelian import Abelian
-from gbias.groups._dihedral import Dihedral
+from gbias.groups import Abelian, Dihedral
 
 _LARGEST_DENSE = 32
 

@@ -13,10 +13,8 @@ import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
-from gbias._tensors import Constant
-from gbias.groups._limits import check_entries
-from gbias.groups._quadrature import Rings
-from gbias.groups._wigner import wigner_d
+from gbias.common import Constant
+from gbias.groups import Rings, check_entries, wigner_d
 
 Frequencies = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """The frequencies of D_mn along the two azimuths, from the doubled m and n."""

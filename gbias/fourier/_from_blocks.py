@@ -7,13 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gbias._checks import truth_value
-from gbias._tensors import as_tensor, to_working_dtype
+from gbias.common import as_tensor, to_working_dtype, truth_value
 from gbias.fourier._coefficients import Coefficients
 from gbias.fourier._real import real_fourier
-from gbias.groups import SampledGroup
-from gbias.groups._band import find_irreps
-from gbias.groups._convert import as_group
+from gbias.groups import SampledGroup, as_group, find_irreps
 
 
 def from_blocks(blocks: Any, group: Any, *, is_real: bool = True) -> Coefficients:

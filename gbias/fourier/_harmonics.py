@@ -5,9 +5,8 @@ import torch
 from jaxtyping import Inexact
 from torch import Tensor
 
-from gbias._tensors import Constant
-from gbias.groups._quadrature import Rings
-from gbias.groups._wigner import real_wigner_d
+from gbias.common import Constant
+from gbias.groups import Rings, real_wigner_d
 
 
 class Harmonics:

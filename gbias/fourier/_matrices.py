@@ -9,8 +9,7 @@ from torch import Tensor
 
 from gbias.fourier._coefficients import as_signal, transform
 from gbias.fourier._dense import irrep_entries
-from gbias.groups._convert import as_finite_group
-from gbias.groups._limits import MAX_SQUARE_ORDER, check_square
+from gbias.groups import MAX_SQUARE_ORDER, as_finite_group, check_square
 
 
 def block_diagonal(x: Any, group: Any) -> Complex[Tensor, "... order order"]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gbias.fourier._base import Stack, Transform, merge_pairs, plan, split_pairs, transform_of
-from gbias.groups._product import Product
+from gbias.groups import Product
 
 Forward = Callable[[Tensor], list[Stack]]
 

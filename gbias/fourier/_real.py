@@ -11,13 +11,12 @@ import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-from gbias._tensors import Constant, full_precision, with_exact_products
+from gbias.common import Constant, full_precision, with_exact_products
 from gbias.fourier._base import Stack, transform_of
 from gbias.fourier._coefficients import Coefficients
 from gbias.fourier._real_basis import real_basis
 from gbias.fourier._section import Section
-from gbias.groups import SampledGroup
-from gbias.groups._band import check_same_band
+from gbias.groups import SampledGroup, check_same_band
 
 Coordinates = Float[Tensor, "... rows columns size"]
 BlockMatrix = Inexact[Tensor, "... irreps rows*dim columns*dim"]

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,9 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from gbias._tensors import Selection
+from gbias.common import Selection
 from gbias.fourier._base import Stack, Transform, merge_pairs, plan, split_pairs, transform_of
-from gbias.groups._orbits import OrbitType
-from gbias.groups._semidirect import Semidirect
+from gbias.groups import OrbitType, Semidirect
 
 
 @plan.register(Semidirect)

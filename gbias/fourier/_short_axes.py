@@ -9,12 +9,9 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 from gbias.fourier._dense import irrep_entries
-from gbias.groups._abelian import Abelian
-from gbias.groups._base import FiniteGroup
-from gbias.groups._product import Product
-from gbias.groups._sampled import SampledGroup
+from gbias.groups import Abelian, FiniteGroup, Product, SampledGroup
 
 _LARGEST_FACTOR = 64
 

@@ -12,9 +12,7 @@ from torch import Tensor
 
 from gbias.fourier._base import Stack, Transform, plan
 from gbias.fourier._euler import EulerSums, Readout
-from gbias.groups._rotations import O3, SO3, Spatial
-from gbias.groups._su2 import SU2
-from gbias.groups._wigner import real_basis
+from gbias.groups import O3, SO3, SU2, Spatial, real_basis
 
 _POINTS_AT_ONCE = 2**18  # so that a large batch's intermediate arrays stay in the processor's cache
 

@@ -13,11 +13,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 from gbias.fourier._base import Stack, Transform, plan
-from gbias.groups import _young as young
-from gbias.groups._symmetric import Symmetric
-from gbias.groups._young import Partition
+from gbias.groups import Partition, Symmetric, young
 
 _DENSE_POINTS = 5  # Up to here, one dense product is faster than the links that it replaces.
 

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 from gbias.fourier._real import RealFourier
 from gbias.fourier._section import Section
 

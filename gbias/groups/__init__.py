@@ -1,20 +1,58 @@
 """What a group is: elements, products and complex unitary irreps."""
 
-from gbias.groups._abelian import cyclic
-from gbias.groups._base import FiniteGroup
-from gbias.groups._circle import o2, so2
-from gbias.groups._dihedral import dihedral
-from gbias.groups._lie import LieGroup
-from gbias.groups._names import from_name
-from gbias.groups._permutations import from_permutations
-from gbias.groups._product import direct_product
-from gbias.groups._quaternion import quaternion
-from gbias.groups._rotations import o3, so3
-from gbias.groups._sampled import Group, Irrep, SampledGroup
-from gbias.groups._semidirect import semidirect_product
-from gbias.groups._su2 import su2
-from gbias.groups._symmetric import symmetric
-from gbias.groups._table import from_table
+from gbias.groups._group import (
+    Band,
+    Compact,
+    Family,
+    Group,
+    Irrep,
+    SampledGroup,
+    check_same_band,
+    find_irreps,
+    irrep_names,
+)
+from gbias.groups._limits import (
+    MAX_DEGREE,
+    MAX_ENTRIES,
+    MAX_ENUMERATED_ORDER,
+    MAX_SQUARE_ORDER,
+    check_degree,
+    check_entries,
+    check_order,
+    check_square,
+    too_large_to_enumerate,
+)
+from gbias.groups._names import GroupLike, as_finite_group, as_group, direct_product, find_group, from_name
+from gbias.groups.finite import _young as young
+from gbias.groups.finite._abelian import Abelian, cyclic
+from gbias.groups.finite._base import FiniteGroup
+from gbias.groups.finite._dihedral import Dihedral, dihedral
+from gbias.groups.finite._enumerated import group_of_table
+from gbias.groups.finite._orbits import OrbitType, orbit_types
+from gbias.groups.finite._permutations import from_permutations
+from gbias.groups.finite._product import Product
+from gbias.groups.finite._quaternion import quaternion
+from gbias.groups.finite._semidirect import Semidirect, semidirect_product
+from gbias.groups.finite._symmetric import Symmetric, symmetric
+from gbias.groups.finite._table import from_table
+from gbias.groups.finite._words import extend_homomorphism, table_from_steps
+from gbias.groups.finite._young import Partition
+from gbias.groups.lie._base import LieGroup
+from gbias.groups.lie._circle import O2, SO2, Circle, o2, so2
+from gbias.groups.lie._elements import determinants
+from gbias.groups.lie._quadrature import (
+    OTHER_GRID,
+    Rings,
+    azimuth_counts,
+    azimuths,
+    checked_rings,
+    read_grid,
+    read_quadrature,
+    ring_counts,
+)
+from gbias.groups.lie._rotations import O3, SO3, Spatial, o3, so3
+from gbias.groups.lie._su2 import SU2, su2
+from gbias.groups.lie._wigner import real_basis, real_wigner_d, wigner_d
 
 __all__ = [
     "FiniteGroup",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gbias._checks import whole_number
+from gbias.common import whole_number
 
 MAX_ORDER = 2**26
 """Abelian groups and products, which store nothing larger than a few signals."""

@@ -1,22 +1,27 @@
-"""Groups from their names, as people type them."""
+"""Groups from what users pass: a name as people type it, or a framework's group."""
 
 import re
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
-from gbias.groups._abelian import cyclic
-from gbias.groups._base import FiniteGroup
-from gbias.groups._circle import o2, so2
-from gbias.groups._dihedral import dihedral
+from gbias.groups._group import SampledGroup
 from gbias.groups._limits import MAX_FACTORS, too_large_to_enumerate
-from gbias.groups._permutations import from_permutations
-from gbias.groups._product import direct_product
-from gbias.groups._quaternion import quaternion
-from gbias.groups._rotations import o3, so3
-from gbias.groups._sampled import SampledGroup
-from gbias.groups._su2 import su2
-from gbias.groups._symmetric import symmetric
+from gbias.groups.finite._abelian import cyclic
+from gbias.groups.finite._base import FiniteGroup
+from gbias.groups.finite._dihedral import dihedral
+from gbias.groups.finite._permutations import from_permutations
+from gbias.groups.finite._product import product_of
+from gbias.groups.finite._quaternion import quaternion
+from gbias.groups.finite._symmetric import symmetric
+from gbias.groups.lie._circle import o2, so2
+from gbias.groups.lie._rotations import o3, so3
+from gbias.groups.lie._su2 import su2
+from gbias.plugin import Foreign, first_answer
+
+GroupLike = SampledGroup | str | Foreign
+"""What `as_group` takes."""
 
 DEFAULT_DEGREE = 4
 
@@ -74,7 +79,7 @@ def _from_spelling(text: str) -> SampledGroup:
     factors, rest = _read_product(text)
     if rest:
         raise _Unreadable(_EXAMPLES)
-    return factors[0] if len(factors) == 1 else direct_product(*factors)
+    return product_of(factors)
 
 
 def _read_product(text: str) -> tuple[list[FiniteGroup], str]:
@@ -129,3 +134,37 @@ _FINITE: dict[str, Callable[[int], FiniteGroup]] = {
     "a": _alternating,
     "q": _quaternion,
 }
+
+
+def as_group(value: Any) -> SampledGroup:
+    """A gbias group as it is, a group's name, or a framework's group, whose elements keep their order."""
+    group = find_group(value)
+    if group is None:
+        raise TypeError(
+            "Expected a finite group or a band-limited one, such as groups.dihedral(4), groups.so3(8), "
+            f"groups.from_table(table) or an escnn group, received {type(value).__name__}."
+        )
+    return group
+
+
+def as_finite_group(value: Any, purpose: str) -> FiniteGroup:
+    group = as_group(value)
+    if not isinstance(group, FiniteGroup):
+        raise ValueError(f"{purpose} needs a finite group with all its irreps, received {group.name}.")
+    return group
+
+
+def find_group(value: Any) -> SampledGroup | None:
+    if isinstance(value, str):
+        return from_name(value)
+    return value if isinstance(value, SampledGroup) else first_answer("as_group", value)
+
+
+def direct_product(*factors: Any) -> FiniteGroup:
+    """A signal on the product is a flattened array with one axis for each factor, in row-major order.
+
+    >>> from gbias.groups import cyclic, dihedral
+    >>> direct_product(cyclic(28), cyclic(28), dihedral(4))
+    C28 x C28 x D4 (order 6,272)
+    """
+    return product_of([as_finite_group(factor, "direct_product") for factor in factors])

@@ -9,14 +9,11 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from gbias._tensors import as_tensor
+from gbias.common import as_tensor
 from gbias.interventions._project import Projection
 from gbias.interventions._session import Session
-from gbias.probe._forward import Forward
-from gbias.probe._jacobian import Jacobian
-from gbias.probe._samples import Samples, padded
-from gbias.probe._trees import Leaf, leaves, replace_leaves
-from gbias.spaces._base import Action
+from gbias.models import Forward, Jacobian, Leaf, Samples, leaves, padded, replace_leaves
+from gbias.spaces import Action
 
 Change = Callable[[Tensor], Tensor]
 

@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gbias.interventions._session import Session
-from gbias.probe._forward import Forward
-from gbias.probe._output import check_output
-from gbias.probe._samples import padded
-from gbias.spaces._base import Action
+from gbias.models import Forward, check_output, padded
+from gbias.spaces import Action
 
 _NO_CHECKPOINTS = (
     "The penalty cannot pass through a checkpoint, which would be recomputed in training mode later. "

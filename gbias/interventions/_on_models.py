@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias._display import html_lines, html_table
+from gbias.common import html_lines, html_table
 from gbias.interventions._ablation import losses_under
 from gbias.interventions._linearized import linearized
 from gbias.interventions._penalty import Penalty

@@ -7,10 +7,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import positive_number, real_number, truth_value
-from gbias.interventions._blocks import exact, read_tensor, split
-from gbias.spaces._base import Action
-from gbias.spectra._floor import default_floor
+from gbias.common import positive_number, real_number, truth_value
+from gbias.spaces import Action, exact, read_tensor, split
+from gbias.spectra import default_floor
 
 
 def schatten_penalty(

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias._checks import name_samples, whole_number
-from gbias.groups._band import _flattened, find_irreps
-from gbias.interventions._blocks import Stack, exact, map_blocks, read_tensor, split
-from gbias.spaces._base import Action
-from gbias.spectra._floor import default_floor
+from gbias.common import name_samples, whole_number
+from gbias.groups import find_irreps, irrep_names
+from gbias.spaces import Action, Stack, exact, map_blocks, read_tensor, split
+from gbias.spectra import default_floor
 
 
 def project(x: Any, space: Any = None, *, irreps: Any = None, rank: int | None = None) -> Any:
@@ -34,7 +33,7 @@ class Projection:
     def __init__(self, irreps: Any, rank: Any) -> None:
         if (irreps is None) == (rank is None):
             raise ValueError("Say what to keep: pass either irreps=, a list of labels, or rank=, a number.")
-        self._names = [] if irreps is None else _flattened(irreps)
+        self._names = [] if irreps is None else irrep_names(irreps)
         self._rank = None if rank is None else whole_number(rank, "rank", minimum=0)
         # Irreps are the same for every row, but a graph's nodes share their top directions.
         self.is_by_sample = rank is not None

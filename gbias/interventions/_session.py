@@ -6,14 +6,9 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from gbias.probe._analyzer import Analyzer
-from gbias.probe._arguments import is_many_batches
-from gbias.probe._forces import may_differentiate_inside
-from gbias.probe._forward import Forward
-from gbias.probe._isolation import isolated
-from gbias.probe._options import Options
-from gbias.probe._space import read_space
-from gbias.spaces._base import Action
+from gbias.analysis import Analyzer
+from gbias.models import Forward, Options, is_many_batches, isolated, may_differentiate_inside, read_space
+from gbias.spaces import Action
 
 Result = TypeVar("Result")
 

@@ -7,11 +7,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._tensors import as_tensor
-from gbias.fourier import transform
-from gbias.fourier._coefficients import as_signal
-from gbias.groups._convert import as_finite_group
-from gbias.groups._limits import check_entries
+from gbias.common import as_tensor
+from gbias.fourier import as_signal, transform
+from gbias.groups import as_finite_group, check_entries
 from gbias.linear._gcnn import GCNN
 from gbias.linear._limits import read_count
 

@@ -7,8 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.fourier._real import BlockMatrix, Coordinates, RealFourier
-from gbias.fourier._terms import count_terms, term_product
+from gbias.fourier import BlockMatrix, Coordinates, RealFourier, count_terms, term_product
 
 _FEW_TERMS = 2**14
 

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._display import html_lines, html_table
-from gbias.fourier._real import real_fourier
+from gbias.common import html_lines, html_table
+from gbias.fourier import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task, read_task
 from gbias.linear._flat import flatten
@@ -19,7 +19,7 @@ from gbias.linear._network import Network, read_network
 from gbias.linear._separability import is_separable
 from gbias.linear._stationarity import fourier_stationarity, weight_stationarity
 from gbias.linear._vectors import read_inputs
-from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
+from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 
 @dataclass(frozen=True, eq=False, repr=False)

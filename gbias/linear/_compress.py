@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from gbias._checks import real_number
-from gbias.fourier._real import real_fourier
+from gbias.common import real_number
+from gbias.fourier import real_fourier
 from gbias.linear._data import read_task
 from gbias.linear._low_rank import LowRank
 from gbias.linear._network import Network, read_network
-from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
+from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 
 @dataclass(frozen=True, eq=False, repr=False)

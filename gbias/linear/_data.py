@@ -8,13 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import GbiasWarning, name_samples
-from gbias._tensors import as_tensor
-from gbias.groups import FiniteGroup, SampledGroup
-from gbias.groups._limits import check_entries
+from gbias.common import GbiasWarning, as_tensor, name_samples
+from gbias.groups import FiniteGroup, SampledGroup, check_entries
 from gbias.linear._vectors import read_inputs, template_of, vectors_on
-from gbias.spectra import spectrum
-from gbias.spectra._floor import default_floor
+from gbias.spectra import default_floor, spectrum
 
 
 class Task:

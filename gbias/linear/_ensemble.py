@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gbias.groups._limits import check_entries
+from gbias.groups import check_entries
 from gbias.linear._descent import Flat
 from gbias.linear._flat import flatten, unflatten
 from gbias.linear._network import Network, read_network

@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gbias._checks import whole_number
+from gbias.common import whole_number
 from gbias.linear._network import Network, Predictor, Signals, Weights
 
 

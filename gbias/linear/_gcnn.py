@@ -6,11 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias._checks import one_of
-from gbias._tensors import Constant, as_tensor, to_working_dtype
-from gbias.fourier._real import Coordinates, RealFourier, real_fourier
-from gbias.groups import FiniteGroup, SampledGroup, cyclic
-from gbias.groups._convert import as_finite_group
+from gbias.common import Constant, as_tensor, one_of, to_working_dtype
+from gbias.fourier import Coordinates, RealFourier, real_fourier
+from gbias.groups import FiniteGroup, SampledGroup, as_finite_group, cyclic
 from gbias.linear._algebra import compose, correlate
 from gbias.linear._network import Network, Predictor, Signals, Weights
 from gbias.linear._vectors import vectors_on

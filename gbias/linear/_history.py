@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from gbias._display import html_lines, html_table
+from gbias.common import html_lines, html_table
 from gbias.linear._data import Task
 from gbias.linear._network import Network, Weights
 from gbias.linear._norms import log_norms

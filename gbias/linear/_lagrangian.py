@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.fourier._real import Coordinates, RealFourier
+from gbias.fourier import Coordinates, RealFourier
 from gbias.linear._algebra import compose
 from gbias.linear._flat import flatten, unflatten
 from gbias.linear._lbfgs import QuasiNewton, Vector

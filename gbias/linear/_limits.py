@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from gbias._checks import whole_number
+from gbias.common import whole_number
 from gbias.fourier import Coefficients
-from gbias.groups._limits import check_entries
+from gbias.groups import check_entries
 
 MAX_DEPTH = 1000
 MAX_RESTARTS = 10_000

@@ -6,8 +6,8 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor, nn
 
-from gbias._tensors import to_working_dtype
-from gbias.fourier._real import real_fourier
+from gbias.common import to_working_dtype
+from gbias.fourier import real_fourier
 from gbias.linear._network import Network, Predictor, Signals, Weights
 
 Factors = tuple[Tensor, Tensor, Tensor]

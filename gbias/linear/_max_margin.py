@@ -7,15 +7,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.fourier._real import Coordinates, real_fourier
-from gbias.groups import SampledGroup
-from gbias.groups._limits import check_entries
+from gbias.fourier import Coordinates, real_fourier
+from gbias.groups import SampledGroup, check_entries
 from gbias.linear._algebra import balanced_factors, log_schatten_norm, map_singular_values, operator_norm
 from gbias.linear._data import Task
 from gbias.linear._lagrangian import Lagrangian
 from gbias.linear._separability import check_separable, separator
 from gbias.linear._vectors import vectors_on
-from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
+from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 _GAP, _ESCAPES = 1e-7, 12
 

@@ -11,13 +11,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias._checks import positive_number, truth_value, whole_number
-from gbias._tensors import full_precision, to_working_dtype
-from gbias.groups._convert import as_group
-from gbias.groups._limits import check_entries
+from gbias.common import full_precision, positive_number, to_working_dtype, truth_value, whole_number
+from gbias.groups import as_group, check_entries
 from gbias.linear._limits import MAX_DEPTH, read_count
 from gbias.linear._vectors import read_inputs, template_of, vectors_on
-from gbias.probe._declared import Declared
+from gbias.models import Declared
 
 Weights = Sequence[Tensor]
 """One tensor a layer. Axes before a layer's own stand for several networks at once."""

@@ -4,11 +4,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.fourier._real import real_fourier
+from gbias.fourier import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._network import Network
-from gbias.spectra import spectrum
-from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
+from gbias.spectra import DOUBLE_PRECISION_FLOOR, spectrum
 
 
 def log_norms(model: Network, beta: Float[Tensor, "... outputs channels size"]) -> tuple[Tensor, ...]:

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import name_samples
+from gbias.common import name_samples
 from gbias.linear._data import Task
 from gbias.linear._lbfgs import QuasiNewton, Vector
 from gbias.linear._nonnegative import nonnegative_fit

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from gbias._checks import GbiasWarning, whole_number
-from gbias._tensors import to_working_dtype
-from gbias.groups._convert import as_group
+from gbias.common import GbiasWarning, to_working_dtype, whole_number
+from gbias.groups import as_group
 from gbias.linear._algebra import balanced_factors
 from gbias.linear._data import read_task
 from gbias.linear._gcnn import GCNN

@@ -4,14 +4,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.fourier._real import Coordinates, RealFourier
+from gbias.fourier import Coordinates, RealFourier
 from gbias.linear._algebra import adjoint, correlate, map_singular_values
 from gbias.linear._data import Task
 from gbias.linear._flat import flatten, unflatten
 from gbias.linear._network import Network, Weights
 from gbias.linear._nonnegative import fit_multipliers
 from gbias.linear._vectors import vectors_on
-from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR
+from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 PerMargin = Float[Tensor, " margins"]
 

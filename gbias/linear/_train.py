@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from tqdm.auto import trange
 
-from gbias._checks import GbiasWarning, one_of, positive_number, real_number, truth_value, whole_number
+from gbias.common import GbiasWarning, one_of, positive_number, real_number, truth_value, whole_number
 from gbias.linear._data import read_task
 from gbias.linear._descent import DEFAULT_MOMENTUM, Adaptive, Descent, Plain
 from gbias.linear._ensemble import Ensemble

@@ -4,11 +4,10 @@ from typing import Any
 from jaxtyping import Int
 from torch import Tensor
 
-from gbias._checks import name_samples
-from gbias.fourier._coefficients import as_signal
-from gbias.groups._convert import as_finite_group
-from gbias.spectra import spectrum
-from gbias.spectra._floor import default_floor, read_floor
+from gbias.common import name_samples
+from gbias.fourier import as_signal
+from gbias.groups import as_finite_group
+from gbias.spectra import default_floor, read_floor, spectrum
 
 
 @dataclass(frozen=True, eq=False)

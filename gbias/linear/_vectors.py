@@ -9,9 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._tensors import as_tensor, full_precision, to_working_dtype
-from gbias.fourier import Coefficients
-from gbias.fourier._real import real_fourier
+from gbias.common import as_tensor, full_precision, to_working_dtype
+from gbias.fourier import Coefficients, real_fourier
 from gbias.groups import FiniteGroup, SampledGroup
 
 Vector = Float[Tensor, "... size"]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gbias._checks import whole_number
-from gbias.probe._analysis import Measurement
+from gbias.analysis import Measurement
+from gbias.common import whole_number
 from gbias.report._summaries import named_parts, read_run, select_part
 from gbias.spectra import Spectrum
 

@@ -5,9 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from gbias.probe._runs._export import writable
 from gbias.report._page_data import PLANE_DECADES, USUAL_DEPTHS, run_data
 from gbias.report._summaries import COLOURS, read_runs
+from gbias.runs import writable
 
 # A spectrum takes up to 3 kB of the page, which is to stay under 5 MB.
 _MOST_SPECTRA, _MOST_RUNS = 1400, 50

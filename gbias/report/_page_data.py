@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gbias.probe import Run
-from gbias.probe._analysis import Measurement
+from gbias.analysis import Measurement
 from gbias.report._summaries import by_step, energy_by_label, leading, mean_energy, mean_shares, named_parts
-from gbias.spaces._frequencies import frequency_plane
+from gbias.runs import Run
+from gbias.spaces import frequency_plane
 from gbias.spectra import Spectrum
 
 USUAL_DEPTHS = (1, 2, 3, 4, 6, 8, 12)

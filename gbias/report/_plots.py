@@ -8,7 +8,7 @@ import numpy as np
 
 from gbias.report._axes import draw_heat, given_or_new, literal, read_irrep_count, read_result, read_spectrum
 from gbias.report._summaries import COLOURS, energy_by_label, leading, mean_energy, mean_shares, named_parts
-from gbias.spaces._frequencies import frequency_plane
+from gbias.spaces import frequency_plane
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from gbias.probe import Probe, Record, Run, load
-from gbias.probe._analysis import Measurement
+from gbias.analysis import Measurement, Record
+from gbias.runs import Run, load
 from gbias.spectra import Spectrum
+from gbias.training import Probe
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from gbias._checks import one_of, whole_number
+from gbias.common import one_of, whole_number
 from gbias.report._axes import draw_heat, given_or_new, literal, parts_named, read_irrep_count
 from gbias.report._summaries import COLOURS, by_step, energy_by_label, leading, read_run, read_runs
 

@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from gbias._tensors import to_working_dtype
-from gbias.groups._quadrature import OTHER_GRID
+from gbias.common import to_working_dtype
+from gbias.groups import OTHER_GRID
 from gbias.spaces._base import Action, wrong_shape
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Inexact, Int
 from torch import Tensor
 
-from gbias._tensors import Constant
+from gbias.common import Constant
 from gbias.groups import Group
 
 
@@ -38,6 +38,10 @@ class Space(ABC):
     @abstractmethod
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
         """The action on a batch of this shape. With `narrow`, elements that do not fit it are dropped."""
+
+    def _following(self, shape: tuple[int, ...], is_from_grid: bool) -> Space:
+        """The space in which an output of this shape follows a move of the model's input."""
+        return self
 
     def _vector_field(self) -> Space:
         """Vectors at each point of this space's grid."""

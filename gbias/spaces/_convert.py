@@ -1,12 +1,15 @@
 from typing import Any
 
-from gbias._checks import plain_name
-from gbias.groups._convert import find_group
-from gbias.plugin import _first_answer
+from gbias.common import plain_name
+from gbias.groups import GroupLike, find_group
+from gbias.plugin import first_answer
 from gbias.spaces._base import Space
 from gbias.spaces._grid import image
 from gbias.spaces._irreps import from_irreps
 from gbias.spaces._regular import regular
+
+SpaceLike = Space | GroupLike
+"""What `as_space` takes."""
 
 
 def as_space(value: Any) -> Space:
@@ -18,7 +21,7 @@ def as_space(value: Any) -> Space:
         return image(value)
     if isinstance(value, str) and value.strip()[:1].isdigit():
         return from_irreps(value)
-    space = value if isinstance(value, Space) else _first_answer("as_space", value)
+    space = value if isinstance(value, Space) else first_answer("as_space", value)
     if space is not None:
         return space
     group = find_group(value)

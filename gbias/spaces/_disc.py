@@ -8,8 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from gbias import groups
-from gbias._checks import whole_number
-from gbias._tensors import Constant
+from gbias.common import Constant, whole_number
 from gbias.spaces._base import Action, Blocks, Space, wrong_shape
 from gbias.spaces._convert import as_space
 from gbias.spaces._disc_harmonics import DiscHarmonics, disc_harmonics

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from gbias.groups._limits import check_entries
+from gbias.groups import check_entries
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float, Inexact, Int
 from torch import Tensor
 
-from gbias._tensors import Constant, Selection
-from gbias.fourier._base import transform_of
+from gbias.common import Constant, Selection
+from gbias.fourier import transform_of
 from gbias.groups import FiniteGroup, Group
 from gbias.spaces._base import Action, Blocks, channels_to_columns
 

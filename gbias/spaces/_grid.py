@@ -7,12 +7,8 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from gbias._checks import plain_name
-from gbias.groups import FiniteGroup
-from gbias.groups._abelian import Abelian
-from gbias.groups._limits import check_order
-from gbias.groups._orbits import orbit_types
-from gbias.groups._semidirect import Semidirect
+from gbias.common import plain_name
+from gbias.groups import Abelian, FiniteGroup, Semidirect, check_order, orbit_types
 from gbias.spaces._base import Action, Space, wrong_shape
 from gbias.spaces._fields import Field, Fields, SplitField, split_field
 from gbias.spaces._periodic import Periodic

@@ -11,9 +11,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._tensors import Constant
-from gbias.fourier._base import Transform
-from gbias.groups._semidirect import Semidirect
+from gbias.common import Constant
+from gbias.fourier import Transform
+from gbias.groups import Semidirect
 from gbias.spaces._fields import Field
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gbias._checks import plain_name
-from gbias.groups import Irrep
-from gbias.groups._compact import Compact
+from gbias.common import plain_name
+from gbias.groups import Compact, Irrep
 from gbias.spaces._base import Space
 from gbias.spaces._fields import Fields, SplitField
 

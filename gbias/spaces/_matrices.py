@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gbias._tensors import as_tensor
-from gbias.groups import FiniteGroup
-from gbias.groups._convert import as_finite_group
+from gbias.common import as_tensor
+from gbias.groups import FiniteGroup, as_finite_group
 from gbias.spaces._base import Space
 from gbias.spaces._fields import Field, Fields, check_matrix_entries, split_field
 

@@ -13,11 +13,9 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from gbias._tensors import Selection
-from gbias.fourier._base import transform_of
-from gbias.groups import FiniteGroup
-from gbias.groups._orbits import OrbitType
-from gbias.groups._semidirect import Semidirect
+from gbias.common import Selection
+from gbias.fourier import transform_of
+from gbias.groups import FiniteGroup, OrbitType, Semidirect
 from gbias.spaces._base import Action, Blocks
 from gbias.spaces._fields import Field, Splitter, split_field
 from gbias.spaces._hartley import Hartley, find_inversion

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from gbias import groups
-from gbias._checks import plain_name
+from gbias.common import plain_name
 from gbias.spaces._fields import Field
 from gbias.spaces._point_groups import LEFT_RIGHT
 

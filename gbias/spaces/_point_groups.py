@@ -3,8 +3,7 @@
 import numpy as np
 from jaxtyping import Int
 
-from gbias.groups import FiniteGroup, cyclic, dihedral
-from gbias.groups._enumerated import group_of_table
+from gbias.groups import FiniteGroup, cyclic, dihedral, group_of_table
 
 Symmetries = Int[np.ndarray, "order axes axes"]
 

@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias.fourier._base import transform_of
-from gbias.fourier._short_axes import short_axes
-from gbias.groups import FiniteGroup, SampledGroup
-from gbias.groups._semidirect import Semidirect
+from gbias.fourier import short_axes, transform_of
+from gbias.groups import FiniteGroup, SampledGroup, Semidirect
 from gbias.spaces._band_limited import BandLimited
 from gbias.spaces._base import Action, Blocks, channels_to_columns
 from gbias.spaces._fields import Field
@@ -93,3 +91,17 @@ def regular(group: SampledGroup) -> Regular:
     if "regular" not in group._cache:
         group._cache["regular"] = Regular(group) if isinstance(group, FiniteGroup) else RegularInBand(group)
     return group._cache["regular"]
+
+
+class RightRegular(RegularInBand):
+    """The matrices are real, so x̂(ρ) becomes x̂(ρ) ρ(g)ᵀ, and the transposed blocks turn as all others do."""
+
+    def __init__(self, group: SampledGroup) -> None:
+        super().__init__(group)
+        self.name += ", translated from the right"
+
+    def _split(self, x: Tensor) -> list[Blocks]:
+        return [
+            Blocks(channels_to_columns(stack.mT), start + np.arange(stack.shape[-3]), 1.0)
+            for stack, start in zip(self._transform.forward(x), self.group._starts, strict=False)
+        ]

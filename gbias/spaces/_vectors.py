@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gbias import groups
-from gbias._checks import one_of
+from gbias.common import one_of
 from gbias.spaces._base import Space
 from gbias.spaces._convert import as_space
 from gbias.spaces._fields import Fields, SplitField

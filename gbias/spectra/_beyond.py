@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.spaces._base import Action
+from gbias.spaces import Action
 from gbias.spectra._floor import default_floor, is_half
 from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import real_number
+from gbias.common import real_number
 
 SINGLE_PRECISION_FLOOR = 1e-6
 DOUBLE_PRECISION_FLOOR = 1e-12

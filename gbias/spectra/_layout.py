@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbias._tensors import Constant
-from gbias.spaces._base import Blocks
+from gbias.common import Constant
+from gbias.spaces import Blocks
 
 
 class Layout:

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gbias._tensors import as_tensor, full_precision, to_working_dtype, with_exact_products
+from gbias.common import as_tensor, check_not_empty, full_precision, to_working_dtype, with_exact_products
 from gbias.fourier import Coefficients, inverse
-from gbias.plugin import _first_answer
-from gbias.spaces._base import Action, Blocks
-from gbias.spaces._convert import as_space
+from gbias.plugin import first_answer
+from gbias.spaces import Action, Blocks, as_space
 from gbias.spectra._beyond import point_weights, share_beyond
 from gbias.spectra._floor import default_floor, half_precision_cut, is_half, read_floor
 from gbias.spectra._layout import Layout
@@ -33,17 +32,12 @@ def spectrum(x: Any, space: Any = None, *, floor: float | None = None) -> Spectr
     """
     if isinstance(x, Coefficients):
         x, space = inverse(x), x.group if space is None else space
-    plain, feature_type = _first_answer("unwrap", x) or (as_tensor(x, "x"), None)
+    plain, feature_type = first_answer("unwrap", x) or (as_tensor(x, "x"), None)
     if space is None and feature_type is None:
         raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
     check_not_empty(plain, "x")
     action = as_space(feature_type if space is None else space)._bind(tuple(plain.shape), narrow=space is None)
     return measure(plain, action, read_floor(floor), plain.dtype)
-
-
-def check_not_empty(x: Tensor, name: str) -> None:
-    if not x.ndim or not x.numel():
-        raise ValueError(f"{name} must be a batch of one or more samples, received shape {tuple(x.shape)}.")
 
 
 def measure(

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import GbiasWarning, real_number
+from gbias.common import GbiasWarning, real_number
 
 PerSample = Float[Tensor, " batch"]
 

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-from gbias._checks import name_samples
+from gbias.common import name_samples
 from gbias.spectra._norms import PerSample, log_norm_from_squares
 
 # For a norm(2) in here, the fourth power of any value above the floor is a normal single-precision number.

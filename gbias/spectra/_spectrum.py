@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from gbias.groups import Group
-from gbias.spaces._base import Action
+from gbias.spaces import Action
 from gbias.spectra._beyond import describe_beyond
 from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample, exp_or_warn, log_norm_from_squares, read_exponent

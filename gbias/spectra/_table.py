@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from gbias._display import html_lines, html_table
+from gbias.common import html_lines, html_table
 
 if TYPE_CHECKING:
     from gbias.spectra._spectrum import Spectrum

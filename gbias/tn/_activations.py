@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gbias._checks import one_of, positive_number, truth_value
-from gbias._tensors import as_tensor, to_working_dtype
+from gbias.common import as_tensor, one_of, positive_number, to_working_dtype, truth_value
 from gbias.tn._patches import read_real
 
 Activation = Callable[[Tensor], Tensor]

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from gbias.groups import FiniteGroup
-from gbias.groups._enumerated import group_of_table
-from gbias.groups._words import table_from_steps
+from gbias.groups import FiniteGroup, group_of_table, table_from_steps
 from gbias.tn._procrustes import Estimate, nearest_orthogonal
 
 Matrices = Float[np.ndarray, "order size size"]

@@ -8,12 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias.groups._limits import check_entries
-from gbias.probe._isolation import isolated
-from gbias.spaces import Space
-from gbias.spaces._convert import as_space
+from gbias.groups import check_entries
+from gbias.models import isolated
+from gbias.spaces import Mover, Space, as_space, mover_of
 from gbias.tn._activations import read_activation
-from gbias.tn._movers import Mover, mover_of
 from gbias.tn._patches import check_finite, read_real
 
 _EXACT = 1e-10

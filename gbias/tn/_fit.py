@@ -5,10 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from gbias.spaces._point_groups import fit, move_cells
+from gbias.spaces import GridMover, fit, move_cells
 from gbias.tn._activations import inverse_of
 from gbias.tn._layer import Layer
-from gbias.tn._movers import GridMover
 from gbias.tn._node import Node
 from gbias.tn._patches import describe, generator_of, noise, times
 from gbias.tn._permutation import permutes

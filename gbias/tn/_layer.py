@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias.probe._declared import Declared
+from gbias.models import Declared
 from gbias.spaces import Space
 from gbias.tn._node import Node
 from gbias.tn._patches import Shape, cut, generator_of, times
@@ -32,7 +32,7 @@ class Layer(Declared):
         self, space: Any, patch: Any = None, templates: Any = 1, *, seed: Any = None, **options: Any
     ) -> None:
         super().__init__()
-        spaces, counts = _flattened(space)
+        spaces, counts = irrep_names(space)
         generator = generator_of(seed)
         nodes = [Node(each, patch, templates, seed=generator, **options) for each in spaces]
         self.nodes: Any = nn.ModuleList(nodes)
@@ -76,11 +76,11 @@ class Layer(Declared):
         return self._features[0] if len(self._features) == 1 else None
 
 
-def _flattened(space: Any) -> tuple[list[Any], Shape]:
+def irrep_names(space: Any) -> tuple[list[Any], Shape]:
     # Exact types, since e3nn's Irreps is a tuple.
     if type(space) not in (list, tuple, np.ndarray):
         return [space], ()
-    parts = [_flattened(part) for part in space]
+    parts = [irrep_names(part) for part in space]
     if len({counts for _, counts in parts}) != 1 or not math.prod(parts[0][1]):
         raise ValueError("The list of spaces must have one for each patch, in rows of equal length.")
     return [each for spaces, _ in parts for each in spaces], (len(parts), *parts[0][1])

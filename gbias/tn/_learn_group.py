@@ -9,10 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import whole_number
-from gbias._tensors import as_array
-from gbias.groups import FiniteGroup
-from gbias.groups._limits import MAX_ENUMERATED_ORDER, check_entries
+from gbias.common import as_array, whole_number
+from gbias.groups import MAX_ENUMERATED_ORDER, FiniteGroup, check_entries
 from gbias.spaces import Space, from_matrices
 from gbias.tn._closure import close
 from gbias.tn._layer import Layer

@@ -7,10 +7,9 @@ from typing import Any
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias._checks import truth_value
-from gbias.probe._declared import Declared
-from gbias.spaces import Space
-from gbias.spaces._grid import Grid
+from gbias.common import truth_value
+from gbias.models import Declared
+from gbias.spaces import Grid, Space
 from gbias.tn._fit import check_shapes, input_grid, misfit, why_not_linear
 from gbias.tn._layer import Layer
 from gbias.tn._patches import Shape, times
@@ -114,3 +113,6 @@ class Network(Declared):
 
     def _input_space(self) -> Space | None:
         return self._space
+
+    def _layer_spaces(self) -> list[tuple[nn.Module, Space | None]]:
+        return list(zip(self.layers, self._feature_spaces, strict=True))

@@ -9,15 +9,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias._checks import GbiasWarning, truth_value, whole_number
-from gbias._tensors import full_precision, to_working_dtype
-from gbias.groups._limits import MAX_ENTRIES, check_entries
-from gbias.probe._declared import Declared
-from gbias.spaces import Space
-from gbias.spaces._convert import as_space
-from gbias.spaces._grid import Grid
+from gbias.common import GbiasWarning, full_precision, to_working_dtype, truth_value, whole_number
+from gbias.groups import MAX_ENTRIES, check_entries
+from gbias.models import Declared
+from gbias.spaces import Grid, Space, as_space, mistaken_for_image, mover_of
 from gbias.tn._activations import read_activation
-from gbias.tn._movers import mistaken_for_image, mover_of
 from gbias.tn._orbits import Patches, orbit_of
 from gbias.tn._patches import Shape, check_finite, describe, generator_of, noise, read_real, read_shape
 from gbias.tn._permutation import SMALLER

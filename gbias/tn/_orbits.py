@@ -7,11 +7,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._tensors import Constant
-from gbias.fourier._correlation import cross_correlate
-from gbias.groups._limits import check_entries
-from gbias.interventions._blocks import split
-from gbias.tn._movers import BlockMover, GridMover, Mover, RegularMover
+from gbias.common import Constant
+from gbias.fourier import cross_correlate
+from gbias.groups import check_entries
+from gbias.spaces import BlockMover, GridMover, Mover, RegularMover, split
 from gbias.tn._permutation import SMALLER, permutation_table, permutes
 
 Patches = Float[Tensor, "batch channels *patch"]

@@ -8,8 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import whole_number
-from gbias._tensors import as_tensor
+from gbias.common import as_tensor, whole_number
 
 Shape = tuple[int, ...]
 

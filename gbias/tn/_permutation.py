@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from jaxtyping import Int
 
-from gbias.groups._limits import check_entries
-from gbias.groups._words import extend_homomorphism
-from gbias.tn._movers import BlockMover, Mover
+from gbias.groups import check_entries, extend_homomorphism
+from gbias.spaces import BlockMover, Mover
 
 SMALLER = "Use fewer templates, a smaller patch or a smaller group."
 

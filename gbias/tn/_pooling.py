@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gbias._checks import one_of, positive_number, whole_number
+from gbias.common import one_of, positive_number, whole_number
 from gbias.tn._orbits import Orbit, Patches, Templates
 
 

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias._checks import GbiasWarning, one_of, truth_value
+from gbias.common import GbiasWarning, one_of, truth_value
 from gbias.tn._layer import Layer
 from gbias.tn._network import Network
 from gbias.tn._patches import check_finite, cut, generator_of

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor
 
-from gbias._tensors import Constant
-from gbias.spaces import Space
-from gbias.spaces._base import Action, Blocks, wrong_shape
+from gbias.common import Constant
+from gbias.spaces import Action, Blocks, Space, wrong_shape
 from gbias.tn._patches import Shape, cut, describe, join, times
 
 if TYPE_CHECKING:
@@ -32,6 +31,10 @@ class Tiled(Space):
         if grid == self._patch == self._support:
             return self._own
         return self._geometric if grid == self._support and self._geometric is not None else self
+
+    def _following(self, shape: tuple[int, ...], is_from_grid: bool) -> Space:
+        """A turn of the whole input turns the whole grid of features, however many supports that holds."""
+        return self._geometric if is_from_grid and self._geometric is not None else self.plain(shape)
 
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
         grid = shape[1:][-len(self._patch) :]

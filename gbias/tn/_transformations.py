@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from gbias._checks import one_of
-from gbias._tensors import full_precision
+from gbias.common import full_precision, one_of
 from gbias.tn._fit import why_not_invertible
 from gbias.tn._layer import Layer
 from gbias.tn._node import Node

@@ -9,8 +9,7 @@ from torch.nn import Module
 
 from gbias.groups import SampledGroup, so3
 from gbias.plugin import Plugin
-from gbias.spaces import Space, from_irreps, sphere
-from gbias.spaces._right_regular import RightRegular
+from gbias.spaces import RightRegular, Space, from_irreps, sphere
 from gbias_e3nn._convert import (
     band_of,
     export_coefficients,

@@ -10,11 +10,8 @@ from e3nn import o3
 from torch import Tensor
 
 from gbias import groups
-from gbias._checks import one_of
-from gbias._tensors import Constant, as_tensor, to_working_dtype
-from gbias.fourier import Coefficients
-from gbias.fourier._coefficients import check_coefficients
-from gbias.fourier._columns import from_columns, read_features, to_columns
+from gbias.common import Constant, as_tensor, one_of, to_working_dtype
+from gbias.fourier import Coefficients, check_coefficients, from_columns, read_features, to_columns
 
 _GROUPS = {"O(3)": groups.o3, "SO(3)": groups.so3}
 

@@ -8,12 +8,8 @@ import numpy as np
 from escnn import group as escnn_group
 
 from gbias import groups
-from gbias.groups import Irrep
-from gbias.groups._compact import Compact
-from gbias.spaces import Space
-from gbias.spaces._fields import Field, Fields, SplitField, check_matrix_entries, split_field
-from gbias.spaces._grid import Grid
-from gbias.spaces._planar import PlanarAction
+from gbias.groups import Compact, Irrep
+from gbias.spaces import Field, Fields, Grid, PlanarAction, Space, SplitField, check_matrix_entries, split_field
 from gbias_escnn._groups import finite_group
 
 

@@ -7,9 +7,7 @@ import numpy as np
 from escnn import group as escnn_group
 
 from gbias import groups
-from gbias.groups._enumerated import group_of_table
-from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
-from gbias.groups._words import table_from_steps
+from gbias.groups import MAX_ENUMERATED_ORDER, group_of_table, table_from_steps, too_large_to_enumerate
 
 # escnn's groups cannot be hashed. Each entry's value holds its escnn group, so the id stays taken.
 _converted: WeakValueDictionary[int, groups.FiniteGroup] = WeakValueDictionary()

@@ -10,11 +10,9 @@ from escnn.nn import FieldType
 from torch import Tensor
 
 from gbias import groups
-from gbias._tensors import Constant, full_precision, with_exact_products
-from gbias.fourier import Coefficients
-from gbias.fourier._coefficients import check_coefficients
-from gbias.fourier._columns import from_columns, read_features, to_columns
-from gbias.groups._elements import determinants
+from gbias.common import Constant, full_precision, with_exact_products
+from gbias.fourier import Coefficients, check_coefficients, from_columns, read_features, to_columns
+from gbias.groups import determinants
 
 # By escnn's name: the constructor, and from a real irrep's id the labels of the complex ones in it.
 _KINDS: dict[str, tuple[Callable[[int], groups.LieGroup], Callable[..., list[str]]]] = {

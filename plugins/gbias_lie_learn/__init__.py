@@ -9,10 +9,9 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from gbias import fourier, groups
-from gbias._checks import one_of
-from gbias._tensors import Constant
-from gbias.fourier._coefficients import check_coefficients
-from gbias.groups._wigner import real_basis
+from gbias.common import Constant, one_of
+from gbias.fourier import check_coefficients
+from gbias.groups import real_basis
 from gbias.plugin import Plugin
 
 __all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]

@@ -15,7 +15,7 @@ from gbias import cli
 COMMITTED = Path(__file__).with_name("public.txt")
 PLUGINS = ("gbias_e3nn", "gbias_escnn", "gbias_lie_learn")
 # gbias exports what these hold, and `cli` is listed by its commands.
-INTERNAL = ("cli", "interventions", "probe", "spectra")
+INTERNAL = ("analysis", "cli", "common", "interventions", "models", "probe", "runs", "spectra", "training")
 # Users get these from gbias, so their constructors are not public.
 BUILT_BY_GBIAS = {
     *("Ablation", "Analysis", "Probe", "Record", "Spectrum", "Conditions", "LearntGroup", "Space", "Sphere"),

@@ -25,7 +25,7 @@ python -c 'import numpy; from importlib.util import find_spec
 assert numpy.__version__ >= "2" and not find_spec("escnn") and not find_spec("lie_learn")'
 python -m pytest -q -n 2 \
     tests/{groups,fourier,spaces,spectra,report} \
-    tests/probe/test_{analyze,attach,inputs,layers}.py \
+    tests/analysis/test_{analyze,layers}.py tests/models/test_inputs.py tests/training/test_attach.py \
     tests/properties/test_laws.py \
     tests/runs/test_export.py \
     tests/linear/test_{networks,compress}.py \

@@ -1,0 +1,39 @@
+"""The paths that released pickles name, for classes and functions that now live elsewhere."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+
+_FINITE = "abelian base dihedral enumerated orbits product semidirect symmetric"
+
+_HOMES = {
+    "_checks": "common._checks",
+    "_tensors": "common._tensors",
+    **{f"groups._{name}": f"groups.finite._{name}" for name in _FINITE.split()},
+    **{f"groups._{name}": f"groups.lie._{name}" for name in ("circle", "quadrature", "rotations", "su2")},
+    **{f"groups._{name}": "groups._group" for name in ("band", "compact", "sampled")},
+    "groups._lie": "groups.lie._base",
+    "groups._wigner": "groups.lie._wigner",
+    "probe._analysis": "analysis",
+    "probe._attach": "training._probe",
+    "probe._runs": "runs",
+    "probe._runs._run": "runs",
+    "probe._runs._stored": "runs._encoding",
+    "spaces._right_regular": "spaces._regular",
+    "spaces._sphere_vectors": "spaces._sphere",
+    "tn._lie": "spaces._continuous",
+    "tn._movers": "spaces._movers",
+}
+
+
+class _Moved(ModuleType):
+    """Imports the new home on first use."""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(import_module(f"gbias.{_HOMES[self.__name__.removeprefix('gbias.')]}"), name)
+
+
+def keep_pickles_loading() -> None:
+    sys.modules.update({f"gbias.{path}": _Moved(f"gbias.{path}") for path in _HOMES})

@@ -1,0 +1,98 @@
+"""Where the samples lie in an output. Shapes cannot tell, so the model also runs on a shuffled x."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gbias.analysis._meter_runs import Output
+from gbias.models import Path, leaves, replace_leaves
+
+_ROUND_OFF = 4  # Outputs that differ by no more than this many last digits do not vary.
+
+
+class Rows(NamedTuple):
+    """Without `follows_x` they differ only by their place in the batch, as a constant model's may."""
+
+    axis: int = 0
+    follows_x: bool = True
+
+
+class Shuffled:
+    """The outputs for x with its rows in another order. Of several tensors, those of indices stay."""
+
+    def __init__(self, x: Any, run: Callable[[Any], dict[str, list[Output]]]) -> None:
+        before = [leaf.tensor for leaf in leaves(x)]
+        self._is_single, self._counts = len(before) == 1, {len(part) for part in before if part.ndim}
+        self._outputs: dict[str, list[Output]] = {}
+        self._is_whole = all(map(self._is_shuffled, before))
+        shuffled = replace_leaves(
+            x, lambda leaf: _reordered(leaf.tensor, 0) if self._is_shuffled(leaf.tensor) else leaf.tensor
+        )
+        if not is_same(x, shuffled):
+            with suppress(Exception):  # The rows may be nodes, whose order the model is free to insist on.
+                self._outputs = run(shuffled)
+
+    def rows(self, name: str, calls: list[Output]) -> list[dict[Path, Rows]]:
+        """For each call of a module, the tensors that have a row for each sample."""
+        others = self._outputs.get(name, [])
+        result = []
+        for index, call in enumerate(calls):
+            other = leaves(others[index].value) if len(others) == len(calls) else []
+            after = {leaf.path: leaf.tensor for leaf in other}
+            found = {leaf.path: self._rows(leaf.tensor, after.get(leaf.path)) for leaf in leaves(call.value)}
+            result.append({path: rows for path, rows in found.items() if rows is not None})
+        return result
+
+    def _is_shuffled(self, x: Tensor) -> bool:
+        return x.ndim > 0 and x.layout == torch.strided and (self._is_single or x.is_floating_point())
+
+    def _rows(self, y: Tensor, after: Tensor | None) -> Rows | None:
+        if not y.ndim or not y.numel():
+            return None
+        if after is not None and after.shape == y.shape:
+            change = length(wide(after) - wide(y))
+            if change <= round_off(y) * length(wide(y) * (after != y)):
+                # It may follow a tensor that stayed.
+                return Rows(follows_x=not self._is_whole) if len(y) in self._counts - {1} else None
+            for axis, size in enumerate(y.shape):
+                if size in self._counts and length(wide(after) - wide(_reordered(y, axis))) < change / 10:
+                    return Rows(axis)
+        return Rows() if len(y) > 1 else None
+
+
+def _reordered(y: Tensor, axis: int) -> Tensor:
+    """By one fixed random cycle, which leaves no row in its place."""
+    cycle = torch.randperm(y.shape[axis], generator=torch.Generator().manual_seed(0), device="cpu")
+    return y.index_select(axis, cycle.roll(1)[cycle.argsort()].to(y.device))
+
+
+def is_same(x: Any, other: Any) -> bool:
+    """Up to round-off, which a group's matrices bring in."""
+    return all(_is_close(a.tensor, b.tensor) for a, b in zip(leaves(x), leaves(other), strict=True))
+
+
+def _is_close(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape or a.layout != b.layout:
+        return False
+    if a.layout != torch.strided:
+        a, b = a.to_sparse_coo().coalesce(), b.to_sparse_coo().coalesce()
+        return torch.equal(a.indices(), b.indices()) and _is_close(a.values(), b.values())
+    return bool(((wide(a) - wide(b)).abs() <= round_off(a) * wide(a).abs()).all())
+
+
+def wide(y: Tensor) -> Tensor:
+    return y.to(torch.promote_types(y.dtype, torch.float64))
+
+
+def length(y: Tensor) -> float:
+    """Without overflow. It is NaN unless y is finite."""
+    largest = float(y.abs().max())
+    return largest and largest * float(torch.linalg.vector_norm(y / largest))
+
+
+def round_off(y: Tensor) -> float:
+    """Relative to y's length."""
+    return _ROUND_OFF * torch.finfo(y.dtype if y.is_floating_point() or y.is_complex() else torch.float64).eps

@@ -1,0 +1,217 @@
+"""The result of an analysis."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from gbias.common import name_samples
+from gbias.groups import Group
+from gbias.spaces import Space
+from gbias.spectra import PerSample, Spectrum, Table, exp_or_warn, join_spectra, spectrum_table, summary_table
+
+SECTIONS = ("layers", "activations", "watched")
+
+_HOW_TO_READ = (
+    "Chance is Gaussian noise in the same space. An effective rank below it means that the model leans on "
+    "fewer directions than noise does. These are measurements: the theorem covers only linear, full-width "
+    "G-CNNs."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Measurement:
+    """The spectrum of one tensor a sample. Figures are at p = 2/depth, one value a sample.
+
+    `subject` says which tensor, and `output` what was differentiated. `skipped` gives the cause for each
+    sample whose figures are NaN, and `notes` anything else that a reader must know. `layers`, `activations`
+    and `watched` hold further results of the same class, by name.
+    """
+
+    spectrum: Spectrum
+    depth: int
+    subject: str
+    output: str
+    skipped: dict[int, str]
+    layers: dict[str, Any] = field(default_factory=dict)
+    activations: dict[str, Any] = field(default_factory=dict)
+    watched: dict[str, Any] = field(default_factory=dict)
+    _caveats: Sequence[str] = ()
+    _assumptions: Sequence[str] = ()
+    _read_from_model: Sequence[str] = ()
+    _log_real_norm: PerSample | None = None  # where the spectrum no longer has the tensor
+
+    @property
+    def space(self) -> Space:
+        """The space that was used, whether given or read from the model."""
+        return self.spectrum._action
+
+    @property
+    def group(self) -> Group:
+        """The group of `space`."""
+        return self.spectrum.group
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Assumptions and caveats that a reader of the figures must know."""
+        return (*self.spectrum._action.notes, *self.spectrum._notes, *self._concerns(), *self._assumptions)
+
+    @property
+    def p(self) -> float:
+        """2 / depth."""
+        return 2 / self.depth
+
+    @cached_property
+    def norm(self) -> PerSample:
+        """The Schatten norm in Fourier space, (Σ_ρ d_ρ Σ_i σ_i^p)^(1/p)."""
+        return self.spectrum.norm(self.p)
+
+    @cached_property
+    def relative_norm(self) -> PerSample:
+        """`norm` over the norm at p = 2, which is free of scale."""
+        return self.spectrum.relative_norm(self.p)
+
+    @cached_property
+    def effective_rank(self) -> PerSample:
+        """relative_norm^(1/(1/p − 1/2)), which is r for r equal singular values."""
+        return self.spectrum.effective_rank(self.p)
+
+    @cached_property
+    def real_norm(self) -> PerSample:
+        """The norm in real space, (Σ |v|^p)^(1/p)."""
+        return exp_or_warn(self._log_real(), "Use a smaller depth.")
+
+    def _log_real(self) -> PerSample:
+        return self.spectrum.log_real_norm(self.p) if self._log_real_norm is None else self._log_real_norm
+
+    def _parts(self) -> Iterator[tuple[str, str, Measurement]]:
+        """The section, the name and the result of everything further that was measured."""
+        return ((section, name, part) for section in SECTIONS for name, part in getattr(self, section).items())
+
+    def _light(self, kind: Any, device: Any, **own: Any) -> Any:
+        """As a `kind` on `device`, without the tensors that were measured."""
+        values = {part.name: getattr(self, part.name) for part in fields(Measurement)}
+        for section in SECTIONS:
+            values[section] = {name: part._light(kind, device, **own) for name, part in values[section].items()}
+        values["spectrum"] = self.spectrum._stored_on(device, keep_signal=False)
+        values["_log_real_norm"] = self._log_real().to(device)
+        return kind(**values, **own)
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _title(self) -> str:
+        return self.subject[0].upper() + self.subject[1:]
+
+    def _table(self) -> Table:
+        facts = [("depth", f"{self.depth}, so p = 2/{self.depth}")]
+        facts += [("output", self.output)] if self.output else []
+        if self._read_from_model:
+            facts.append(("source", f"{' and '.join(self._read_from_model)} read from the model"))
+        summaries = [
+            summary_table(section, {name: part.spectrum for name, part in parts.items()}, self.p)
+            for section in SECTIONS
+            if (parts := getattr(self, section))
+        ]
+        notes = [*self._concerns(), *self._assumptions, _HOW_TO_READ]
+        return spectrum_table(self.spectrum, self.p, self._title(), facts, notes, summaries)
+
+    def _concerns(self) -> list[str]:
+        """The notes that are also warned about."""
+        skipped = [f"Some figures are NaN: {describe_skipped(self.skipped)}."] if self.skipped else []
+        further = [part for *_, part in self._parts() if part.skipped and part.subject != self.subject]
+        if further:
+            rest = f". So are some of {len(further) - 1} more" if further[1:] else ""
+            skipped.append(
+                f"Some figures inside the model are NaN: of the {further[0].subject}, "
+                f"{describe_skipped(further[0].skipped)}{rest}."
+            )
+        return [*skipped, *self._caveats]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Analysis(Measurement):
+    """What `gbias.analyze` returns. `linearization` holds the gradients, where there was only one batch."""
+
+    linearization: Tensor | None = None
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Record(Measurement):
+    """One entry of a probe's history, taken after `step` training passes. It lives on the CPU."""
+
+    step: int
+
+    def _title(self) -> str:
+        return f"Step {self.step:,}: {self.subject}"
+
+    def __str__(self) -> str:
+        return self._table().text()
+
+    def __repr__(self) -> str:
+        return f"Record(step={self.step}, median effective rank {self.effective_rank.nanmedian():.4g})"
+
+
+def describe_skipped(skipped: dict[int, str]) -> str:
+    return "; ".join(
+        f"{cause} in {name_samples([index for index in skipped if skipped[index] == cause])}"
+        for cause in dict.fromkeys(skipped.values())
+    )
+
+
+Result = TypeVar("Result", bound=Measurement)
+
+
+def join(parts: Sequence[Result]) -> Result:
+    """Samples keep their order. A watched tensor belongs to the model, so the first part's stands for all."""
+    first = parts[0]
+    if len(parts) == 1 or any(first.subject == part.subject for part in first.watched.values()):
+        return first
+    if len(depths := {part.depth for part in parts}) > 1:
+        raise ValueError(
+            f"The depth differs between batches, from {min(depths)} to {max(depths)}. Pass depth=."
+        )
+    starts = itertools.accumulate((len(part.spectrum) for part in parts), initial=0)
+    skipped = {
+        start + index: cause
+        for part, start in zip(parts, starts, strict=False)
+        for index, cause in part.skipped.items()
+    }
+    layers, activations = (_join_by_name(parts, section) for section in ("layers", "activations"))
+    notes = [note for part in parts for note in part._assumptions]
+    if lost := sorted({name for part in parts for name in part.layers} - layers.keys()):
+        notes.append(f"Left out, since not every batch has them: {', '.join(lost)}.")
+    return replace(
+        first,
+        spectrum=join_spectra([part.spectrum for part in parts]),
+        skipped=skipped,
+        layers=layers,
+        activations=activations,
+        _caveats=list(dict.fromkeys(caveat for part in parts for caveat in part._caveats)),
+        _assumptions=list(dict.fromkeys(notes)),
+        _log_real_norm=torch.cat([part._log_real() for part in parts]),
+    )
+
+
+def _join_by_name(parts: Sequence[Result], section: str) -> dict[str, Result]:
+    sections = [getattr(part, section) for part in parts]
+    shared = [name for name in sections[0] if all(name in other for other in sections)]
+    return {name: join([other[name] for other in sections]) for name in shared}
+
+
+def check_any_measured(result: Measurement) -> None:
+    everything = [result, *(part for *_, part in result._parts())]
+    if all(len(part.skipped) == len(part.spectrum) for part in everything):
+        raise ValueError(
+            f"No sample has a spectrum: {describe_skipped(result.skipped)}. Look for dead units, weights that "
+            "start at zero, or NaN in the inputs and weights." + "".join(f" {note}" for note in result._caveats)
+        )

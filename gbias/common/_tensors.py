@@ -1,0 +1,105 @@
+"""Users' data as tensors, and numpy constants on the users' device."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+ArrayLike = Tensor | npt.ArrayLike | Sequence[Tensor]
+Device = torch.device | str
+
+
+def as_tensor(data: Any, name: str) -> Tensor:
+    """A tensor as it is; anything else through numpy, so torch's default dtype plays no part."""
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, list | tuple) and data and all(isinstance(part, Tensor) for part in data):
+        if len({part.shape for part in data}) > 1:
+            raise ValueError(f"The tensors in {name} differ in shape. Give them all one shape.")
+        return torch.stack(list(data))
+    try:
+        array = np.array(data, order="C")
+    except ValueError as error:
+        raise ValueError(f"The parts of {name} differ in shape. Give them all one shape.") from error
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must be a tensor or an array of numbers, received {type(data).__name__}.")
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+def as_array(data: Any, name: str) -> np.ndarray:
+    """On the host, from any device. Floating point is widened, since numpy has no bfloat16."""
+    tensor = as_tensor(data, name).detach().cpu()
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True)
+
+
+def check_not_empty(x: Tensor, name: str) -> None:
+    if not x.ndim or not x.numel():
+        raise ValueError(f"{name} must be a batch of one or more samples, received shape {tuple(x.shape)}.")
+
+
+def to_working_dtype(x: Tensor) -> Tensor:
+    """Half precision is computed in single, and integers, which are exact, in double."""
+    if x.is_floating_point() or x.is_complex():
+        return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.to(torch.float64)
+
+
+def with_exact_products(x: Tensor) -> Tensor:
+    """In double precision if torch is set to multiply single-precision matrices in TF32 or bfloat16."""
+    backend: Any = torch.backends.mkldnn if x.is_cpu else torch.backends.cuda
+    setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
+    is_exact = (setting or torch.get_float32_matmul_precision()) in ("none", "ieee", "highest")
+    return x if is_exact else x.to(torch.promote_types(x.dtype, torch.float64))
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Suspends a surrounding autocast block, which would run matrix products in half precision."""
+    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()
+
+
+class Constant:
+    """A numpy array, converted once for each device and precision that asks for it."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self._tensors: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        """Without the tensors, whose device may not be there when it is loaded."""
+        return Constant, (self.array,)
+
+    def like(self, x: Tensor) -> Tensor:
+        """On x's device. Indices stay indices; other values take x's dtype, made complex if need be."""
+        dtype = x.dtype
+        if self.array.dtype.kind in "iu":
+            dtype = torch.int64
+        elif self.array.dtype.kind == "c":
+            dtype = torch.promote_types(dtype, torch.complex64)
+        if (x.device, dtype) not in self._tensors:
+            # A tensor made under inference mode could never enter a later backward pass.
+            with torch.inference_mode(False):
+                tensor = torch.from_numpy(np.ascontiguousarray(self.array))
+                self._tensors[x.device, dtype] = tensor.to(x.device, dtype)
+        return self._tensors[x.device, dtype]
+
+
+class Selection:
+    """x[..., indices] for fixed indices. `gather` is twice as fast, and a run of indices needs no copy."""
+
+    def __init__(self, indices: np.ndarray) -> None:
+        flat = indices.ravel()
+        self._shape, self._indices = indices.shape, Constant(flat)
+        self._start = int(flat[0]) if len(flat) and (np.diff(flat) == 1).all() else None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self._start is None:
+            chosen = x.gather(-1, self._indices.like(x).expand(*x.shape[:-1], -1))
+        else:
+            chosen = x.narrow(-1, self._start, len(self._indices.array))
+        return chosen.unflatten(-1, self._shape)

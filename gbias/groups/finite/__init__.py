@@ -1,0 +1,1 @@
+"""Finite groups, whose elements are indices."""

@@ -1,0 +1,1 @@
+"""Compact Lie groups, whose elements are matrices."""

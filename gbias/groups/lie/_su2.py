@@ -1,0 +1,56 @@
+"""The unit quaternions, as the complex matrices [[a, -b̄], [b, ā]]."""
+
+import math
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gbias.groups._group import Family
+from gbias.groups.lie._base import LieGroup
+from gbias.groups.lie._elements import matrix_of
+from gbias.groups.lie._rotations import Spatial
+from gbias.groups.lie._wigner_matrices import spinor_matrices
+
+
+class SU2(Spatial):
+    """The grid's azimuths are (α + γ)/2 and (α - γ)/2, in which half-integer spins have whole frequencies."""
+
+    _symbol, _size, _dtype, _spin_per_degree = "SU(2)", 2, torch.complex128, 0.5
+
+    def grid(self) -> Tensor:
+        return _spinors(*torch.broadcast_tensors(*self._grid_angles()))
+
+    @cached_property
+    def _families(self) -> list[Family]:
+        return [Family(degree + 1, np.array([(-1) ** degree])) for degree in range(self.max_degree + 1)]
+
+    def _labels(self) -> list[str]:
+        return [f"j={Fraction(degree, 2)}" for degree in range(self.max_degree + 1)]
+
+    def _matrices(self, irrep: int, elements: Tensor) -> list[Tensor]:
+        return spinor_matrices(irrep, elements)
+
+    def _from_angles(self, *angles: Tensor) -> Tensor:
+        alpha, beta, gamma = angles
+        return _spinors((alpha + gamma) / 2, beta, (alpha - gamma) / 2)
+
+    def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
+        return _spinors(math.tau * first, (1 - 2 * second).acos(), math.tau * third)
+
+
+def _spinors(half_sum: Tensor, beta: Tensor, half_difference: Tensor) -> Tensor:
+    a, b = (beta / 2).cos() * (-1j * half_sum).exp(), (beta / 2).sin() * (1j * half_difference).exp()
+    return matrix_of([a, -b.conj()], [b, a.conj()])
+
+
+def su2(max_degree: int, *, grid_shape: Any = None, quadrature: str = "equiangular") -> LieGroup:
+    """The double cover of SO(3). The irrep of degree n is made of polynomials of degree n, and has spin n/2.
+
+    >>> [(irrep.label, irrep.dim, irrep.indicator) for irrep in su2(2).irreps]
+    [('j=0', 1, 1), ('j=1/2', 2, -1), ('j=1', 3, 1)]
+    """
+    return SU2(max_degree, grid_shape, quadrature)

@@ -1,0 +1,105 @@
+"""A model's depth: the most weighted layers on any path from the input to the output."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from gbias.models._declared import Declared
+from gbias.models._graph import Graph, Node, node_of, nodes_behind
+from gbias.models._modules import children_of, modules_of, weights_of
+from gbias.models._trees import leaves
+from gbias.plugin import Plugin
+
+_LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
+_NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
+
+
+def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Module], list[str]]:
+    """The weighted layers, and the names of weights that belong to no module of a known kind."""
+    layers: dict[int, nn.Module] = {}
+    unknown: list[str] = []
+
+    def visit(module: nn.Module, prefix: str, is_in_layer: bool) -> None:
+        answers = [plugin.is_layer(module) for plugin in plugins]
+        is_layer = isinstance(module, _LAYERS) or any(answers)
+        is_known = is_layer or isinstance(module, _NOT_LAYERS) or False in answers
+        own = [(name, weight) for name, weight in module._parameters.items() if weight is not None]
+        # A layer inside a subclass of another may come before it, after it or beside it.
+        if not is_known or (is_layer and is_in_layer):
+            unknown.extend(prefix + name for name, weight in own if weight.numel() > 1 and "bias" not in name)
+        elif is_layer:
+            layers[id(module)] = module
+        if isinstance(module, Declared):
+            return
+        for name, child in children_of(module):
+            if not (is_known and name == "parametrizations"):
+                visit(child, f"{prefix}{name}.", is_in_layer or is_layer)
+
+    visit(model, "", False)
+    return list(layers.values()), unknown
+
+
+def cannot_count(cause: str) -> ValueError:
+    return ValueError(f"The depth cannot be read from the model: {cause}. Pass depth=, its number of layers.")
+
+
+class DepthCounter:
+    """Marks each layer's output in the autograd graph. So shortcuts, side branches and unused layers add
+    nothing, and a layer that is called twice counts twice."""
+
+    def __init__(self) -> None:
+        self._marked: dict[Node, int] = {}
+
+    def mark(self, module: nn.Module, args: Any, result: Any) -> None:
+        for tensor in (leaf.tensor for leaf in leaves(result)[:1]):
+            # An in-place activation on a view cuts the view's own node out of the graph.
+            node = (tensor if tensor._base is None else tensor._base).grad_fn
+            self._marked[node] = module.depth if isinstance(module, Declared) else 1
+
+    def longest(self, x: Tensor, y: Tensor, graph: Graph | None = None) -> int | None:
+        """The layers on the longest path from the leaf x to y, or None if there is no path."""
+        depths = {node_of(x): 0}
+        for node, sources in (graph or nodes_behind(y)).items():
+            deepest = -1
+            for source, _ in sources:
+                if (depth := depths.get(source, -1)) > deepest:
+                    deepest = depth
+            if deepest >= 0:
+                depths[node] = deepest + self._marked.get(node, 0)
+        return depths.get(y.grad_fn)
+
+
+class StrayWeights:
+    """Finds a layer that acts without being called, as in F.linear(x, layer.weight), and so leaves no mark.
+
+    Its weights require a gradient only outside its call, so only such a use puts them in the graph. They must
+    be the copies of an isolated model.
+    """
+
+    def __init__(self, modules: dict[str, nn.Module], layers: Sequence[nn.Module], hooks: ExitStack) -> None:
+        self._names: dict[int, str] = {}
+        known = set(map(id, layers))
+        for name, module in modules.items():
+            if id(module) in known or isinstance(module, nn.Embedding):
+                # escnn keeps the filter that it evaluates with in a buffer. e3nn's output_mask is no weight.
+                buffers = [buffer for key, buffer in module._buffers.items() if "mask" not in key]
+                weights = list(weights_of(modules_of(module).values()))
+                weights += [buffer for buffer in buffers if buffer is not None and buffer.is_floating_point()]
+                self._names.update(dict.fromkeys(map(id, weights), name))
+                _require_gradients(weights, True)
+                enter, leave = (partial(_require_gradients, weights, flag) for flag in (False, True))
+                hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+
+    def refuse_any_in(self, graph: Graph) -> None:
+        for node, sources in graph.items():
+            if not sources and (name := self._names.get(id(getattr(node, "variable", None)))):
+                raise cannot_count(f"the weights of {name!r} are used outside a call of that module")
+
+
+def _require_gradients(weights: Sequence[Tensor], flag: bool, *hook_arguments: Any) -> None:
+    for weight in weights:
+        weight.requires_grad_(flag)

@@ -1,0 +1,65 @@
+"""The arguments that `analyze` and `attach` share, checked once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gbias.common import truth_value, whole_number
+from gbias.models._output import check_output, split_output
+from gbias.spaces import Space, as_space
+from gbias.spectra import read_floor
+
+
+class Options:
+    def __init__(
+        self,
+        *,
+        space: Any,
+        depth: Any,
+        output: Any,
+        layers: Any,
+        activations: Any,
+        watch: Any,
+        wrt: Any,
+        batch: Any,
+        kwargs: Any,
+        floor: Any,
+    ) -> None:
+        self.space = _read_space(space)
+        self.depth = None if depth is None else whole_number(depth, "depth")
+        check_output(output)
+        self.stacks_outputs = split_output(output)[0]
+        self.output, self.floor = output, read_floor(floor)
+        self.layers = {name: _read_space(given) for name, given in _by_name(layers, "layers").items()}
+        self.watch = _by_name(watch, "watch")
+        self.activations = truth_value(activations, "activations")
+        if self.activations and not self.layers:
+            raise ValueError(
+                'activations=True measures the outputs of layers=. Name some, or pass layers="all".'
+            )
+        if not (wrt is None or wrt is False or isinstance(wrt, str)):
+            raise TypeError(f'wrt must name an input, such as "pos", or be False, received {wrt!r:.60}.')
+        if wrt is False and not (self.layers or self.watch):
+            raise ValueError("With wrt=False there is nothing to measure. Pass layers= or watch=.")
+        if not (batch is None or batch is False or isinstance(batch, str)):
+            raise TypeError(
+                f"batch must be the name of the input that gives each node's graph, received {batch!r:.60}. "
+                'To pass a tensor to the model, use kwargs={"batch": ...}.'
+            )
+        if not (kwargs is None or isinstance(kwargs, Mapping)):
+            raise TypeError(f"kwargs must be a dict of the model's keyword arguments, received {kwargs!r:.60}.")
+        self.wrt, self.batch, self.kwargs = wrt, batch, dict(kwargs or {})
+
+
+def _read_space(value: Any) -> Space | None:
+    return None if value is None else as_space(value)
+
+
+def _by_name(value: Any, argument: str) -> dict[str, Any]:
+    names = () if value is None else [value] if isinstance(value, str) else value
+    names = list(names) if hasattr(names, "__iter__") else [names]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(
+            f"{argument} must be a name, a list of names, or a dict from names to spaces, "
+            f"received {type(value).__name__}."
+        )
+    return dict(value) if isinstance(value, Mapping) else dict.fromkeys(names)

@@ -1,0 +1,115 @@
+"""Which numbers of a model's output are differentiated."""
+
+import operator
+from typing import Any
+
+from jaxtyping import Float
+from torch import Tensor
+
+from gbias.models._samples import Samples
+from gbias.models._trees import entries, leaves
+from gbias.plugin import first_answer
+
+_USUAL_KEYS = ("energy", "total_energy", "logits")
+_CHOICES = 'output must be "all", a key, an index, or a function from the output to one number a sample'
+
+
+def check_output(output: Any) -> None:
+    is_index = hasattr(output, "__index__") and not isinstance(output, bool) and not getattr(output, "ndim", 0)
+    if not (
+        output is None
+        or is_index
+        or _is_picker(split_output(output)[1])
+        or split_output(output) == (True, None)
+    ):
+        raise TypeError(f"{_CHOICES}, received {output!r:.60}.")
+
+
+def select_output(result: Any, output: Any, samples: Samples) -> tuple[Float[Tensor, "batch outputs"], str]:
+    """The numbers of each sample, and a description of them. There are several only for "all"."""
+    takes_all, choice = split_output(output)
+    picked, origin = _pick(result, choice, samples)
+    values, is_summed = _by_sample(picked, samples, "The output= function" if callable(choice) else "The model")
+    count = values.shape[1]
+    if is_summed and count > 1 and output is None:
+        raise ValueError(
+            f"The model returns {count} numbers for each node. Pass output= a function that makes one of them, "
+            "such as lambda y: y.square().sum(1), which is then summed over each graph."
+        )
+    if takes_all:
+        description = f"all {count} outputs, stacked as rows"
+    elif callable(choice):
+        if count != 1:
+            raise ValueError(
+                f"The output= function must return one number a sample: expected shape ({samples.count},), "
+                f'received {count} numbers a sample. output=("all", function) takes them all.'
+            )
+        description, origin = origin, ""
+    elif choice is not None and not isinstance(choice, str):
+        index = operator.index(choice)
+        if not -count <= index < count:
+            raise ValueError(f"output={index} is out of range: the model has {count} outputs a sample.")
+        values, description = values[:, index, None], f"output {index % count} of {count}"
+    elif count == 1:
+        description, origin = origin or "the only output", ""
+    else:
+        winner, runner_up = values.topk(2, dim=1).values.split(1, dim=1)
+        values, description = winner - runner_up, f"winning logit less the runner-up, of {count} outputs"
+    details = [f"from {origin}"] * bool(origin) + ["summed over each graph's nodes"] * is_summed
+    return values, ", ".join([description, *details])
+
+
+def split_output(output: Any) -> tuple[bool, Any]:
+    """Whether all numbers are taken, and what picks them."""
+    if isinstance(output, tuple) and len(output) == 2 and output[0] == "all" and _is_picker(output[1]):
+        return True, output[1]
+    return (True, None) if isinstance(output, str) and output == "all" else (False, output)
+
+
+def _is_picker(choice: Any) -> bool:
+    return isinstance(choice, str) or callable(choice)
+
+
+def _pick(result: Any, choice: Any, samples: Samples) -> tuple[Any, str]:
+    if callable(choice):
+        return choice(result), f"the function {getattr(choice, '__name__', type(choice).__name__)}"
+    held = result._asdict() if hasattr(result, "_asdict") else entries(result)
+    if isinstance(choice, str):
+        if choice not in (held or {}):
+            has = f"has the keys {', '.join(map(repr, held))}" if held else "is not a dict"
+            raise TypeError(f"{_CHOICES}. Received {choice!r}, and the model's output {has}.")
+        keys = [choice]
+    elif held is None:
+        return result, ""
+    else:
+        keys = [key for key in _USUAL_KEYS if held.get(key) is not None][:1] or [
+            key
+            for key, part in held.items()
+            for leaf in leaves(part)
+            if leaf.tensor.is_floating_point() and leaf.tensor.shape[:1] == (samples.count,)
+        ]
+    return (held[keys[0]], f"entry {keys[0]!r} of the output") if held and len(keys) == 1 else (result, "")
+
+
+def _by_sample(result: Any, samples: Samples, source: str) -> tuple[Float[Tensor, "batch outputs"], bool]:
+    """And whether they are sums over nodes."""
+    values, _ = first_answer("unwrap", result) or (result, None)
+    if not isinstance(values, Tensor) or not values.is_floating_point():
+        raise TypeError(
+            f"{source} returned {getattr(values, 'dtype', type(values).__name__)}, not a tensor of real "
+            "numbers. Pass output= a function that picks one number a sample, such as lambda out: out[0][:, 3]."
+        )
+    batch, nodes = samples.count, samples.nodes
+    if values.shape[:1] == (batch,):
+        return values.reshape(batch, -1), False
+    if nodes is not None and values.shape[:1] == nodes.shape:
+        by_node = values.reshape(len(nodes), -1)
+        return by_node.new_zeros(batch, by_node.shape[1]).index_add(0, nodes, by_node), True
+    # squeeze() takes the batch axis from a single sample.
+    if batch == 1 and values.ndim <= 1:
+        return values.reshape(1, -1), False
+    raise ValueError(
+        f"{source} must return one row for each sample: expected shape ({batch}, ...), received "
+        f"{tuple(values.shape)}. Axis 0 of the inputs must be a batch of independent samples. For graphs, "
+        "batch= names the input that gives each node's graph."
+    )

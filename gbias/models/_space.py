@@ -1,0 +1,123 @@
+"""The space of a model's input, read from the first equivariant module that it reaches, and of its layers."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from torch import Tensor
+
+from gbias.models._depth import DepthCounter
+from gbias.models._inputs import Call
+from gbias.models._layers import Layer
+from gbias.models._samples import POSITIONS
+from gbias.spaces import Action, Space, as_space, from_irreps
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A tensor that entered a module which declares its type."""
+
+    module: str
+    feature_type: Any
+    tensor: Tensor
+
+
+def cannot_read(cause: str) -> ValueError:
+    return ValueError(
+        f"The space cannot be read from the model: {cause}. Say how the group acts on the input with space=, "
+        'such as spaces.image("p4m"), spaces.from_irreps("1o") or a group. With layers= or watch=, '
+        "wrt=False leaves the input out."
+    )
+
+
+def describe_module(name: str) -> str:
+    return f"module {name!r}" if name else "the model"
+
+
+def known_action(call: Call, space: Space | None, has_plugins: bool) -> Action | None:
+    """The action on the input, unless a forward pass must find it."""
+    if call.input is None:
+        return None
+    shape = tuple(call.input.tensor.shape)
+    if space is not None:
+        return space._bind(shape)
+    if call.input.feature_type is not None:
+        return as_space(call.input.feature_type)._bind(shape, narrow=True)
+    if call.samples.nodes is not None and call.input.name in POSITIONS and shape[-1] == 3:
+        return _positions()._bind(shape)
+    if not has_plugins:
+        raise cannot_read("it has no escnn or e3nn module")
+    return None
+
+
+@cache
+def _positions() -> Space:
+    return from_irreps("1o")
+
+
+def read_space(
+    x: Tensor, arrivals: list[Arrival], counter: DepthCounter
+) -> tuple[Action, Callable[[Tensor], Tensor], list[str]]:
+    """The action on the input x, what lays out a (rows, outputs, ...) gradient for it, and any assumption."""
+    arrival = next((a for a in arrivals if counter.longest(x, a.tensor) is not None), None)
+    if arrival is None:
+        raise cannot_read("the input reaches no module that declares its type")
+    if counter.longest(x, arrival.tensor):
+        raise cannot_read(f"the input passes a weighted layer before it reaches {arrival.module}")
+    seen = arrival.tensor
+    order = _order_of_axes(x, seen)
+    is_rearranged = order is not None and seen.shape[:1] == x.shape[:1]
+    shape = tuple(seen.shape if is_rearranged else x.shape)
+    axes = [axis + 1 for axis in (order if order and is_rearranged else range(x.ndim))][1:]
+    space = as_space(arrival.feature_type)
+    try:
+        action = space._bind(shape, narrow=True)
+    except ValueError as error:
+        raise cannot_read(f"the type of {arrival.module} does not fit the input ({error})") from error
+    assumption = (
+        f"The input is changed before it reaches {arrival.module}, whose type is taken for the input's. "
+        "If that change does not commute with the group, pass space=."
+    )
+
+    def arrange(gradient: Tensor) -> Tensor:
+        return gradient.permute(0, 1, *axes).reshape(*gradient.shape[:2], *shape[1:])
+
+    return action, arrange, [] if is_rearranged or order == tuple(range(x.ndim)) else [assumption]
+
+
+def _order_of_axes(x: Tensor, seen: Tensor) -> tuple[int, ...] | None:
+    """The permutation of x's axes that has the entries of `seen`, as when a model moves its channels."""
+    if seen.numel() != x.numel():
+        return None
+    orders = itertools.permutations(range(1, x.ndim)) if x.ndim <= 5 else [tuple(range(1, x.ndim))]
+    entries = seen.detach().flatten().to(x)
+    return next(((0, *each) for each in orders if x.detach().permute(0, *each).flatten().equal(entries)), None)
+
+
+class LayerSpaces:
+    """Keeps each layer's action, so that the records of a long run share it."""
+
+    def __init__(self, default: Space | None, serves_patterns: bool) -> None:
+        self._default, self._serves_patterns = default, serves_patterns
+        self._actions: dict[tuple[Any, ...], tuple[Any, Action]] = {}
+
+    def action(self, layer: Layer, feature_type: Any, shape: tuple[int, ...]) -> tuple[Action, list[str]]:
+        """The user's space for this layer, or else its own type, or else the user's space for the input."""
+        if layer.space is not None:
+            return layer.space._bind(shape), []
+        if feature_type is not None:
+            known, action = self._actions.get((layer, shape[1:]), (None, None))
+            if action is None or known is not feature_type:
+                action = as_space(feature_type)._bind(shape, narrow=True)
+                self._actions[layer, shape[1:]] = feature_type, action
+            return action, []
+        remedy = f"Pass layers={{{layer.name!r}: space}}"
+        if self._default is None or not (layer.is_named or self._serves_patterns):
+            raise ValueError(f"it declares no field type or irreps. {remedy}")
+        try:
+            action = self._default._bind(shape)
+        except ValueError as error:
+            raise ValueError(f"its output of shape {shape} does not fit {self._default}. {remedy}") from error
+        return action, ["The layer declares no type, so the group is taken to act on it as on the input."]

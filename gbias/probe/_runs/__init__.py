@@ -1,1 +1,0 @@
-"""Saved runs. docs/runs.md describes the format."""

@@ -1,0 +1,5 @@
+"""Saved runs. docs/runs.md describes the format."""
+
+from gbias.runs._export import writable
+from gbias.runs._run import Run, load
+from gbias.runs._writer import Writer

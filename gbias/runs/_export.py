@@ -1,0 +1,141 @@
+"""A run as tidy rows."""
+
+import csv
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gbias.analysis import Measurement, Record
+from gbias.common import one_of, whole_number
+from gbias.runs._container import starts_as_database
+
+Columns = dict[str, Any]
+
+_KEYS = ("run", "step", "section", "name")
+_MAX_ROWS = 2**24
+
+
+def columns(run: Sequence[Record], name: str, by: str, depth: Any) -> Columns:
+    """Each column as one array."""
+    describe, count = _KINDS[one_of(by, tuple(_KINDS), "by")]
+    depth = None if depth is None else whole_number(depth, "depth")
+    parts = [(r.step, *named) for r in run for named in (("model", r.subject, r), *r._parts())]
+    if (rows := sum(count(part.spectrum) for *_, part in parts)) > _MAX_ROWS:
+        raise ValueError(
+            f"That is {rows:,} rows, and the limit is {_MAX_ROWS:,}. Export a slice, as in run[::10]."
+        )
+    pieces = []
+    for *keys, part in parts:
+        piece = dict(zip(_KEYS, (name, *keys), strict=True)) | describe(part, depth or part.depth)
+        rows = count(part.spectrum)
+        pieces.append({name: np.broadcast_to(_as_array(value), rows) for name, value in piece.items()})
+    if not pieces:
+        return {name: np.empty(0) for name in _KEYS}
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def _as_array(value: Any) -> np.ndarray:
+    return np.asarray(value, dtype=object if isinstance(value, str) else None)
+
+
+def _by_sample(part: Measurement, depth: int) -> Columns:
+    spectrum, p = part.spectrum, 2 / depth
+    log_norm, chance = spectrum.log_norm(p), spectrum.chance
+    return {
+        "sample": np.arange(len(spectrum)),
+        "depth": depth,
+        "norm": log_norm.exp(),
+        "log_norm": log_norm,
+        "relative_norm": spectrum._log_relative_norm(p).exp(),
+        "effective_rank": spectrum.effective_rank(p),
+        "chance_effective_rank": chance.effective_rank(p).median(),
+        "rank": spectrum.rank(),
+        "full_rank": spectrum.full_rank,
+        "real_norm": part._log_real().exp() if depth == part.depth else math.nan,
+        "beyond_band": spectrum.beyond_band,
+        "output": part.output,
+    }
+
+
+def _by_irrep(part: Measurement, depth: int) -> Columns:
+    spectrum = part.spectrum
+    return {
+        **_labels_and_dims(part),
+        "energy": spectrum.energy().nanmean(dim=0),
+        "chance_energy": spectrum.chance.energy().mean(dim=0),
+    }
+
+
+def _by_value(part: Measurement, depth: int) -> Columns:
+    spectrum, labelled = part.spectrum, _labels_and_dims(part)
+    order = np.argsort(spectrum._layout.owners.array, kind="stable")
+    owners, columns = spectrum._layout.owners.array[order], spectrum._layout.columns.array[order]
+    values = spectrum._shares[:, columns].double().sqrt() * spectrum._scale[:, None]
+    return {
+        "sample": np.repeat(np.arange(len(spectrum)), len(owners)),
+        **{name: np.tile(array[owners], len(spectrum)) for name, array in labelled.items()},
+        "index": np.tile(np.arange(len(owners)) - np.searchsorted(owners, owners), len(spectrum)),
+        "singular_value": values.flatten(),
+    }
+
+
+def _labels_and_dims(part: Measurement) -> Columns:
+    irreps = part.group.irreps
+    return {
+        "irrep": np.array([i.label for i in irreps], dtype=object),
+        "dim": np.array([i.dim for i in irreps]),
+    }
+
+
+_KINDS: dict[str, tuple[Callable[[Measurement, int], Columns], Callable[[Any], int]]] = {
+    "sample": (_by_sample, len),
+    "irrep": (_by_irrep, lambda spectrum: len(spectrum.group.irreps)),
+    "value": (_by_value, lambda spectrum: len(spectrum) * len(spectrum._layout.owners.array)),
+}
+
+
+def to_frame(table: Columns) -> Any:
+    try:
+        import pandas
+    except ImportError as error:
+        raise ImportError("to_frame needs pandas: pip install pandas. to_csv and to_json do not.") from error
+    return pandas.DataFrame(table)
+
+
+def to_csv(table: Columns, path: Any) -> None:
+    with writable(path).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(table)
+        writer.writerows(map(_as_cell, row) for row in _rows(table))
+
+
+def to_json(table: Columns, path: Any) -> None:
+    rows = [dict(zip(table, map(_finite_or_none, row), strict=True)) for row in _rows(table)]
+    writable(path).write_text(json.dumps(rows), encoding="utf-8")
+
+
+def writable(path: Any) -> Path:
+    """A slip of the file name must not cost a run."""
+    file = Path(path).expanduser()
+    if file.is_file() and starts_as_database(file):
+        raise FileExistsError(f"{file} is a saved run or another database. Write to another file.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
+
+
+def _rows(table: Columns) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column.tolist() for column in table.values()), strict=True)
+
+
+def _as_cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value
+    return "" if math.isnan(value) else value
+
+
+def _finite_or_none(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,85 @@
+"""A run's records, from a file or from memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, overload
+
+from gbias.analysis import Record
+from gbias.common import html_lines
+from gbias.runs import _container, _export
+from gbias.runs._encoding import Decoder
+from gbias.runs._writer import read_path
+
+
+class Run(Sequence[Record]):
+    """What `gbias.load` returns: a sequence of records. `Run(probe.history, name)` makes one in memory.
+
+    `model` is the model's class, `versions` gives those of the libraries that wrote each part of the run, and
+    `theorem` says which of the theorem's assumptions the model meets, where it is one of `gbias.linear`.
+    """
+
+    def __init__(self, records: Iterable[Record], name: str = "run") -> None:
+        self._records, self.name = tuple(records), str(name)
+        if strays := [record for record in self._records if not isinstance(record, Record)]:
+            raise TypeError(f"A run is made of a probe's records, received {type(strays[0]).__name__}.")
+        self.model = ""
+        self.versions: list[dict[str, str]] = []
+        self.theorem: dict[str, bool] | None = None
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Run: ...
+
+    def __getitem__(self, index: int | slice) -> Record | Run:
+        if not isinstance(index, slice):
+            return self._records[index]
+        part = Run(())
+        vars(part).update(vars(self), _records=self._records[index])
+        return part
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def to_frame(self, by: str = "sample", *, depth: int | None = None) -> Any:
+        """A tidy pandas DataFrame, with a row for each "sample", "irrep" or "value" of each record."""
+
+        return _export.to_frame(_export.columns(self, self.name, by, depth))
+
+    def to_csv(self, path: Any, by: str = "sample", *, depth: int | None = None) -> None:
+        """The same rows. A name that a spreadsheet would take for a formula gets a leading apostrophe."""
+
+        _export.to_csv(_export.columns(self, self.name, by, depth), path)
+
+    def to_json(self, path: Any, by: str = "sample", *, depth: int | None = None) -> None:
+        """The same rows, as a list of objects. NaN and inf are null."""
+
+        _export.to_json(_export.columns(self, self.name, by, depth), path)
+
+    def __repr__(self) -> str:
+        if not self._records:
+            return f"Run {self.name!r}, with no records"
+        steps = f"steps {self[0].step:,} to {self[-1].step:,}"
+        return f"Run {self.name!r}: {len(self):,} record{'s' * (len(self) > 1)}, {steps}, on {self[-1].space}"
+
+    def _repr_html_(self) -> str:
+        return html_lines([repr(self)]) + "".join(record._repr_html_() for record in self[-1:])
+
+
+def load(path: Any) -> Run:
+    """The run that `attach(path=...)` wrote or is writing. It needs neither the model nor its libraries."""
+
+    file = read_path(path)
+    with _container.reading(file) as connection:
+        # Records first: a writer stores what a record refers to no later than the record.
+        records, shared, sessions = (
+            list(_container.read_rows(connection, table)) for table in ("records", "shared", "sessions")
+        )
+        decoder = Decoder(shared)
+        run = Run((decoder.record(stored, stored["step"]) for stored in records), file.stem)
+        run.versions = [session["versions"] for session in sessions]
+        for session in sessions[-1:]:
+            run.model, run.theorem = session["model"], session["theorem"]
+    return run

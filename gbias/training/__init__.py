@@ -1,0 +1,3 @@
+"""Following a training loop."""
+
+from gbias.training._probe import Probe, attach

@@ -1,0 +1,122 @@
+"""Where a probe's records go: to the other ranks, into the history, and to the sinks."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from gbias.analysis import PATIENCE, Key, Measurement, Record, Shards, check_any_measured, join
+from gbias.common import GbiasWarning
+from gbias.models import untouched_streams
+
+Sink = Callable[[Record], None]
+"""Gets each finished record, on the writing rank only."""
+
+
+class History:
+    """`ranks` is the process group to gather from, or None. Only its first rank feeds the `sinks`."""
+
+    def __init__(self, sinks: list[Sink], ranks: Any) -> None:
+        self.records: list[Record] = []
+        self.sinks, self.step = sinks, 0
+        self.on_close: list[Callable[[int], None]] = []
+        self.warned: set[str] = set()
+        self._shards = None if ranks is None else Shards(ranks, "attach")
+        self.is_writer = self._shards is None or self._shards.rank == 0
+        self._key: Key = (-1, 0)
+
+    def add(self, model: nn.Module, parts: list[Record] | None, wait: bool) -> None:
+        """`parts` are this rank's, or None if it failed. Without `wait`, the others' are read later."""
+        if self._shards is None:
+            self._finish(parts or [])
+            return
+        self._key = (self.step, self._key[1] + 1 if self._key[0] == self.step else 0)
+        self._shards.submit(self._key, model, parts)
+        gathered = self._shards.ready(PATIENCE, self._key if wait else None)
+        self._finish_all(gathered[:-1])
+        self._finish(gathered[-1] if gathered else [])
+
+    def poll(self) -> None:
+        if self._shards is not None and self._shards.pending:
+            with self.guard("could not reach the other ranks"):
+                self._finish_all(self._shards.ready())
+
+    def close(self, wait: bool) -> None:
+        if self._shards is not None:
+            shards, self._shards = self._shards, None
+            with self.guard("could not reach the other ranks"):
+                self._finish_all(shards.finish(PATIENCE if wait else 0))
+        self.sinks = []
+        while self.on_close:
+            with self.guard("could not finish its file"):
+                self.on_close.pop()(self.step)
+
+    @contextmanager
+    def guard(self, what: str = "skipped a record") -> Iterator[None]:
+        """Whatever goes wrong with the measurement, the training goes on."""
+        try:
+            yield
+        except Exception as error:
+            self.warn_once(f"The probe {what} after a {type(error).__name__}. {error}")
+
+    def warn_once(self, message: str) -> None:
+        topic = message.partition(":")[0]  # What follows, such as the samples, differs from step to step.
+        if topic not in self.warned:
+            self.warned.add(topic)
+            warnings.warn(f"Step {self.step} (not repeated). {message}", GbiasWarning, stacklevel=1)
+
+    def _finish_all(self, gathered: list[list[Record]]) -> None:
+        for parts in gathered:
+            with self.guard():
+                self._finish(parts)
+
+    def _finish(self, parts: list[Record]) -> None:
+        if not parts:
+            return
+        record = join(parts)
+        check_any_measured(record)
+        self.records.append(record)
+        for sink in self.sinks if self.is_writer else ():
+            with self.guard("could not log a record"), untouched_streams():
+                sink(record)
+        for concern in record._concerns():
+            self.warn_once(concern)
+
+
+def read_log(log: Any) -> list[Sink]:
+    loggers = [] if log is None else list(log) if isinstance(log, list | tuple) else [log]
+    for logger in loggers:
+        if not (hasattr(logger, "add_scalar") or callable(logger)):
+            raise TypeError(
+                "log must be a TensorBoard SummaryWriter, a function that takes a dict of scalars, or a list "
+                f"of those, received {logger!r:.60}."
+            )
+    return [partial(_to_writer if hasattr(each, "add_scalar") else _to_function, each) for each in loggers]
+
+
+def scalars_of(record: Record) -> dict[str, float]:
+    """Medians over the samples."""
+    parts = {"gbias": record, **{f"gbias/{section}/{name}": part for section, name, part in record._parts()}}
+    return {f"{lead}/{name}": value for lead, part in parts.items() for name, value in _medians(part).items()}
+
+
+def _medians(part: Measurement) -> dict[str, float]:
+    figures = {
+        "norm": part.norm,
+        "relative_norm": part.relative_norm,
+        "effective_rank": part.effective_rank,
+        "chance_effective_rank": part.spectrum.chance.effective_rank(part.p),
+    }
+    return {name: values.nanmedian().item() for name, values in figures.items()}
+
+
+def _to_function(function: Callable[[dict[str, float]], Any], record: Record) -> None:
+    function({"step": record.step, **scalars_of(record)})
+
+
+def _to_writer(writer: Any, record: Record) -> None:
+    for name, value in scalars_of(record).items():
+        writer.add_scalar(name, value, record.step)

@@ -1,0 +1,224 @@
+"""The object that follows a training loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.module_tracker import ModuleTracker
+
+from gbias.analysis import Analyzer, Record, process_group
+from gbias.common import whole_number
+from gbias.models import Arguments, Options, cannot_read, leaves, outside_graphs
+from gbias.runs import Run, Writer
+from gbias.training._history import History, read_log
+
+_INSIDE_GRAPH = (
+    "The model is inside torch.compile(fullgraph=True), where the probe cannot run and records nothing. "
+    "Attach to the module that torch.compile returns."
+)
+
+
+class Probe:
+    """What `gbias.attach` returns. `history` lists the records, and `step` counts the training passes."""
+
+    def __init__(
+        self,
+        analyzer: Analyzer,
+        every: int,
+        fixed: list[Arguments] | None,
+        history: History,
+        hook: Callable[..., Any],
+    ) -> None:
+        self._history, self._every, self._fixed = history, every, fixed
+        self._analyzer: Analyzer | None = analyzer
+        self._busy = False
+        self._repeated: Arguments | None = None
+        self._tracker = ModuleTracker()
+        watcher = hook(outside_graphs(self._before_forward, partial(history.warn_once, _INSIDE_GRAPH)))
+        self._handle = analyzer.model.register_forward_pre_hook(watcher, prepend=True, with_kwargs=True)
+
+    @property
+    def history(self) -> list[Record]:
+        """The records so far, in the order of their steps."""
+        return self._history.records
+
+    @property
+    def step(self) -> int:
+        """Set it to go on counting where an earlier run stopped."""
+        return self._history.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._history.step = whole_number(step, "step", minimum=0)
+
+    def record(self, inputs: Any = None) -> Record:
+        """Adds a record now, such as one after the last step. `inputs` defaults to those given to `attach`."""
+        if self._analyzer is None:
+            raise ValueError(
+                "The probe is detached. Call record() inside the with block, or use gbias.analyze."
+            )
+        batches = self._fixed if inputs is None else self._analyzer.fixed_batches(inputs)
+        if batches is None:
+            raise ValueError("There is no batch to look at. Pass one to record(), or inputs= to attach().")
+        self._record(self._analyzer, batches, wait=True)
+        return next(record for record in reversed(self.history) if record.step == self.step)
+
+    def detach(self) -> None:
+        """Removes the hook and lets go of the model. Leaving the `with` block does this."""
+        self._detach(wait=True)
+
+    def __enter__(self) -> Probe:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self._detach(wait=error_type is None)
+        if error_type is None and not self.step and not self.history and not self._history.warned:
+            self._history.warn_once(
+                "The probe saw no training pass. It counts calls of model(x), not model.forward(x), in "
+                "training mode with gradients on. If the model is compiled, attach to the compiled module."
+            )
+
+    def __repr__(self) -> str:
+        summary = f"Probe with {len(self.history):,} records over {self.step:,} training passes"
+        return f"{summary}\n\n{self.history[-1]}" if self.history else summary
+
+    def _repr_html_(self) -> str:
+        return Run(self.history, "probe")._repr_html_()
+
+    def _detach(self, wait: bool) -> None:
+        self._handle.remove()
+        self._analyzer = self._fixed = None
+        self._history.close(wait)
+
+    def _before_forward(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._repeated is not None:
+            first, self._repeated = self._repeated, None
+            _check_not_rewritten(first, (args, kwargs))
+        # During a backward pass, a checkpoint is repeating a call that was already counted.
+        if self._busy or not model.training or not _is_for_training() or self._tracker.is_bw:
+            return
+        self._history.poll()
+        if self._analyzer is not None and self._history.step % self._every == 0:
+            with self._history.guard():
+                self._record(self._analyzer, self._fixed, wait=False, passing=(args, kwargs))
+        self._history.step += 1
+
+    def _record(
+        self, analyzer: Analyzer, batches: list[Arguments] | None, wait: bool, passing: Any = None
+    ) -> None:
+        self._busy, self._repeated, parts = True, passing if batches is None else None, None
+        try:
+            # Our own pair of hooks keeps a surrounding checkpoint from counting our pass as part of its own.
+            with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
+                results = [analyzer(passing)] if batches is None else analyzer.over(batches)
+            parts = [result._light(Record, "cpu", step=self.step) for result in results]
+        finally:
+            self._busy, self._repeated = False, None
+            self._history.add(analyzer.model, parts, wait)
+
+
+def _check_not_rewritten(first: Arguments, again: Arguments) -> None:
+    """Global pre-hooks and those prepended later run ahead of the probe's, and again in its own pass."""
+    repeated = {leaf.path: leaf.tensor for leaf in leaves(again)}
+    for leaf in leaves(first):
+        tensor = repeated.get(leaf.path)
+        if tensor is None or not _are_equal(leaf.tensor.detach(), tensor.detach()):
+            raise ValueError(
+                "A forward pre-hook that runs ahead of the probe's rewrites the model's arguments, and would "
+                "do so twice. Pass inputs=, or register that hook on the model before you attach."
+            )
+
+
+def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    # Only plain tensors can be compared. The probe may have undone an autocast.
+    if a.layout != torch.strided or a.is_nested:
+        return True
+    return a.shape == b.shape and bool(((a == b.to(a)) | (a != a)).all())
+
+
+def _is_for_training() -> bool:
+    """A reentrant checkpoint runs its first pass inside an autograd Function, which turns off both modes."""
+    return torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+class _Hook:
+    """A copy of the model gets an idle hook. Pickled models name this class, so it must stay here."""
+
+    def __init__(self, function: Callable[..., None] | None = None) -> None:
+        self._function = function
+
+    def __call__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._function is not None:
+            self._function(model, args, kwargs)
+
+    def __reduce__(self) -> tuple[type[_Hook], tuple[()]]:
+        return _Hook, ()
+
+
+def attach(
+    model: nn.Module,
+    space: Any = None,
+    depth: int | None = None,
+    every: int = 100,
+    inputs: Any = None,
+    path: Any = None,
+    *,
+    resume: bool | None = None,
+    output: Any = None,
+    layers: Any = None,
+    activations: bool = False,
+    watch: Any = None,
+    wrt: str | bool | None = None,
+    batch: str | bool | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    floor: float | None = None,
+    log: Any = None,
+    gather: bool | None = None,
+) -> Probe:
+    """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
+
+    A training pass is a call of the model in training mode with gradients on. The probe looks at that pass's
+    batch, or at `inputs` if given. `log` is a TensorBoard writer, or a function that takes a dict of scalars.
+    `path` is a file that each record is saved to, for `gbias.load`. A run that is already there is continued,
+    with a warning unless `resume` is True, or refused if it is False. Wrong arguments raise here; a later
+    failure warns, and training goes on.
+    """
+
+    options = Options(
+        space=space,
+        depth=depth,
+        output=output,
+        layers=layers,
+        activations=activations,
+        watch=watch,
+        wrt=wrt,
+        batch=batch,
+        kwargs=kwargs,
+        floor=floor,
+    )
+    analyzer, every, sinks = Analyzer(model, options), whole_number(every, "every"), read_log(log)
+    if isinstance(analyzer.model, torch.jit.ScriptModule):
+        raise TypeError("A scripted model takes no hooks. Attach before scripting, or call gbias.analyze.")
+    fixed = None if inputs is None else analyzer.fixed_batches(inputs)
+    if fixed is not None:
+        analyzer.read(fixed[0])
+    elif kwargs:
+        raise ValueError(
+            "kwargs= goes with inputs=. Without them the probe repeats the training pass's own call."
+        )
+    elif options.space is None and not (analyzer.plugins or options.layers or options.watch):
+        raise cannot_read("it has no escnn or e3nn module")
+    analyzer.check_depth()
+    history = History(sinks, process_group(model, gather, unless_wrapped=True))
+    if path is not None:
+        writer = Writer(path, resume)
+        history.step = writer.first_step
+        if history.is_writer:
+            writer.start(options.space, options.depth, analyzer.model)
+            history.sinks.append(writer)
+            history.on_close.append(writer.close)
+    return Probe(analyzer, every, fixed, history, _Hook)

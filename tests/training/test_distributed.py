@@ -1,0 +1,74 @@
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import gbias
+from tests.reference import assert_same_figures
+from tests.training.ranks import OPTIONS, setting, train
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    """What two gloo processes found, with 5 and 2 samples of each batch."""
+    folder = tmp_path_factory.mktemp("ranks")
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+    options = {"cwd": Path(__file__).parents[2], "env": os.environ | loopback}
+    program = [sys.executable, "-m", "tests.training.ranks"]
+    processes = [subprocess.Popen([*program, rank, folder], **options) for rank in "01"]
+    try:
+        assert [process.wait(240) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in (0, 1)]
+
+
+def test_every_rank_gets_the_analysis_of_one_process(ranks):
+    model, batches = setting()
+    for rank, results in enumerate(each["analyses"] for each in ranks):
+        own = batches[0].split([5, 2])[rank]
+        for name, x in {
+            "tensor": batches[0],
+            "loader": batches[0],
+            "empty": batches[0, :5],
+            "alone": own,
+        }.items():
+            assert_same_figures(results[name], gbias.analyze(model, x, **OPTIONS), 1e-9)
+        assert results["warnings"] == []
+
+
+def test_records_are_those_of_one_process_and_one_rank_logs_them(ranks):
+    model, batches = setting()
+    with gbias.attach(model, every=2, output=0, **OPTIONS) as probe:
+        train(model, batches)
+    for results in (each["training"] for each in ranks):
+        assert [record.step for record in results["history"]] == [0, 2]
+        for record, expected in zip(results["history"], probe.history, strict=True):
+            assert_same_figures(record, expected, 1e-9)
+        assert results["warnings"] == []
+    assert [[scalars["step"] for scalars in each["training"]["logged"]] for each in ranks] == [[0, 2], []]
+
+
+@pytest.mark.parametrize("scenario", ["training", "failing", "only rank zero"])
+def test_training_ends_on_the_same_bits(ranks, scenario):
+    for each in ranks:
+        assert all(map(torch.equal, each[scenario]["weights"].values(), each["unwatched"]["weights"].values()))
+
+
+@pytest.mark.parametrize("scenario", ["failing", "only rank zero"])
+def test_a_rank_that_fails_or_has_no_probe_is_reported_and_not_waited_for(ranks, scenario):
+    results = ranks[0][scenario]
+    assert [len(record.norm) for record in results["history"]] == [5, 5]
+    assert "only 1 of 2" in results["warnings"][0]
+
+
+def test_shards_of_different_weights_are_not_mixed(ranks):
+    results = ranks[0]["uneven epochs"]
+    sizes = [(record.step, len(record.norm)) for record in results["history"]]
+    assert sizes == [(0, 7), (1, 5), (2, 2), (3, 2), (4, 2), (5, 2)]
+    assert len(results["logged"]) == 6
