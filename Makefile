@@ -37,6 +37,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tests/imports/check.py
 
 # Takes about 17 minutes. For some of the tables: make bench TABLES="spectra lie"
 bench: $(READY) $(PEERS)/.ready

@@ -1,12 +1,10 @@
 """Singular values by irrep, and everything that is read from them."""
 
-from gbias.spectra._chance import chance_of
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR, default_floor, read_floor
 from gbias.spectra._join import join_spectra
 from gbias.spectra._layout import Layout
-from gbias.spectra._measure import measure, spectrum
 from gbias.spectra._norms import PerSample, exp_or_warn
-from gbias.spectra._spectrum import Spectrum
-from gbias.spectra._table import Table, spectrum_table, summary_table
+from gbias.spectra._spectrum import Spectrum, chance_of, measure, spectrum, spectrum_table, summary_table
+from gbias.spectra._table import Table
 
 __all__ = ["Spectrum", "spectrum"]

@@ -1,52 +1,25 @@
-"""From a tensor to its spectrum."""
+"""From a tensor to its squared singular values, as shares of its energy."""
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from gbias.common import as_tensor, check_not_empty, full_precision, to_working_dtype, with_exact_products
-from gbias.fourier import Coefficients, inverse
-from gbias.plugin import first_answer
-from gbias.spaces import Action, Blocks, as_space
+from gbias.common import full_precision, to_working_dtype, with_exact_products
+from gbias.spaces import Action, Blocks
 from gbias.spectra._beyond import point_weights, share_beyond
-from gbias.spectra._floor import default_floor, half_precision_cut, is_half, read_floor
+from gbias.spectra._floor import default_floor, half_precision_cut, is_half
 from gbias.spectra._layout import Layout
+from gbias.spectra._norms import PerSample
 from gbias.spectra._signal import Signal
 from gbias.spectra._singular_values import squared_singular_values
-from gbias.spectra._spectrum import Spectrum
 
 
-def spectrum(x: Any, space: Any = None, *, floor: float | None = None) -> Spectrum:
-    """The singular values of each sample's orbit matrix, whose row g is g·x, by irrep.
-
-    Axis 0 of x is the batch, the group acts on the last axes, and those between are channels. `space` may be
-    left out for `Coefficients` and for an escnn `GeometricTensor`. Values up to `floor` · norm(2) count as
-    zero; the default is 1e-6 in single precision and 1e-12 in double.
-
-    >>> from gbias import groups
-    >>> spectrum([[1, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1]], groups.dihedral(3)).rank()
-    tensor([6, 1])
-    """
-    if isinstance(x, Coefficients):
-        x, space = inverse(x), x.group if space is None else space
-    plain, feature_type = first_answer("unwrap", x) or (as_tensor(x, "x"), None)
-    if space is None and feature_type is None:
-        raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
-    check_not_empty(plain, "x")
-    action = as_space(feature_type if space is None else space)._bind(tuple(plain.shape), narrow=space is None)
-    return measure(plain, action, read_floor(floor), plain.dtype)
-
-
-def measure(
-    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int = 1
-) -> Spectrum:
-    """`precision` is the dtype that the data came in, which sets the default floor.
-
-    With several `outputs`, they stand on axis 1 of x and become further rows of each block.
-    """
+def measure_shares(
+    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int
+) -> tuple[Layout, Tensor, PerSample, PerSample, Signal, float, PerSample | None, int]:
+    """The fields of a `Spectrum` that are computed, in its order."""
     root_mass = math.sqrt(action.group._mass)
     with full_precision(x.device):
         samples = with_exact_products(to_working_dtype(x)).reshape(x.shape[0], -1)
@@ -63,9 +36,7 @@ def measure(
         shares = shares.where(shares > largest_dropped[:, None], 0)
         floors = floors.maximum(largest_dropped.sqrt())
     channels = samples.shape[1] // (outputs * math.prod(action.shape))
-    return Spectrum(
-        action, layout, shares, scale, floors, signal, floor, beyond, channels, outputs, x.is_complex()
-    )
+    return layout, shares, scale, floors, signal, floor, beyond, channels
 
 
 def _squared_values(samples: Tensor, action: Action, outputs: int) -> tuple[Tensor, Layout]:

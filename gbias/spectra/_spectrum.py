@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from gbias.common import ArrayLike, Device, as_tensor, check_not_empty
+from gbias.fourier import Coefficients, inverse
 from gbias.groups import Group
-from gbias.spaces import Action
+from gbias.plugin import Foreign, first_answer
+from gbias.spaces import Action, SpaceLike, as_space
 from gbias.spectra._beyond import describe_beyond
+from gbias.spectra._chance import draw_noise
+from gbias.spectra._floor import read_floor
 from gbias.spectra._layout import Layout
+from gbias.spectra._measure import measure_shares
 from gbias.spectra._norms import PerSample, exp_or_warn, log_norm_from_squares, read_exponent
 from gbias.spectra._signal import Signal
-from gbias.spectra._table import spectrum_table
+from gbias.spectra._table import Table, columns, quantiles, wrap
+
+_FEWEST_DRAWS_OF_A_MIX = 33
+_MOST_DRAWS_OF_GRAPHS = 513  # A saved run keeps these anew for each batch.
+_LEADING_IRREPS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,16 +83,14 @@ class Spectrum:
 
         Where the samples differ in size, as graphs do, the noise has the same mix of sizes.
         """
-        from gbias.spectra._chance import chance_of
-
         return chance_of(self)._stored_on(self._shares.device, keep_signal=True)
 
     @cached_property
     def singular_values(self) -> dict[str, Float[Tensor, "batch values"]]:
         """By irrep label, descending. Each value occurs d_ρ times in the orbit matrix."""
         owners, irreps = self._layout.owners.array, self.group.irreps
-        columns = self._layout.columns.array[np.argsort(owners, kind="stable")]
-        values = self._shares[:, columns].double().sqrt() * self._scale[:, None]
+        order = self._layout.columns.array[np.argsort(owners, kind="stable")]
+        values = self._shares[:, order].double().sqrt() * self._scale[:, None]
         parts = values.split(np.bincount(owners, minlength=len(irreps)).tolist(), dim=1)
         return {irrep.label: part for irrep, part in zip(irreps, parts, strict=True)}
 
@@ -161,7 +169,127 @@ class Spectrum:
         """NaN in every figure of these samples, which must be zero."""
         return replace(self, _scale=self._scale.masked_fill(skipped, math.nan))
 
-    def _stored_on(self, device: torch.device | str, keep_signal: bool) -> Spectrum:
-        moved: dict[str, Any] = {n: getattr(self, n).to(device) for n in ("_shares", "_scale", "floor")}
+    def _stored_on(self, device: Device, keep_signal: bool) -> Spectrum:
+        moved = {name: getattr(self, name).to(device) for name in ("_shares", "_scale", "floor")}
         moved["_beyond"] = None if self._beyond is None else self._beyond.to(device)
         return replace(self, _signal=self._signal if keep_signal else None, **moved)
+
+
+def spectrum(
+    x: ArrayLike | Coefficients | Foreign, space: SpaceLike | None = None, *, floor: float | None = None
+) -> Spectrum:
+    """The singular values of each sample's orbit matrix, whose row g is g·x, by irrep.
+
+    Axis 0 of x is the batch, the group acts on the last axes, and those between are channels. `space` may be
+    left out for `Coefficients` and for an escnn `GeometricTensor`. Values up to `floor` · norm(2) count as
+    zero; the default is 1e-6 in single precision and 1e-12 in double.
+
+    >>> from gbias import groups
+    >>> spectrum([[1, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1]], groups.dihedral(3)).rank()
+    tensor([6, 1])
+    """
+    if isinstance(x, Coefficients):
+        space, x = x.group if space is None else space, inverse(x)
+    plain, feature_type = first_answer("unwrap", x) or (as_tensor(x, "x"), None)
+    if space is None and feature_type is None:
+        raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
+    check_not_empty(plain, "x")
+    action = as_space(feature_type if space is None else space)._bind(tuple(plain.shape), narrow=space is None)
+    return measure(plain, action, read_floor(floor), plain.dtype)
+
+
+def measure(
+    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int = 1
+) -> Spectrum:
+    """`precision` is the dtype that the data came in, which sets the default floor.
+
+    With several `outputs`, they stand on axis 1 of x and become further rows of each block.
+    """
+    return Spectrum(action, *measure_shares(x, action, floor, precision, outputs), outputs, x.is_complex())
+
+
+def chance_of(spectrum: Spectrum) -> Spectrum:
+    """Noise of the same shape and band. It is kept only for a fixed size: graphs differ in every batch."""
+    channels = np.broadcast_to(spectrum._channels, len(spectrum))
+    # A sample without figures has no say in the medians that the noise is compared with.
+    measured = channels[~spectrum._scale.isnan().cpu().numpy()]
+    sizes = np.sort(measured if len(measured) else channels).clip(min=1)
+    if sizes[0] < sizes[-1]:
+        return _noise(spectrum, sizes, _FEWEST_DRAWS_OF_A_MIX, _MOST_DRAWS_OF_GRAPHS)
+    if not isinstance(spectrum._channels, int):
+        return _noise(spectrum, sizes, 4, _MOST_DRAWS_OF_GRAPHS)
+    cache, key = spectrum._action._cache, ("chance", sizes[0], spectrum.outputs, spectrum._is_complex)
+    if key not in cache:
+        cache[key] = _noise(spectrum, sizes, 4, 4096)
+    return cache[key]
+
+
+@torch.inference_mode(False)
+def _noise(like: Spectrum, sizes: np.ndarray, fewest: int, most: int) -> Spectrum:
+    samples, channels = draw_noise(like._action, like.outputs, like._is_complex, sizes, fewest, most)
+    return replace(measure(samples, like._action, None, torch.float64, like.outputs), _channels=channels)
+
+
+def spectrum_table(
+    spectrum: Spectrum,
+    p: float = 1.0,
+    title: str = "Spectrum",
+    facts: Sequence[tuple[str, str]] = (),
+    notes: Sequence[str] = (),
+    summaries: Sequence[list[str]] = (),
+) -> Table:
+    order, channels = spectrum.group.order, spectrum.channels
+    if channels.min() < channels.max():
+        facts = [*facts, ("sizes", f"{channels.min():,} to {channels.max():,} channels, nodes or edges")]
+    group = spectrum._action.name + ("" if math.isinf(order) else f", order {order:,}")
+    sections = [
+        [f"{title} of {len(spectrum):,} sample{'s' if len(spectrum) > 1 else ''}"]
+        + [wrap(text, f"  {name:<8}") for name, text in (("group", group), *facts)]
+    ]
+    with torch.no_grad():
+        if (spectrum.rank() > 0).any():
+            sections += [_figures(spectrum, p), _leading_irreps(spectrum)]
+        else:
+            notes = ["Every sample is zero, or lies below the floor.", *notes]
+    notes = [*spectrum._action.notes, *spectrum._notes, *notes]
+    sections += summaries
+    sections.append([wrap(note, "  ") for note in dict.fromkeys(notes)])
+    return Table(sections)
+
+
+def summary_table(heading: str, spectra: Mapping[str, Spectrum], p: float) -> list[str]:
+    """One line of medians for each spectrum."""
+    rows = [[heading, "norm", "effective rank", "chance", "of", "group"]]
+    for name, spectrum in spectra.items():
+        logarithms = (spectrum.log_norm(p), *(s.effective_rank(p).log() for s in (spectrum, spectrum.chance)))
+        medians = [quantiles(figure)[1] for figure in logarithms]
+        rows.append([name, *medians, f"{spectrum.full_rank:,}", spectrum.group.name])
+    return columns(rows)
+
+
+def _figures(spectrum: Spectrum, p: float) -> list[str]:
+    def row(name: str, logarithm: Callable[[Spectrum], Tensor], by_chance: bool = True) -> list[str]:
+        low, median, high = quantiles(logarithm(spectrum))
+        chance = quantiles(logarithm(spectrum.chance))[1] if by_chance else ""
+        return [name, median, f"{low} to {high}", chance]
+
+    # A norm depends on the scale, so noise is no yardstick for it.
+    return columns(
+        [
+            ["", "median", "10% to 90%", "chance"],
+            row(f"norm, p = {p:.3g}", lambda s: s.log_norm(p), by_chance=False),
+            row("relative norm", lambda s: s._log_relative_norm(p)),
+            row(f"effective rank, of {spectrum.full_rank:,}", lambda s: s.effective_rank(p).log()),
+            row("rank", lambda s: s.rank().double().log()),
+        ]
+    )
+
+
+def _leading_irreps(spectrum: Spectrum) -> list[str]:
+    energy, chance = spectrum.energy().nanmean(dim=0), spectrum.chance.energy().mean(dim=0)
+    rows = [["leading irreps", "dim", "energy", "chance"]]
+    for index in energy.argsort(descending=True, stable=True)[:_LEADING_IRREPS].tolist():
+        if energy[index] > 0:
+            irrep = spectrum.group.irreps[index]
+            rows.append([irrep.label, str(irrep.dim), f"{energy[index]:.1%}", f"{chance[index]:.1%}"])
+    return columns(rows)
