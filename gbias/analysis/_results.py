@@ -150,6 +150,8 @@ class Record(Measurement):
     """One entry of a probe's history, taken after `step` training passes. It lives on the CPU."""
 
     step: int
+    _model: str = ""  # its class
+    _theorem: dict[str, bool] | None = None
 
     def _title(self) -> str:
         return f"Step {self.step:,}: {self.subject}"

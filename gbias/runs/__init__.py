@@ -2,4 +2,4 @@
 
 from gbias.runs._export import writable
 from gbias.runs._run import Run, load
-from gbias.runs._writer import Writer
+from gbias.runs._writer import Writer, origin

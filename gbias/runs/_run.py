@@ -23,9 +23,9 @@ class Run(Sequence[Record]):
         self._records, self.name = tuple(records), str(name)
         if strays := [record for record in self._records if not isinstance(record, Record)]:
             raise TypeError(f"A run is made of a probe's records, received {type(strays[0]).__name__}.")
-        self.model = ""
+        self.model = self._records[-1]._model if self._records else ""
         self.versions: list[dict[str, str]] = []
-        self.theorem: dict[str, bool] | None = None
+        self.theorem: dict[str, bool] | None = self._records[-1]._theorem if self._records else None
 
     @overload
     def __getitem__(self, index: int) -> Record: ...

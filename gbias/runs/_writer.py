@@ -35,6 +35,12 @@ def read_path(path: Any) -> Path:
     return file
 
 
+def origin(model: nn.Module) -> dict[str, Any]:
+    """The fields of a record that describe the model."""
+    theorem = getattr(model, "_assumptions", None) if isinstance(model, Declared) else None
+    return {"_model": type(model).__name__, "_theorem": theorem and theorem()}
+
+
 class Writer:
     """`first_step` is where the count of training passes goes on. Only the rank that writes calls `start`."""
 

@@ -13,7 +13,7 @@ from torch.utils.module_tracker import ModuleTracker
 from gbias.analysis import Analyzer, Record, process_group
 from gbias.common import whole_number
 from gbias.models import Arguments, Options, cannot_read, leaves, outside_graphs
-from gbias.runs import Run, Writer
+from gbias.runs import Run, Writer, origin
 from gbias.training._history import History, read_log
 
 _INSIDE_GRAPH = (
@@ -115,7 +115,7 @@ class Probe:
             # Our own pair of hooks keeps a surrounding checkpoint from counting our pass as part of its own.
             with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
                 results = [analyzer(passing)] if batches is None else analyzer.over(batches)
-            parts = [result._light(Record, "cpu", step=self.step) for result in results]
+            parts = [each._light(Record, "cpu", step=self.step, **origin(analyzer.model)) for each in results]
         finally:
             self._busy, self._repeated = False, None
             self._history.add(analyzer.model, parts, wait)
