@@ -1,5 +1,6 @@
 """Saved runs. docs/runs.md describes the format."""
 
+from gbias.runs._container import FileName
 from gbias.runs._export import writable
 from gbias.runs._run import Run, load
 from gbias.runs._writer import Writer, origin

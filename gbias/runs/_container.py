@@ -1,6 +1,7 @@
 """The SQLite file. Each row is a JSON description, the bytes of its arrays, and their checksum."""
 
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -18,13 +19,26 @@ _MAGIC = b"SQLite format 3\0"
 _ROWS_AT_ONCE = 64
 _DTYPES = ("<f4", "<f8", "<i8")
 
+FileName = str | os.PathLike[str]
+Stored = dict[str, Any]
+"""What JSON holds, and arrays."""
 Row = tuple[str, bytes, int]
 
 
-def pack(value: Any) -> Row:
+def read_path(path: FileName) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a file name, such as 'run.gbias', received {type(path).__name__}.")
+    # Absolute, since training may change the directory.
+    file = Path(path).expanduser().absolute()
+    if file.is_dir():
+        raise IsADirectoryError(f"{file} is a folder. A run is one file, such as {file / 'run.gbias'}.")
+    return file
+
+
+def pack(value: Stored) -> Row:
     chunks: list[bytes] = []
 
-    def describe(array: np.ndarray) -> dict[str, Any]:
+    def describe(array: np.ndarray) -> Stored:
         dtype = "<i8" if array.dtype.kind in "iu" else "<f4" if array.dtype == np.float32 else "<f8"
         start = sum(map(len, chunks))
         chunks.append(array.astype(dtype, copy=False).tobytes())
@@ -35,12 +49,12 @@ def pack(value: Any) -> Row:
     return description, data, _checksum(description, data)
 
 
-def unpack(row: Row) -> Any:
+def unpack(row: Row) -> Stored:
     description, data, checksum = row
     if _checksum(description, data) != checksum:
         raise sqlite3.DatabaseError("a row does not match its checksum")
 
-    def restore(entries: dict[str, Any]) -> Any:
+    def restore(entries: Stored) -> Stored | np.ndarray:
         if "$array" not in entries:
             return entries
         dtype, shape, start = entries["$array"]
@@ -54,13 +68,20 @@ def _checksum(description: str, data: bytes) -> int:
     return zlib.crc32(data, zlib.crc32(description.encode()))
 
 
-def create(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+def create(connection: sqlite3.Connection) -> None:
     columns = "id INTEGER PRIMARY KEY, description TEXT NOT NULL, data BLOB NOT NULL, checksum INTEGER NOT NULL"
-    tables = "".join(f"CREATE TABLE {table} ({columns});" for table in TABLES)
-    header = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript(f"BEGIN; {header} {tables} COMMIT;")
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    for table in TABLES:
+        connection.execute(f"CREATE TABLE {table} ({columns})")
+
+
+def ending(connection: sqlite3.Connection) -> list[object]:
+    """The last row of each table, which tells whether anyone else has written. An empty file has none."""
+    if not connection.execute("SELECT name FROM sqlite_master").fetchall():
+        return []
+    query = "SELECT id, checksum FROM {} ORDER BY id DESC LIMIT 1"
+    return [connection.execute(query.format(table)).fetchall() for table in TABLES]
 
 
 def starts_as_database(path: Path) -> bool:
@@ -68,9 +89,20 @@ def starts_as_database(path: Path) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def connect(path: Path, patience: float) -> sqlite3.Connection:
+def connect(path: Path, patience: float, mode: str = "rw") -> sqlite3.Connection:
     """A reader too asks to write, since after a crash it has to roll back the unfinished record."""
-    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", timeout=patience, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", patience, uri=True, check_same_thread=False)
+
+
+@contextmanager
+def writing(path: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    """One transaction, during which nobody else writes."""
+    try:
+        with closing(connect(path, patience=2, mode=mode)) as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+    except sqlite3.Error as error:
+        raise OSError(f"Cannot write the run {path}: {error}.") from error
 
 
 def insert(connection: sqlite3.Connection, table: str, row: Row, row_id: int | None = None) -> int:
@@ -78,7 +110,7 @@ def insert(connection: sqlite3.Connection, table: str, row: Row, row_id: int | N
     return cursor.lastrowid or 0
 
 
-def read_rows(connection: sqlite3.Connection, table: str) -> Iterator[Any]:
+def read_rows(connection: sqlite3.Connection, table: str) -> Iterator[Stored]:
     """A few at a time, so that a run which is being written waits only briefly."""
     query = (
         f"SELECT id, description, data, checksum FROM {table} WHERE id >= ? ORDER BY id LIMIT {_ROWS_AT_ONCE}"
@@ -122,7 +154,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 def _damage_reported(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.DatabaseError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except (sqlite3.Error, LookupError, TypeError, ValueError, AttributeError) as error:
         if "locked" in str(error):
             raise TimeoutError(f"{path} is locked by another program. Close that, or try again.") from error
         raise ValueError(f"{path} is a damaged run: {error}. Restore it from a copy.") from error

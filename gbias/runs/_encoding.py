@@ -1,9 +1,9 @@
 """Records to rows and back. Spaces, layouts and chance levels repeat, so each is stored once."""
 
 import math
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,25 +11,51 @@ from torch import Tensor
 from gbias.analysis import SECTIONS, Measurement, Record
 from gbias.common import Constant
 from gbias.groups import Group, Irrep
+from gbias.runs._container import Stored, insert, pack, read_rows
 from gbias.spaces import Action, Blocks, FrequencyPlane, frequency_plane
 from gbias.spectra import Layout, Spectrum, chance_of
 
-Share = Callable[[Any, Callable[[], Any]], int]
+Share = Callable[[tuple[Hashable, ...], Callable[[], Stored]], int]
 """The id of a shared row, given a key for it and a function that makes it if it is new."""
 
 _LAYOUT_ARRAYS = ("dims", "weights", "columns", "owners")
+_MIXED = "a record does not fit its space, as when two jobs wrote to one path"
 
 
-def encode(part: Measurement, share: Share) -> dict[str, Any]:
+def write_record(connection: sqlite3.Connection, record: Record, ids: dict[Hashable, int]) -> None:
+    """`ids` has the shared rows that are known to be in the file, and gains the new ones."""
+
+    def share(key: tuple[Hashable, ...], make: Callable[[], Stored]) -> int:
+        if key not in ids:
+            row = pack(make())
+            query = "SELECT id FROM shared WHERE description = ? AND data = ? AND checksum = ?"
+            # Only a space is looked for. Graphs add a chance level with each record, and a search would slow.
+            found = connection.execute(query, row).fetchall() if key[0] == "space" else []
+            ids[key] = found[0][0] if found else insert(connection, "shared", row)
+        return ids[key]
+
+    insert(connection, "records", pack({"step": record.step, **_encode(record, share)}))
+
+
+def read_records(connection: sqlite3.Connection) -> tuple[list[Record], list[Stored]]:
+    """With the sessions."""
+    # Records first: a writer stores what a record refers to no later than the record.
+    records, shared, sessions = (list(read_rows(connection, t)) for t in ("records", "shared", "sessions"))
+    decoder = _Decoder(shared, sessions)
+    return [decoder.record(stored, stored["step"]) for stored in records], sessions
+
+
+def _encode(part: Measurement, share: Share) -> Stored:
     spectrum = part.spectrum
     # The sizes of the samples that have figures are all that the chance level depends on.
     measured = spectrum.channels[~spectrum._scale.isnan()]
     sizes = (measured if len(measured) else spectrum.channels).sort().values.tolist()
     mix = sizes[0] if isinstance(spectrum._channels, int) else tuple(sizes)
     key = ("chance", spectrum._action, spectrum.outputs, spectrum._is_complex, mix)
+    known = vars(spectrum).get("chance")  # A loaded record's space cannot draw it again.
     return {
         "spectrum": _encode_spectrum(spectrum, share),
-        "chance": share(key, lambda: _encode_spectrum(chance_of(spectrum), share)),
+        "chance": share(key, lambda: _encode_spectrum(known or chance_of(spectrum), share)),
         "depth": part.depth,
         "subject": part.subject,
         "output": part.output,
@@ -38,15 +64,15 @@ def encode(part: Measurement, share: Share) -> dict[str, Any]:
         "assumptions": list(part._assumptions),
         "read_from_model": list(part._read_from_model),
         "log_real_norm": part._log_real().numpy(),
-        **{s: [(name, encode(one, share)) for name, one in getattr(part, s).items()] for s in SECTIONS},
+        **{s: [(name, _encode(one, share)) for name, one in getattr(part, s).items()] for s in SECTIONS},
     }
 
 
-def _encode_spectrum(spectrum: Spectrum, share: Share) -> dict[str, Any]:
+def _encode_spectrum(spectrum: Spectrum, share: Share) -> Stored:
     action, layout = spectrum._action, spectrum._layout
     arrays = {name: getattr(layout, name).array for name in _LAYOUT_ARRAYS}
     return {
-        "space": share(("space", action), lambda: describe_action(action)),
+        "space": share(("space", action), lambda: _encode_action(action)),
         "layout": share(("layout", action, layout.keys.tobytes()), lambda: arrays | {"keys": layout.keys}),
         "shares": spectrum._shares.numpy(),
         "scale": spectrum._scale.numpy(),
@@ -59,81 +85,7 @@ def _encode_spectrum(spectrum: Spectrum, share: Share) -> dict[str, Any]:
     }
 
 
-class Decoder:
-    """`shared` holds the shared rows, whose ids count from 1."""
-
-    def __init__(self, shared: Sequence[Any]) -> None:
-        self._action = cache(lambda row: StoredAction(shared[row - 1]))
-        self._layout = cache(lambda row: _layout(shared[row - 1]))
-        self._chance = cache(lambda row: self._spectrum(shared[row - 1]))
-
-    def record(self, stored: dict[str, Any], step: int) -> Record:
-        spectrum = self._spectrum(stored["spectrum"])
-        vars(spectrum)["chance"] = self._chance(stored["chance"])
-        parts: dict[str, Any] = {s: {name: self.record(one, step) for name, one in stored[s]} for s in SECTIONS}
-        return Record(
-            step=step,
-            spectrum=spectrum,
-            depth=stored["depth"],
-            subject=stored["subject"],
-            output=stored["output"],
-            skipped=dict(stored["skipped"]),
-            _caveats=stored["caveats"],
-            _assumptions=stored["assumptions"],
-            _read_from_model=stored["read_from_model"],
-            _log_real_norm=torch.from_numpy(stored["log_real_norm"]),
-            **parts,
-        )
-
-    def _spectrum(self, stored: dict[str, Any]) -> Spectrum:
-        return Spectrum(
-            _action=self._action(stored["space"]),
-            _layout=self._layout(stored["layout"]),
-            _shares=torch.from_numpy(stored["shares"]),
-            _scale=torch.from_numpy(stored["scale"]),
-            floor=torch.from_numpy(stored["floor"]),
-            _signal=None,
-            _signal_floor=stored["real_floor"],
-            _beyond=None if stored["beyond"] is None else torch.from_numpy(stored["beyond"]),
-            _channels=stored["channels"],
-            outputs=stored["outputs"],
-            _is_complex=stored["is_complex"],
-        )
-
-
-def _layout(stored: dict[str, Any]) -> Layout:
-    layout = Layout.__new__(Layout)
-    vars(layout).update({name: Constant(stored[name]) for name in _LAYOUT_ARRAYS}, keys=stored["keys"])
-    return layout
-
-
-class StoredGroup(Group):
-    def __init__(self, stored: dict[str, Any]) -> None:
-        self.name, self.order = stored["name"], stored["order"] or math.inf
-        self._irreps = tuple(map(Irrep, stored["labels"], stored["dims"], stored["indicators"]))
-
-    @property
-    def irreps(self) -> Sequence[Irrep]:
-        return self._irreps
-
-
-class StoredAction(Action):
-    def __init__(self, stored: dict[str, Any]) -> None:
-        self.name, self.group = stored["name"], StoredGroup(stored["group"])
-        self.shape, self.notes = tuple(stored["shape"]), tuple(stored["notes"])
-        self._band_name = stored["band"]
-        self.plane = stored["plane"] and FrequencyPlane(**stored["plane"])
-
-    def _split(self, x: Tensor) -> list[Blocks]:
-        raise ValueError(f"A saved run only describes its space, {self.name}. Build it again to measure in it.")
-
-
-@frequency_plane.register
-def _(action: StoredAction) -> FrequencyPlane | None:
-    return action.plane
-
-
-def describe_action(action: Action) -> dict[str, Any]:
+def _encode_action(action: Action) -> Stored:
     group, plane = action.group, frequency_plane(action)
     return {
         "name": action.name,
@@ -149,3 +101,96 @@ def describe_action(action: Action) -> dict[str, Any]:
             "indicators": [int(irrep.indicator) for irrep in group.irreps],
         },
     }
+
+
+class _Decoder:
+    """`shared` holds the shared rows, whose ids count from 1."""
+
+    def __init__(self, shared: Sequence[Stored], sessions: Sequence[Stored]) -> None:
+        self._sessions = sessions
+        self._action = cache(lambda row: StoredAction(shared[row - 1]))
+        self._layout = cache(lambda row: _layout(shared[row - 1]))
+        self._chance = cache(lambda row: self._spectrum(shared[row - 1]))
+
+    def record(self, stored: Stored, step: int) -> Record:
+        spectrum = self._spectrum(stored["spectrum"])
+        chance = vars(spectrum)["chance"] = self._chance(stored["chance"])
+        if (chance._action.name, chance.outputs) != (spectrum._action.name, spectrum.outputs):
+            raise ValueError(_MIXED)
+        parts: Stored = {s: {name: self.record(one, step) for name, one in stored[s]} for s in SECTIONS}
+        return Record(
+            step=step,
+            spectrum=spectrum,
+            depth=stored["depth"],
+            subject=stored["subject"],
+            output=stored["output"],
+            skipped=dict(stored["skipped"]),
+            _caveats=stored["caveats"],
+            _assumptions=stored["assumptions"],
+            _read_from_model=stored["read_from_model"],
+            _log_real_norm=torch.from_numpy(stored["log_real_norm"]),
+            _model=self._sessions[-1]["model"],
+            _theorem=self._sessions[-1]["theorem"],
+            **parts,
+        )
+
+    def _spectrum(self, stored: Stored) -> Spectrum:
+        action, layout = self._action(stored["space"]), self._layout(stored["layout"])
+        if not _fits(stored, action, layout):
+            raise ValueError(_MIXED)
+        return Spectrum(
+            _action=action,
+            _layout=layout,
+            _shares=torch.from_numpy(stored["shares"]),
+            _scale=torch.from_numpy(stored["scale"]),
+            floor=torch.from_numpy(stored["floor"]),
+            _signal=None,
+            _signal_floor=stored["real_floor"],
+            _beyond=None if stored["beyond"] is None else torch.from_numpy(stored["beyond"]),
+            _channels=stored["channels"],
+            outputs=stored["outputs"],
+            _is_complex=stored["is_complex"],
+        )
+
+
+def _fits(stored: Stored, action: Action, layout: Layout) -> bool:
+    """Whether a spectrum can belong to the shared rows that it names."""
+    weights = layout.weights.array
+    if stored["shares"].shape[1] != len(weights) or layout.owners.array.max() >= len(action.group.irreps):
+        return False
+    # Parseval: a sample's shares sum to 1, less what lies below the floor or beyond a band.
+    totals, floored = stored["shares"] @ weights, stored["floor"] ** 2 * weights.sum()
+    is_off = (totals > 1.02) | ((totals > 0) & (totals + floored < 0.98))
+    return stored["beyond"] is not None or not is_off.any()
+
+
+def _layout(stored: Stored) -> Layout:
+    layout = Layout.__new__(Layout)
+    vars(layout).update({name: Constant(stored[name]) for name in _LAYOUT_ARRAYS}, keys=stored["keys"])
+    return layout
+
+
+class StoredGroup(Group):
+    def __init__(self, stored: Stored) -> None:
+        self.name, self.order = stored["name"], stored["order"] or math.inf
+        self._irreps = tuple(map(Irrep, stored["labels"], stored["dims"], stored["indicators"]))
+
+    @property
+    def irreps(self) -> Sequence[Irrep]:
+        return self._irreps
+
+
+class StoredAction(Action):
+    def __init__(self, stored: Stored) -> None:
+        self.name, self.group = stored["name"], StoredGroup(stored["group"])
+        self.shape, self.notes = tuple(stored["shape"]), tuple(stored["notes"])
+        self._band_name = stored["band"]
+        self.plane = stored["plane"] and FrequencyPlane(**stored["plane"])
+
+    def _split(self, x: Tensor) -> list[Blocks]:
+        raise ValueError(f"A saved run only describes its space, {self.name}. Build it again to measure in it.")
+
+
+@frequency_plane.register
+def _(action: StoredAction) -> FrequencyPlane | None:
+    return action.plane

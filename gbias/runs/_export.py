@@ -5,22 +5,27 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gbias.analysis import Measurement, Record
-from gbias.common import one_of, whole_number
-from gbias.runs._container import starts_as_database
+from gbias.common import ArrayLike, one_of, whole_number
+from gbias.runs._container import FileName, starts_as_database
+from gbias.spectra import Spectrum
 
-Columns = dict[str, Any]
+if TYPE_CHECKING:
+    import pandas
+
+Table = dict[str, np.ndarray]
+Columns = dict[str, ArrayLike]
+Cell = str | float
 
 _KEYS = ("run", "step", "section", "name")
 _MAX_ROWS = 2**24
 
 
-def columns(run: Sequence[Record], name: str, by: str, depth: Any) -> Columns:
-    """Each column as one array."""
+def columns(run: Sequence[Record], name: str, by: str, depth: int | None) -> Table:
     describe, count = _KINDS[one_of(by, tuple(_KINDS), "by")]
     depth = None if depth is None else whole_number(depth, "depth")
     parts = [(r.step, *named) for r in run for named in (("model", r.subject, r), *r._parts())]
@@ -29,8 +34,9 @@ def columns(run: Sequence[Record], name: str, by: str, depth: Any) -> Columns:
             f"That is {rows:,} rows, and the limit is {_MAX_ROWS:,}. Export a slice, as in run[::10]."
         )
     pieces = []
-    for *keys, part in parts:
-        piece = dict(zip(_KEYS, (name, *keys), strict=True)) | describe(part, depth or part.depth)
+    for step, section, label, part in parts:
+        piece: Columns = {"run": name, "step": step, "section": section, "name": label}
+        piece |= describe(part, depth or part.depth)
         rows = count(part.spectrum)
         pieces.append({name: np.broadcast_to(_as_array(value), rows) for name, value in piece.items()})
     if not pieces:
@@ -38,7 +44,7 @@ def columns(run: Sequence[Record], name: str, by: str, depth: Any) -> Columns:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _as_array(value: Any) -> np.ndarray:
+def _as_array(value: ArrayLike) -> np.ndarray:
     return np.asarray(value, dtype=object if isinstance(value, str) else None)
 
 
@@ -83,7 +89,7 @@ def _by_value(part: Measurement, depth: int) -> Columns:
     }
 
 
-def _labels_and_dims(part: Measurement) -> Columns:
+def _labels_and_dims(part: Measurement) -> Table:
     irreps = part.group.irreps
     return {
         "irrep": np.array([i.label for i in irreps], dtype=object),
@@ -91,14 +97,14 @@ def _labels_and_dims(part: Measurement) -> Columns:
     }
 
 
-_KINDS: dict[str, tuple[Callable[[Measurement, int], Columns], Callable[[Any], int]]] = {
+_KINDS: dict[str, tuple[Callable[[Measurement, int], Columns], Callable[[Spectrum], int]]] = {
     "sample": (_by_sample, len),
     "irrep": (_by_irrep, lambda spectrum: len(spectrum.group.irreps)),
     "value": (_by_value, lambda spectrum: len(spectrum) * len(spectrum._layout.owners.array)),
 }
 
 
-def to_frame(table: Columns) -> Any:
+def to_frame(table: Table) -> "pandas.DataFrame":
     try:
         import pandas
     except ImportError as error:
@@ -106,19 +112,19 @@ def to_frame(table: Columns) -> Any:
     return pandas.DataFrame(table)
 
 
-def to_csv(table: Columns, path: Any) -> None:
+def to_csv(table: Table, path: FileName) -> None:
     with writable(path).open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(table)
         writer.writerows(map(_as_cell, row) for row in _rows(table))
 
 
-def to_json(table: Columns, path: Any) -> None:
+def to_json(table: Table, path: FileName) -> None:
     rows = [dict(zip(table, map(_finite_or_none, row), strict=True)) for row in _rows(table)]
     writable(path).write_text(json.dumps(rows), encoding="utf-8")
 
 
-def writable(path: Any) -> Path:
+def writable(path: FileName) -> Path:
     """A slip of the file name must not cost a run."""
     file = Path(path).expanduser()
     if file.is_file() and starts_as_database(file):
@@ -127,15 +133,15 @@ def writable(path: Any) -> Path:
     return file
 
 
-def _rows(table: Columns) -> Iterator[tuple[Any, ...]]:
+def _rows(table: Table) -> Iterator[tuple[Cell, ...]]:
     return zip(*(column.tolist() for column in table.values()), strict=True)
 
 
-def _as_cell(value: Any) -> Any:
+def _as_cell(value: Cell) -> Cell:
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value
     return "" if math.isnan(value) else value
 
 
-def _finite_or_none(value: Any) -> Any:
+def _finite_or_none(value: Cell) -> Cell | None:
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, overload
 
 from gbias.analysis import Record
 from gbias.common import html_lines
-from gbias.runs import _container, _export
-from gbias.runs._encoding import Decoder
-from gbias.runs._writer import read_path
+from gbias.runs import _export
+from gbias.runs._container import FileName, read_path, reading
+from gbias.runs._encoding import read_records
+from gbias.runs._writer import save
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Run(Sequence[Record]):
@@ -43,19 +47,20 @@ class Run(Sequence[Record]):
     def __len__(self) -> int:
         return len(self._records)
 
-    def to_frame(self, by: str = "sample", *, depth: int | None = None) -> Any:
-        """A tidy pandas DataFrame, with a row for each "sample", "irrep" or "value" of each record."""
+    def save(self, path: FileName) -> None:
+        """Writes a new file for `gbias.load`, whole or not at all. It never replaces one."""
+        save(self, read_path(path), self.model, self.theorem, self.versions)
 
+    def to_frame(self, by: str = "sample", *, depth: int | None = None) -> pandas.DataFrame:
+        """A tidy pandas DataFrame, with a row for each "sample", "irrep" or "value" of each record."""
         return _export.to_frame(_export.columns(self, self.name, by, depth))
 
-    def to_csv(self, path: Any, by: str = "sample", *, depth: int | None = None) -> None:
+    def to_csv(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
         """The same rows. A name that a spreadsheet would take for a formula gets a leading apostrophe."""
-
         _export.to_csv(_export.columns(self, self.name, by, depth), path)
 
-    def to_json(self, path: Any, by: str = "sample", *, depth: int | None = None) -> None:
+    def to_json(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
         """The same rows, as a list of objects. NaN and inf are null."""
-
         _export.to_json(_export.columns(self, self.name, by, depth), path)
 
     def __repr__(self) -> str:
@@ -68,17 +73,12 @@ class Run(Sequence[Record]):
         return html_lines([repr(self)]) + "".join(record._repr_html_() for record in self[-1:])
 
 
-def load(path: Any) -> Run:
+def load(path: FileName) -> Run:
     """The run that `attach(path=...)` wrote or is writing. It needs neither the model nor its libraries."""
-
     file = read_path(path)
-    with _container.reading(file) as connection:
-        # Records first: a writer stores what a record refers to no later than the record.
-        records, shared, sessions = (
-            list(_container.read_rows(connection, table)) for table in ("records", "shared", "sessions")
-        )
-        decoder = Decoder(shared)
-        run = Run((decoder.record(stored, stored["step"]) for stored in records), file.stem)
+    with reading(file) as connection:
+        records, sessions = read_records(connection)
+        run = Run(records, file.stem)
         run.versions = [session["versions"] for session in sessions]
         for session in sessions[-1:]:
             run.model, run.theorem = session["model"], session["theorem"]

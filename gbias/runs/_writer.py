@@ -4,112 +4,167 @@ import os
 import platform
 import sqlite3
 import sys
+import tempfile
+import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
 from gbias.analysis import Record
 from gbias.common import GbiasWarning, truth_value
 from gbias.models import Declared
-from gbias.runs import _container
-from gbias.runs._encoding import Decoder, encode
+from gbias.runs._container import (
+    FileName,
+    Stored,
+    create,
+    ending,
+    insert,
+    pack,
+    read_path,
+    reading,
+    writing,
+)
+from gbias.runs._encoding import read_records, write_record
+from gbias.runs._lock import Lock, is_locked
 from gbias.spaces import Space
 
 _LIBRARIES = ("gbias", "torch", "numpy", "escnn", "e3nn", "lie_learn")
-_PATIENCE = 2.0
 _KEYS_REMEMBERED = 512
 
 
-def read_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file name, such as 'run.gbias', received {type(path).__name__}.")
-    # Absolute, since training may change the directory.
-    file = Path(path).expanduser().absolute()
-    if file.is_dir():
-        raise IsADirectoryError(f"{file} is a folder. A run is one file, such as {file / 'run.gbias'}.")
-    return file
-
-
-def origin(model: nn.Module) -> dict[str, Any]:
+def origin(model: nn.Module) -> Stored:
     """The fields of a record that describe the model."""
     theorem = getattr(model, "_assumptions", None) if isinstance(model, Declared) else None
     return {"_model": type(model).__name__, "_theorem": theorem and theorem()}
 
 
+def _session(_model: str, _theorem: dict[str, bool] | None) -> Stored:
+    versions = {n: str(getattr(sys.modules[n], "__version__", "")) for n in _LIBRARIES if n in sys.modules}
+    versions = {"python": platform.python_version(), **versions}
+    return {"versions": versions, "model": _model, "theorem": _theorem, "passes": 0}
+
+
+def save(
+    records: Iterable[Record],
+    path: Path,
+    model: str,
+    theorem: dict[str, bool] | None,
+    versions: Sequence[dict[str, str]],
+) -> None:
+    if os.path.lexists(path):
+        raise FileExistsError(f"{path} already exists. Save to another file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".gbias-", dir=path.parent) as folder:
+        with writing(draft := Path(folder, path.name), "rwc") as connection:
+            create(connection)
+            session = _session(model, theorem)
+            for each in versions or [session["versions"]]:
+                insert(connection, "sessions", pack(session | {"versions": each}))
+            ids: dict[Hashable, int] = {}
+            for record in records:
+                write_record(connection, record, ids)
+        path.touch(exist_ok=False)
+        Path(f"{path}-journal").unlink(missing_ok=True)  # A deleted run's would be rolled back into this one.
+        draft.replace(path)
+
+
 class Writer:
     """`first_step` is where the count of training passes goes on. Only the rank that writes calls `start`."""
 
-    def __init__(self, path: Any, resume: Any) -> None:
-        self._path, self.first_step = read_path(path), 0
+    def __init__(self, path: FileName, resume: bool | None) -> None:
+        self._path, self.first_step = read_path(path).resolve(), 0
         self._resume = None if resume is None else truth_value(resume, "resume")
         self._last: Record | None = None
-        self._ids: dict[Any, int] = {}
+        self._ids: dict[Hashable, int] = {}
         self._pending: deque[Record] = deque()
-        self._exists = self._path.exists() and self._path.stat().st_size > 0
-        if self._exists:
+        self._is_failing = False
+        self._rival = ""
+        self._endings: list[list[object]] = [[]]  # How the file may end if nobody else has written.
+        if self._path.exists() and self._path.stat().st_size > 0:
             self._read_the_end()
 
     def start(self, space: Space | None, depth: int | None, model: nn.Module) -> None:
-        if self._last is not None:
-            self._check_resumable(self._last, space, depth)
-        versions = {
-            name: str(getattr(sys.modules[name], "__version__", ""))
-            for name in _LIBRARIES
-            if name in sys.modules
-        }
-        theorem = getattr(model, "_assumptions", None) if isinstance(model, Declared) else None
-        self._session = {
-            "versions": {"python": platform.python_version(), **versions},
-            "model": type(model).__name__,
-            "theorem": theorem and theorem(),
-            "passes": 0,
-        }
-        try:
-            if not self._exists:
-                _container.create(self._path)
-            with closing(_container.connect(self._path, _PATIENCE)) as connection, connection:
-                self._session_id = _container.insert(connection, "sessions", _container.pack(self._session))
-        except sqlite3.Error as error:
-            raise OSError(f"Cannot write the run {self._path}: {error}. Choose another path.") from error
+        self._session = _session(**origin(model)) | {"lock": uuid.uuid4().hex[:16]}
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with writing(self._path, "rwc") as connection:
+            if (found := ending(connection)) not in self._endings or is_locked(self._path, self._rival):
+                raise FileExistsError(
+                    f"Another probe is writing to {self._path}. Use another path, or wait until that job ends. "
+                    "If the probe is in this process, call its detach()."
+                )
+            if self._last is not None:
+                self._check_resumable(self._last, space, depth)
+            if not found:
+                create(connection)
+            self._lock = Lock(self._path, self._session["lock"])
+            self._session_id = insert(connection, "sessions", pack(self._session))
+            self._endings = [ending(connection)]
 
     def __call__(self, record: Record) -> None:
         """A record that cannot be written, as on a full disk, is tried again with the next one."""
         last, self._last = self._last, None
         self._pending.append(record)
-        self._flush()
+        with self._failing_once():
+            self._flush()
         if last is not None and _setting(last) != _setting(record):
             message = f"{self._path} held {_setting(last)}, and now goes on with {_setting(record)}."
             warnings.warn(message, GbiasWarning, stacklevel=1)
 
     def close(self, passes: int) -> None:
-        self._flush()
-        with closing(_container.connect(self._path, _PATIENCE)) as connection, connection:
-            row = _container.pack(self._session | {"passes": passes})
-            _container.insert(connection, "sessions", row, self._session_id)
+        try:
+            with self._failing_once():
+                self._flush()
+                with self._appending() as connection:
+                    insert(connection, "sessions", pack(self._session | {"passes": passes}), self._session_id)
+        finally:
+            self._lock.release()
 
     def _flush(self) -> None:
         while self._pending:
-            new: dict[Any, int] = {}
-            with closing(_container.connect(self._path, _PATIENCE)) as connection, connection:
-                record = self._pending[0]
-                stored = {"step": record.step, **encode(record, _sharer(connection, self._ids, new))}
-                _container.insert(connection, "records", _container.pack(stored))
-            self._ids = (self._ids if len(self._ids) < _KEYS_REMEMBERED else {}) | new
+            ids = dict(self._ids) if len(self._ids) < _KEYS_REMEMBERED else {}
+            with self._appending() as connection:
+                write_record(connection, self._pending[0], ids)
+            self._ids = ids
             self._pending.popleft()
 
+    @contextmanager
+    def _appending(self) -> Iterator[sqlite3.Connection]:
+        """A transaction on the file as this writer left it, and on no other."""
+        gone = OSError(f"The run {self._path} was deleted, replaced or written by another job.")
+        if not self._path.exists():
+            raise gone
+        with writing(self._path) as connection:
+            if (found := ending(connection)) not in self._endings:
+                raise gone
+            yield connection
+            self._endings = [found, ending(connection)]  # An interrupt may come before or after the commit.
+        del self._endings[0]
+
+    @contextmanager
+    def _failing_once(self) -> Iterator[None]:
+        was_failing, self._is_failing = self._is_failing, False
+        try:
+            yield
+        except OSError as error:
+            self._is_failing = True
+            if not was_failing:
+                remedy = "The records stay in memory, and gbias.Run(probe.history).save(path) saves them."
+                raise OSError(f"{error} {remedy}") from error
+
     def _read_the_end(self) -> None:
-        with _container.reading(self._path) as connection:
+        with reading(self._path) as connection:
+            self._endings = [ending(connection)]
             # Every row is checked, since nobody could read what was appended to a damaged run.
-            for stored in deque(_container.read_rows(connection, "records"), maxlen=1):
-                decoder = Decoder(list(_container.read_rows(connection, "shared")))
-                self._last = decoder.record(stored, stored["step"])
+            records, sessions = read_records(connection)
+            self._rival = sessions[-1].get("lock", "") if sessions else ""
+            if records:
+                self._last = records[-1]
                 # A killed process never stored its count. Its last record was taken before that step.
-                passes = [session["passes"] for session in _container.read_rows(connection, "sessions")]
+                passes = [session["passes"] for session in sessions]
                 self.first_step = passes[-1] or max(self._last.step + 1, *passes)
 
     def _check_resumable(self, last: Record, space: Space | None, depth: int | None) -> None:
@@ -123,19 +178,6 @@ class Writer:
         if self._resume is None:
             message = f"{self._path} already holds a run. This one is appended, from step {self.first_step:,}."
             warnings.warn(f"{message} Pass resume=True if that is meant.", GbiasWarning, stacklevel=4)
-
-
-def _sharer(connection: sqlite3.Connection, known: dict[Any, int], new: dict[Any, int]) -> Any:
-    def share(key: Any, make: Callable[[], Any]) -> int:
-        if key not in known and key not in new:
-            row = _container.pack(make())
-            query = "SELECT id FROM shared WHERE checksum = ? AND description = ? AND data = ?"
-            # Only a space is looked for. Graphs add a chance level with each record, and a search would slow.
-            found = connection.execute(query, (row[2], *row[:2])).fetchall() if key[0] == "space" else []
-            new[key] = found[0][0] if found else _container.insert(connection, "shared", row)
-        return known.get(key) or new[key]
-
-    return share
 
 
 def _setting(record: Record) -> str:

@@ -1,7 +1,5 @@
 import contextlib
 import json
-import resource
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -15,32 +13,9 @@ from torch import nn
 import gbias
 from tests.cases import Lambda, mlp
 from tests.reference import assert_close, assert_same_training
-from tests.runs.cases import AWKWARD, record_run
+from tests.runs.cases import AWKWARD, assert_same_records, full_disk, record_run
 
 DATA = Path(__file__).parents[1] / "data"
-
-
-def assert_same_records(loaded, live):
-    assert [record.step for record in loaded] == [record.step for record in live]
-    for stored, record in zip(loaded, live, strict=True):
-        assert str(stored) == str(record)
-        assert (stored.notes, stored.skipped, stored.group.order) == (
-            record.notes,
-            record.skipped,
-            record.group.order,
-        )
-        for one, other in zip([(stored,), *stored._parts()], [(record,), *record._parts()], strict=True):
-            a, b = one[-1], other[-1]
-            assert one[:-1] == other[:-1]
-            for figure in (
-                lambda r: r.norm,
-                lambda r: r.real_norm,
-                lambda r: r.spectrum.effective_rank(2 / 9),
-                lambda r: r.spectrum.floor,
-                lambda r: r.spectrum.beyond_band,
-                lambda r: torch.cat(list(r.spectrum.singular_values.values()), dim=1),
-            ):
-                torch.testing.assert_close(figure(a), figure(b), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_loaded_run_is_the_history_to_the_bit(tmp_path):
@@ -149,23 +124,12 @@ def test_a_run_can_be_read_while_it_is_written_and_survives_a_kill(tmp_path):
         assert probe.step == len(gbias.load(path))
 
 
-@contextlib.contextmanager
-def full_disk(size):
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-
-
 def test_a_full_disk_warns_and_loses_nothing_once_there_is_room(tmp_path):
     path, model, x = tmp_path / "run.gbias", nn.Linear(512, 1), torch.ones(16, 512)
     with gbias.attach(model, "C512", every=1, path=path) as probe:
         model(x)
         with (
-            pytest.warns(gbias.GbiasWarning, match="could not log a record"),
+            pytest.warns(gbias.GbiasWarning, match=r"could not log a record.*Run\(probe.history\).save"),
             full_disk(path.stat().st_size + 5000),
         ):
             model(x), model(x)

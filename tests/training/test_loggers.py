@@ -1,13 +1,18 @@
+import os
+import sys
+from functools import partial
+from unittest.mock import patch
+
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.tensorboard import SummaryWriter
 
 import gbias
 from gbias import groups
 from tests.cases import mlp
+from tests.runs.cases import assert_same_records
 
 SQUARE = groups.dihedral(4)
 
@@ -36,39 +41,9 @@ def test_tensorboard_and_a_function_get_the_medians(tmp_path):
 @pytest.fixture
 def fit(tmp_path):
     """Lightning is imported here, since that takes seconds."""
-    import lightning
-    from lightning.pytorch.loggers import TensorBoardLogger
+    from tests.training.fits import fit
 
-    class Task(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.net = nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(), mlp())
-
-        def training_step(self, batch):
-            return self.net(batch[0]).square().mean()
-
-        def validation_step(self, batch):
-            self.net(batch[0])
-
-        def configure_optimizers(self):
-            return torch.optim.Adam(self.parameters(), 0.01)
-
-    def run(callbacks, epochs=2, resume=None):
-        torch.manual_seed(0)
-        task, data = Task(), TensorDataset(torch.randn(16, 8))
-        quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
-        trainer = lightning.Trainer(
-            accelerator="cpu",
-            max_epochs=epochs,
-            callbacks=callbacks,
-            accumulate_grad_batches=2,
-            logger=TensorBoardLogger(tmp_path),
-            **quiet,
-        )
-        trainer.fit(task, DataLoader(data, 4, shuffle=True), DataLoader(data, 4), ckpt_path=resume)
-        return trainer
-
-    return run
+    return partial(fit, tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
@@ -98,3 +73,43 @@ def test_a_second_fit_goes_on_from_the_saved_run(fit, tmp_path):
         fit([ProbeCallback(SQUARE, every=1, path=tmp_path / "run", resume=True)], epochs=1)
     steps = [record.step for record in gbias.load(tmp_path / "run")]
     assert steps == list(range(8))
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_two_callbacks_keep_their_own_scalars_and_counts(fit, tmp_path):
+    from gbias.lightning import ProbeCallback
+
+    def both(log=None):
+        return [ProbeCallback(group, every=3, log=log) for group in (SQUARE, "C8")]
+
+    with SummaryWriter(tmp_path / "own") as writer:
+        callbacks, dicts = both([writer, lambda scalars: dicts.append(scalars)]), []
+        for callback in callbacks:
+            fit([callback], epochs=0)
+        trainer = fit(callbacks)
+    for callback, tag in zip(callbacks, ("gbias/norm", "gbias_2/norm"), strict=True):
+        norms = {record.step: pytest.approx(record.norm.median().item()) for record in callback.history}
+        assert list(norms) == [0, 3, 6]
+        assert logged(trainer.logger.log_dir, tag) == [(step // 2, norm) for step, norm in norms.items()]
+        assert logged(tmp_path / "own", tag) == list(norms.items())
+        assert {each["step"]: each[tag] for each in dicts if tag in each} == norms
+    callbacks[1].probe.step = 100
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    # The first key is the first release's.
+    states = {"ProbeCallback": {"step": 8}, "ProbeCallback_2": {"step": 100}}
+    assert torch.load(tmp_path / "last.ckpt")["callbacks"] == states
+    fit(resumed := both(), epochs=3, resume=tmp_path / "last.ckpt")
+    assert [[record.step for record in callback.history] for callback in resumed] == [[9], [102]]
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_spawned_ranks_return_their_history_and_log_each_record_at_its_step(fit, tmp_path):
+    from gbias.lightning import ProbeCallback
+
+    callback = ProbeCallback(SQUARE, every=1, path=tmp_path / "run")
+    with patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"):
+        fit([callback], epochs=3, strategy="ddp_spawn", devices=2)
+    assert [(record.step, len(record.norm)) for record in callback.history] == [(step, 8) for step in range(6)]
+    assert_same_records(gbias.load(tmp_path / "run"), callback.history)
+    expected = [(record.step // 2, pytest.approx(record.norm.median().item())) for record in callback.history]
+    assert logged(tmp_path / "lightning_logs" / "version_0", "gbias/norm") == expected
