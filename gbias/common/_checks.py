@@ -43,7 +43,7 @@ def truth_value(value: Any, name: str) -> bool:
 def one_of(value: Any, choices: Sequence[str], name: str) -> str:
     """The choice that `value` spells, in any case and with any separators."""
     for choice in choices:
-        if plain_name(str(value)).replace("-", "") == plain_name(choice):
+        if plain_name(str(value)).replace("-", "") == plain_name(choice).replace("-", ""):
             return choice
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, received {value!r}.")
 

@@ -13,9 +13,15 @@ from gbias.fourier import (
     _symmetric,
 )
 from gbias.fourier._base import Transform, transform_of
-from gbias.fourier._coefficients import Coefficients, as_signal, check_coefficients, inverse, transform
+from gbias.fourier._coefficients import (
+    Coefficients,
+    as_signal,
+    check_coefficients,
+    cross_correlate,
+    inverse,
+    transform,
+)
 from gbias.fourier._columns import from_columns, read_features, to_columns
-from gbias.fourier._correlation import cross_correlate
 from gbias.fourier._from_blocks import from_blocks
 from gbias.fourier._harmonics import Harmonics
 from gbias.fourier._matrices import block_diagonal, unitary_matrix

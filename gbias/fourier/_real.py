@@ -14,8 +14,7 @@ from torch import Tensor
 from gbias.common import Constant, full_precision, with_exact_products
 from gbias.fourier._base import Stack, transform_of
 from gbias.fourier._coefficients import Coefficients
-from gbias.fourier._real_basis import real_basis
-from gbias.fourier._section import Section
+from gbias.fourier._section import Section, real_basis
 from gbias.groups import SampledGroup, check_same_band
 
 Coordinates = Float[Tensor, "... rows columns size"]

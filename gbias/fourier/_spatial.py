@@ -22,6 +22,10 @@ class SpatialFFT(Transform):
 
     group: Spatial
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the tables, which are large and are made again on first use."""
+        return {name: value for name, value in vars(self).items() if name != "_sums"}
+
     def forward(self, x: Tensor) -> list[Stack]:
         if x.is_complex():
             parts = zip(self.forward_half(x.real), self.forward_half(x.imag), strict=True)

@@ -27,11 +27,10 @@ from gbias.groups.finite import _young as young
 from gbias.groups.finite._abelian import Abelian, cyclic
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._dihedral import Dihedral, dihedral
-from gbias.groups.finite._enumerated import group_of_table
+from gbias.groups.finite._enumerated import group_of_table, quaternion
 from gbias.groups.finite._orbits import OrbitType, orbit_types
 from gbias.groups.finite._permutations import from_permutations
 from gbias.groups.finite._product import Product
-from gbias.groups.finite._quaternion import quaternion
 from gbias.groups.finite._semidirect import Semidirect, semidirect_product
 from gbias.groups.finite._symmetric import Symmetric, symmetric
 from gbias.groups.finite._table import from_table

@@ -16,6 +16,8 @@ from jaxtyping import Int
 
 from gbias.common import Constant, plain_name
 
+_LABELS_SHOWN = 6
+
 
 @dataclass(frozen=True)
 class Irrep:
@@ -60,6 +62,19 @@ class Group(ABC):
         return self.name if math.isinf(self.order) else f"{self.name} (order {self.order:,})"
 
 
+class Compact(Group):
+    """A compact Lie group, known by the irreps that a space holds."""
+
+    def __init__(self, name: str, irreps: Sequence[Irrep]) -> None:
+        self.name = name
+        self.order = math.inf
+        self._irreps = tuple(irreps)
+
+    @property
+    def irreps(self) -> tuple[Irrep, ...]:
+        return self._irreps
+
+
 class SampledGroup(Group):
     """A group with a grid that signals are sampled on, and a finite band of irreps that they are made of."""
 
@@ -77,7 +92,16 @@ class SampledGroup(Group):
         >>> groups.so3(4).limited_to(1, "l=3"), groups.dihedral(4).limited_to(["A1", "E1"])
         (SO(3) limited to l=1, l=3, D4 limited to A1, E1 (order 8))
         """
-        return limit(self, irreps)
+        kept = np.unique(find_irreps(self, irrep_names(irreps)))
+        if not len(kept):
+            raise ValueError(f"Name at least one irrep of {self.name}. Its labels are {_listed(self.irreps)}.")
+        if len(kept) == len(self.irreps):
+            return self
+        shown = (
+            f"{len(kept):,} irreps" if len(kept) > _LABELS_SHOWN else _listed([self.irreps[i] for i in kept])
+        )
+        name = f"{self._symbol} limited to {shown}"
+        return Band(self._whole, self._kept[kept], name) if isinstance(self, Band) else Band(self, kept, name)
 
     @property
     @abstractmethod
@@ -116,9 +140,6 @@ class SampledGroup(Group):
         return self
 
 
-_LABELS_SHOWN = 6
-
-
 class Band(SampledGroup):
     """`_members` has, for each family of the whole group that is used, the members that are kept."""
 
@@ -153,17 +174,6 @@ class Band(SampledGroup):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._whole, name)
-
-
-def limit(group: SampledGroup, irreps: Sequence[Any]) -> SampledGroup:
-    kept = np.unique(find_irreps(group, irrep_names(irreps)))
-    if not len(kept):
-        raise ValueError(f"Name at least one irrep of {group.name}. Its labels are {_listed(group.irreps)}.")
-    if len(kept) == len(group.irreps):
-        return group
-    shown = f"{len(kept):,} irreps" if len(kept) > _LABELS_SHOWN else _listed([group.irreps[i] for i in kept])
-    name = f"{group._symbol} limited to {shown}"
-    return Band(group._whole, group._kept[kept], name) if isinstance(group, Band) else Band(group, kept, name)
 
 
 def check_same_band(received: SampledGroup, expected: SampledGroup) -> None:
@@ -214,16 +224,3 @@ def _listed(irreps: Sequence[Irrep]) -> str:
     return ", ".join(
         labels if len(labels) <= 2 * _LABELS_SHOWN else [*labels[:_LABELS_SHOWN], "...", labels[-1]]
     )
-
-
-class Compact(Group):
-    """A compact Lie group, known by the irreps that a space holds."""
-
-    def __init__(self, name: str, irreps: Sequence[Irrep]) -> None:
-        self.name = name
-        self.order = math.inf
-        self._irreps = tuple(irreps)
-
-    @property
-    def irreps(self) -> tuple[Irrep, ...]:
-        return self._irreps

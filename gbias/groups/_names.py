@@ -11,9 +11,9 @@ from gbias.groups._limits import MAX_FACTORS, too_large_to_enumerate
 from gbias.groups.finite._abelian import cyclic
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._dihedral import dihedral
+from gbias.groups.finite._enumerated import quaternion
 from gbias.groups.finite._permutations import from_permutations
 from gbias.groups.finite._product import product_of
-from gbias.groups.finite._quaternion import quaternion
 from gbias.groups.finite._symmetric import symmetric
 from gbias.groups.lie._circle import o2, so2
 from gbias.groups.lie._rotations import o3, so3
@@ -31,6 +31,40 @@ _LIE_NAME = re.compile(r"(so|su|o|u)\(?(\d)\)?(?:,?uptodegree(\d+))?")
 _FACTOR = re.compile(r"z/(\d+)z?|([czdsaq])(?:(\d+)|\((\d+)\))")
 _POWER = re.compile(r"\^(\d+)")
 _EXAMPLES = 'Write it as in "C12", "D4", "S5", "A4", "Q8", "C28 x C28 x D4", "C2^3" or "SO(3) up to degree 8".'
+
+
+def as_group(value: Any) -> SampledGroup:
+    """A gbias group as it is, a group's name, or a framework's group, whose elements keep their order."""
+    group = find_group(value)
+    if group is None:
+        raise TypeError(
+            "Expected a finite group or a band-limited one, such as groups.dihedral(4), groups.so3(8), "
+            f"groups.from_table(table) or an escnn group, received {type(value).__name__}."
+        )
+    return group
+
+
+def as_finite_group(value: Any, purpose: str) -> FiniteGroup:
+    group = as_group(value)
+    if not isinstance(group, FiniteGroup):
+        raise ValueError(f"{purpose} needs a finite group with all its irreps, received {group.name}.")
+    return group
+
+
+def find_group(value: Any) -> SampledGroup | None:
+    if isinstance(value, str):
+        return from_name(value)
+    return value if isinstance(value, SampledGroup) else first_answer("as_group", value)
+
+
+def direct_product(*factors: Any) -> FiniteGroup:
+    """A signal on the product is a flattened array with one axis for each factor, in row-major order.
+
+    >>> from gbias.groups import cyclic, dihedral
+    >>> direct_product(cyclic(28), cyclic(28), dihedral(4))
+    C28 x C28 x D4 (order 6,272)
+    """
+    return product_of([as_finite_group(factor, "direct_product") for factor in factors])
 
 
 def from_name(name: str) -> SampledGroup:
@@ -126,45 +160,5 @@ def _quaternion(order: int) -> FiniteGroup:
     return quaternion()
 
 
-_FINITE: dict[str, Callable[[int], FiniteGroup]] = {
-    "c": cyclic,
-    "z": cyclic,
-    "d": dihedral,
-    "s": symmetric,
-    "a": _alternating,
-    "q": _quaternion,
-}
-
-
-def as_group(value: Any) -> SampledGroup:
-    """A gbias group as it is, a group's name, or a framework's group, whose elements keep their order."""
-    group = find_group(value)
-    if group is None:
-        raise TypeError(
-            "Expected a finite group or a band-limited one, such as groups.dihedral(4), groups.so3(8), "
-            f"groups.from_table(table) or an escnn group, received {type(value).__name__}."
-        )
-    return group
-
-
-def as_finite_group(value: Any, purpose: str) -> FiniteGroup:
-    group = as_group(value)
-    if not isinstance(group, FiniteGroup):
-        raise ValueError(f"{purpose} needs a finite group with all its irreps, received {group.name}.")
-    return group
-
-
-def find_group(value: Any) -> SampledGroup | None:
-    if isinstance(value, str):
-        return from_name(value)
-    return value if isinstance(value, SampledGroup) else first_answer("as_group", value)
-
-
-def direct_product(*factors: Any) -> FiniteGroup:
-    """A signal on the product is a flattened array with one axis for each factor, in row-major order.
-
-    >>> from gbias.groups import cyclic, dihedral
-    >>> direct_product(cyclic(28), cyclic(28), dihedral(4))
-    C28 x C28 x D4 (order 6,272)
-    """
-    return product_of([as_finite_group(factor, "direct_product") for factor in factors])
+_FINITE: dict[str, Callable[[int], FiniteGroup]]
+_FINITE = {"c": cyclic, "z": cyclic, "d": dihedral, "s": symmetric, "a": _alternating, "q": _quaternion}

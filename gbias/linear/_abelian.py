@@ -11,7 +11,7 @@ from gbias.common import as_tensor
 from gbias.fourier import as_signal, transform
 from gbias.groups import as_finite_group, check_entries
 from gbias.linear._gcnn import GCNN
-from gbias.linear._limits import read_count
+from gbias.linear._network import read_count
 
 _MOST_AXES = 27  # More would pass the limit on entries on any group but the trivial one.
 

@@ -12,12 +12,10 @@ from gbias.common import html_lines, html_table
 from gbias.fourier import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task, read_task
-from gbias.linear._flat import flatten
-from gbias.linear._limits import check_jacobian
 from gbias.linear._max_margin import MaxMargin
-from gbias.linear._network import Network, read_network
+from gbias.linear._network import Network, flatten, read_network
 from gbias.linear._separability import is_separable
-from gbias.linear._stationarity import fourier_stationarity, weight_stationarity
+from gbias.linear._stationarity import check_jacobian, fourier_stationarity, weight_stationarity
 from gbias.linear._vectors import read_inputs
 from gbias.spectra import DOUBLE_PRECISION_FLOOR
 

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from gbias.groups import check_entries
 from gbias.linear._descent import Flat
-from gbias.linear._flat import flatten, unflatten
-from gbias.linear._network import Network, read_network
+from gbias.linear._network import Network, flatten, read_network, unflatten
 
 
 class Ensemble:

@@ -9,9 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from gbias.common import html_lines, html_table
+from gbias.fourier import real_fourier
+from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task
 from gbias.linear._network import Network, Weights
-from gbias.linear._norms import log_norms
+from gbias.spectra import DOUBLE_PRECISION_FLOOR, spectrum
 
 Curve = Float[Tensor, "records *networks"]
 
@@ -68,7 +70,7 @@ def record(
     model: Network, task: Task, weights: Weights, log_loss: Tensor, margin: Tensor
 ) -> Float[Tensor, "curves networks"]:
     """The figures in the order of History's fields."""
-    fourier, real, length = log_norms(model, _linearizations(model, task, weights))
+    fourier, real, length = _log_norms(model, _linearizations(model, task, weights))
     norm = (fourier.exp().mean(dim=1) / margin).where(margin > 0, math.inf)
     unit_norms = [(figure - length).exp().nanmean(dim=1) for figure in (fourier, real)]
     return torch.stack([log_loss, margin, norm, *unit_norms]).cpu()
@@ -82,3 +84,16 @@ def _linearizations(
     x = task.x.expand(len(weights[0]), *task.x.shape).clone().requires_grad_()
     (gradient,) = torch.autograd.grad(task.margins(model._evaluate(weights, x)).amin(dim=-1).sum(), x)
     return gradient[:, :, None]
+
+
+def _log_norms(model: Network, beta: Float[Tensor, "... outputs channels size"]) -> tuple[Tensor, ...]:
+    """The logarithms of β's Schatten and real-space norms at p = 2/depth, and of its length."""
+    p, flat = 2 / model.depth, beta.flatten(0, -4)
+    measured = spectrum(model._vectors.to_signal(flat), model.group)
+    schatten = measured.log_norm(p)
+    if beta.shape[-3] > 1:
+        # A spectrum takes further signals as columns, and a model's outputs are rows.
+        coordinates = model._vectors.to_fourier(flat)
+        schatten = log_schatten_norm(real_fourier(model.group), coordinates, p, DOUBLE_PRECISION_FLOOR)
+    length = measured.log_norm(2) - math.log(model.group._mass) / 2
+    return torch.stack([schatten, measured.log_real_norm(p), length]).view(3, *beta.shape[:-3]).unbind()

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from gbias.fourier import Coordinates, RealFourier
 from gbias.linear._algebra import compose
-from gbias.linear._flat import flatten, unflatten
 from gbias.linear._lbfgs import QuasiNewton, Vector
-from gbias.linear._nonnegative import fit_multipliers
+from gbias.linear._network import flatten, unflatten
+from gbias.linear._stationarity import fit_multipliers
 
 TOLERANCE, _ENOUGH, _ACCEPTABLE = 1e-9, 1e-7, 1e-6
 _ROUNDS, _STEPS_A_ROUND = 400, 50

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from gbias.common import full_precision, positive_number, to_working_dtype, truth_value, whole_number
 from gbias.groups import as_group, check_entries
-from gbias.linear._limits import MAX_DEPTH, read_count
 from gbias.linear._vectors import read_inputs, template_of, vectors_on
 from gbias.models import Declared
 
@@ -23,6 +22,7 @@ Weights = Sequence[Tensor]
 Signals = Float[Tensor, "... batch channels size"]
 Predictor = Callable[[Weights], Float[Tensor, "... batch outputs"]]
 
+MAX_DEPTH = 1000
 _POOLED_CHANNELS = 4
 # Otherwise data that was drawn under the same seed would equal the first filter.
 _SEED_OFFSET = 1_900_000_009
@@ -186,6 +186,12 @@ class Network(Declared, ABC):
         return result.reshape(vectors.shape[: -1 - len(channels)] + result.shape[1:]).to(dtype)
 
 
+def read_count(value: Any, name: str, limit: int) -> int:
+    if (count := whole_number(value, name)) > limit:
+        raise ValueError(f"{name} is {count:,}, and the limit is {limit:,}. Use a smaller number.")
+    return count
+
+
 def read_network(model: Any) -> Network:
     if not isinstance(model, Network):
         raise TypeError(
@@ -193,3 +199,13 @@ def read_network(model: Any) -> Network:
             "For any other model use gbias.analyze or gbias.attach."
         )
     return model
+
+
+def flatten(weights: Weights) -> Float[Tensor, " size"]:
+    """All of a network's weights as one vector, W."""
+    return torch.cat([weight.flatten() for weight in weights])
+
+
+def unflatten(flat: Float[Tensor, "... size"], shapes: Sequence[torch.Size]) -> list[Tensor]:
+    parts = flat.split([shape.numel() for shape in shapes], dim=-1)
+    return [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]

@@ -7,7 +7,7 @@ from torch import Tensor
 from gbias.common import name_samples
 from gbias.linear._data import Task
 from gbias.linear._lbfgs import QuasiNewton, Vector
-from gbias.linear._nonnegative import nonnegative_fit
+from gbias.linear._stationarity import nonnegative_fit
 
 _THINNEST = 1e-7
 """The least margin, for unit samples and a unit β, that the exact test can tell from 0."""

@@ -12,10 +12,12 @@ from gbias.groups import as_group
 from gbias.linear._algebra import balanced_factors
 from gbias.linear._data import read_task
 from gbias.linear._gcnn import GCNN
-from gbias.linear._limits import MAX_DEPTH, MAX_RESTARTS, check_jacobian, read_count
 from gbias.linear._max_margin import MaxMargin, Point
+from gbias.linear._network import MAX_DEPTH, read_count
+from gbias.linear._stationarity import check_jacobian
 from gbias.linear._vectors import read_inputs, template_of, vectors_on
 
+_MOST_RESTARTS = 10_000
 _SAME_POINT = 1e-4
 
 
@@ -75,7 +77,7 @@ def solve(
     >>> round(solve(groups.cyclic(4), [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0]).norm, 6)
     4.0
     """
-    depth, restarts = read_count(depth, "depth", MAX_DEPTH), read_count(restarts, "restarts", MAX_RESTARTS)
+    depth, restarts = read_count(depth, "depth", MAX_DEPTH), read_count(restarts, "restarts", _MOST_RESTARTS)
     group, classes, data = as_group(group), whole_number(classes, "classes", minimum=2), read_inputs(x)
     check_jacobian(data, classes, depth * vectors_on(group).size)
     task = read_task(data, y, group, None, classes, None)

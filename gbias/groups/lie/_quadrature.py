@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from gbias.common import plain_name, whole_number
+from gbias.common import one_of, plain_name, whole_number
 from gbias.groups._limits import MAX_GRID_POINTS, MAX_RINGS
 
 QUADRATURES = ("equiangular", "gauss-legendre", "clenshaw-curtis")
@@ -59,14 +59,9 @@ class Rings:
 
 
 def read_quadrature(quadrature: Any) -> str:
-    """With any case and separators, and "legendre-gauss" as torch-harmonics spells it."""
-    spellings = {name.replace("-", ""): name for name in QUADRATURES} | {"legendregauss": "gauss-legendre"}
-    name = spellings.get(plain_name(str(quadrature)).replace("-", ""))
-    if name is None:
-        raise ValueError(
-            f"quadrature must be one of {', '.join(map(repr, QUADRATURES))}, received {quadrature!r}."
-        )
-    return name
+    """Also "legendre-gauss", as torch-harmonics spells it."""
+    is_reversed = plain_name(str(quadrature)).replace("-", "") == "legendregauss"
+    return "gauss-legendre" if is_reversed else one_of(quadrature, QUADRATURES, "quadrature")
 
 
 def ring_counts(quadrature: str, degree: int) -> tuple[int, int]:
