@@ -3,14 +3,13 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 
 class GbiasWarning(UserWarning):
     """A result that needs a second look, or a measurement that a probe had to skip."""
 
 
-def whole_number(value: Any, name: str, minimum: int = 1) -> int:
+def whole_number(value: object, name: str, minimum: int = 1) -> int:
     """`value` as an int, from Python, numpy or torch. 3.0 counts as 3."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -22,25 +21,25 @@ def whole_number(value: Any, name: str, minimum: int = 1) -> int:
     return number
 
 
-def real_number(value: Any, name: str) -> float:
+def real_number(value: object, name: str) -> float:
     if isinstance(value, bool) or not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number, received {value!r}.")
     return float(value)
 
 
-def positive_number(value: Any, name: str) -> float:
-    if not 0 < real_number(value, name) < math.inf:
+def positive_number(value: object, name: str) -> float:
+    if not 0 < (number := real_number(value, name)) < math.inf:
         raise ValueError(f"{name} must be positive and finite, received {value!r}.")
-    return float(value)
+    return number
 
 
-def truth_value(value: Any, name: str) -> bool:
+def truth_value(value: object, name: str) -> bool:
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False, received {value!r}.")
     return bool(value)
 
 
-def one_of(value: Any, choices: Sequence[str], name: str) -> str:
+def one_of(value: object, choices: Sequence[str], name: str) -> str:
     """The choice that `value` spells, in any case and with any separators."""
     for choice in choices:
         if plain_name(str(value)).replace("-", "") == plain_name(choice).replace("-", ""):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -13,7 +12,7 @@ ArrayLike = Tensor | npt.ArrayLike | Sequence[Tensor]
 Device = torch.device | str
 
 
-def as_tensor(data: Any, name: str) -> Tensor:
+def as_tensor(data: object, name: str) -> Tensor:
     """A tensor as it is; anything else through numpy, so torch's default dtype plays no part."""
     if isinstance(data, Tensor):
         return data
@@ -30,7 +29,7 @@ def as_tensor(data: Any, name: str) -> Tensor:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
 
 
-def as_array(data: Any, name: str) -> np.ndarray:
+def as_array(data: object, name: str) -> np.ndarray:
     """On the host, from any device. Floating point is widened, since numpy has no bfloat16."""
     tensor = as_tensor(data, name).detach().cpu()
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True)
@@ -50,13 +49,13 @@ def to_working_dtype(x: Tensor) -> Tensor:
 
 def with_exact_products(x: Tensor) -> Tensor:
     """In double precision if torch is set to multiply single-precision matrices in TF32 or bfloat16."""
-    backend: Any = torch.backends.mkldnn if x.is_cpu else torch.backends.cuda
+    backend = torch.backends.mkldnn if x.is_cpu else torch.backends.cuda
     setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
     is_exact = (setting or torch.get_float32_matmul_precision()) in ("none", "ieee", "highest")
     return x if is_exact else x.to(torch.promote_types(x.dtype, torch.float64))
 
 
-def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Suspends a surrounding autocast block, which would run matrix products in half precision."""
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)

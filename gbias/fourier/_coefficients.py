@@ -4,16 +4,15 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Complex, Inexact
 from torch import Tensor
 
-from gbias.common import as_tensor, full_precision, to_working_dtype, with_exact_products
+from gbias.common import ArrayLike, as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.fourier._base import Stack, transform_of
-from gbias.groups import OTHER_GRID, SampledGroup, as_group
+from gbias.groups import OTHER_GRID, GroupLike, SampledGroup, as_group
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +51,7 @@ class Coefficients:
         return f"Coefficients({self.group!r}, {len(self):,} irreps, batch {tuple(self._stacks[0].shape[:-3])})"
 
 
-def transform(x: Any, group: Any) -> Coefficients:
+def transform(x: ArrayLike, group: GroupLike) -> Coefficients:
     """f̂(ρ) = Σ f(u) ρ(u) over the last axes of x, batched and differentiable. On a Lie group, the integral.
 
     >>> from gbias import groups
@@ -80,7 +79,7 @@ def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... grid"]:
         return algorithm.inverse(exact).to(stacks[0].dtype.to_complex())
 
 
-def cross_correlate(g: Any, h: Any, group: Any) -> Inexact[Tensor, "... grid"]:
+def cross_correlate(g: ArrayLike, h: ArrayLike, group: GroupLike) -> Inexact[Tensor, "... grid"]:
     """(g ⋆ h)(u) = Σ g(uv) h(v), which is ĝ(ρ) ĥ(ρ)† for a real h. The leading axes broadcast.
 
     On a Lie group the sum is the integral. Only the band's part of the result is returned.
@@ -103,7 +102,7 @@ def cross_correlate(g: Any, h: Any, group: Any) -> Inexact[Tensor, "... grid"]:
     )
 
 
-def check_coefficients(coefficients: Any, symbols: Sequence[str] = ()) -> None:
+def check_coefficients(coefficients: object, symbols: Sequence[str] = ()) -> None:
     """`symbols` names the groups that will do, if not all."""
     if not isinstance(coefficients, Coefficients):
         raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
@@ -113,7 +112,7 @@ def check_coefficients(coefficients: Any, symbols: Sequence[str] = ()) -> None:
         )
 
 
-def as_signal(x: Any, group: SampledGroup) -> Inexact[Tensor, "... grid"]:
+def as_signal(x: ArrayLike, group: SampledGroup) -> Inexact[Tensor, "... grid"]:
     signal = as_tensor(x, "The signal")
     if signal.shape[-len(group.grid_shape) :] != group.grid_shape:
         point, remedy = "element", "Flatten the group's axes into the last one."

@@ -6,13 +6,12 @@ and their spectrum. One copy of each degree gives a function on the sphere, and 
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from jaxtyping import Inexact
 from torch import Tensor
 
-from gbias.common import as_tensor, to_working_dtype
+from gbias.common import ArrayLike, as_tensor, to_working_dtype
 from gbias.fourier._coefficients import Coefficients
 from gbias.groups import Irrep, SampledGroup
 
@@ -22,7 +21,7 @@ Columns = Mapping[int, Inexact[Tensor, "... dim copies"]]
 _TOLERANCE = 1e-5
 
 
-def read_features(features: Any, size: int, layout: str) -> Inexact[Tensor, "... size"]:
+def read_features(features: ArrayLike, size: int, layout: str) -> Inexact[Tensor, "... size"]:
     x = to_working_dtype(as_tensor(features, "features"))
     if x.shape[-1:] != (size,):
         raise ValueError(f"Wrong shape for {layout}: expected (..., {size}), received {tuple(x.shape)}.")

@@ -1,19 +1,20 @@
 """Coefficients from blocks that users hold."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
 
-from gbias.common import as_tensor, to_working_dtype, truth_value
+from gbias.common import ArrayLike, as_tensor, to_working_dtype, truth_value
 from gbias.fourier._coefficients import Coefficients
 from gbias.fourier._real import real_fourier
-from gbias.groups import SampledGroup, as_group, find_irreps
+from gbias.groups import GroupLike, SampledGroup, as_group, find_irreps
+
+BlocksLike = Iterable[ArrayLike] | Mapping[str, ArrayLike] | Mapping[float, ArrayLike]
 
 
-def from_blocks(blocks: Any, group: Any, *, is_real: bool = True) -> Coefficients:
+def from_blocks(blocks: BlocksLike, group: GroupLike, *, is_real: bool = True) -> Coefficients:
     """From one block (..., dim, dim) for each of `group.irreps`, or a dict by label, with zero for the rest.
 
     The leading axes broadcast. Blocks that no real signal has are refused, unless `is_real` is False.
@@ -42,7 +43,7 @@ def from_blocks(blocks: Any, group: Any, *, is_real: bool = True) -> Coefficient
     return coefficients
 
 
-def _by_position(blocks: Any, group: SampledGroup) -> dict[int, Tensor]:
+def _by_position(blocks: BlocksLike, group: SampledGroup) -> dict[int, Tensor]:
     if not hasattr(blocks, "__iter__") or isinstance(blocks, str):
         raise TypeError(f"blocks must be a list or a dict of matrices, received {type(blocks).__name__}.")
     if isinstance(blocks, Mapping):

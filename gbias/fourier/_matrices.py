@@ -1,18 +1,17 @@
 """The two |G| × |G| forms of the transform in "Implicit Bias of Linear Equivariant Networks"."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from jaxtyping import Complex
 from torch import Tensor
 
+from gbias.common import ArrayLike
 from gbias.fourier._coefficients import as_signal, transform
 from gbias.fourier._dense import irrep_entries
-from gbias.groups import MAX_SQUARE_ORDER, as_finite_group, check_square
+from gbias.groups import MAX_SQUARE_ORDER, GroupLike, as_finite_group, check_square
 
 
-def block_diagonal(x: Any, group: Any) -> Complex[Tensor, "... order order"]:
+def block_diagonal(x: ArrayLike, group: GroupLike) -> Complex[Tensor, "... order order"]:
     """Equation (5): each f̂(ρ) stands d_ρ times on the diagonal, in the order of `group.irreps`."""
     group = as_finite_group(group, "block_diagonal")
     check_square(group.order, "The block-diagonal form")
@@ -33,7 +32,7 @@ def block_diagonal(x: Any, group: Any) -> Complex[Tensor, "... order order"]:
     return result
 
 
-def unitary_matrix(group: Any) -> Complex[Tensor, "order order"]:
+def unitary_matrix(group: GroupLike) -> Complex[Tensor, "order order"]:
     """Equation (6), in complex128: column u holds √(d_ρ/|G|) ρ(u) for each irrep, column by column."""
     group = as_finite_group(group, "unitary_matrix")
     check_square(group.order, "The Fourier matrix")

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Int
 
 from gbias.common import Constant, plain_name
+from gbias.plugin import Foreign
 
 _LABELS_SHOWN = 6
 
@@ -29,6 +30,10 @@ class Irrep:
     label: str
     dim: int
     indicator: int
+
+
+IrrepNames = str | float | Irrep | Iterable[object] | Foreign
+"""One irrep or several, each by its label, by the number in its label, or as a framework has it."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class SampledGroup(Group):
     def grid_shape(self) -> tuple[int, ...]:
         """The shape of one signal on the group."""
 
-    def limited_to(self, *irreps: Any) -> SampledGroup:
+    def limited_to(self, *irreps: IrrepNames) -> SampledGroup:
         """The same group on the same grid, with only these irreps, which keep their order.
 
         Name each by its label. A number stands for the one in a label such as `l=2`, `k=-3` or `j=1/2`.
@@ -131,11 +136,11 @@ class SampledGroup(Group):
         """What other packages derive from this group, kept for as long as the group lives."""
         return {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Without what can be derived again, some of which cannot be pickled."""
         return {name: value for name, value in vars(self).items() if name not in ("_cache", "irreps")}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> SampledGroup:
+    def __deepcopy__(self, memo: dict[int, object]) -> SampledGroup:
         """A group never changes, so the copies of a network share theirs."""
         return self
 
@@ -169,7 +174,7 @@ class Band(SampledGroup):
     def _weights(self) -> Constant | None:
         return self._whole._weights
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         """The elements, and all that is said about them, are the whole group's."""
         if name.startswith("_"):
             raise AttributeError(name)
@@ -188,7 +193,7 @@ def check_same_band(received: SampledGroup, expected: SampledGroup) -> None:
         )
 
 
-def find_irreps(group: Group, names: Iterable[Any]) -> list[int]:
+def find_irreps(group: Group, names: Iterable[object]) -> list[int]:
     """Their positions in `group.irreps`."""
     positions = {plain_name(irrep.label): index for index, irrep in enumerate(group.irreps)}
     for label, index in list(positions.items()):
@@ -205,15 +210,16 @@ def find_irreps(group: Group, names: Iterable[Any]) -> list[int]:
     return found
 
 
-def irrep_names(names: Any) -> list[Any]:
+def irrep_names(names: object) -> list[object]:
     if hasattr(names, "tolist"):
         names = names.tolist()
     # By the exact type for tuples, since e3nn's Irrep is one.
-    is_many = isinstance(names, Iterable) and (type(names) is tuple or not isinstance(names, str | tuple))
-    return [name for part in names for name in irrep_names(part)] if is_many else [names]
+    if isinstance(names, Iterable) and (type(names) is tuple or not isinstance(names, str | tuple)):
+        return [name for part in names for name in irrep_names(part)]
+    return [names]
 
 
-def _spelled(name: Any) -> str:
+def _spelled(name: object) -> str:
     if isinstance(name, numbers.Real) and (2.0 * float(name)).is_integer():
         return str(Fraction(float(name)))
     return str(getattr(name, "label", name))

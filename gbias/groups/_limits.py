@@ -1,7 +1,5 @@
 """How large a group may be. Each limit is checked before anything of that size is allocated."""
 
-from typing import Any
-
 from gbias.common import whole_number
 
 MAX_ORDER = 2**26
@@ -30,7 +28,7 @@ MAX_ENTRIES = 2**27
 """A Lie group's table, or one batch of its elements or irrep matrices."""
 
 
-def check_degree(max_degree: Any, limit: int, name: str) -> int:
+def check_degree(max_degree: int, limit: int, name: str) -> int:
     degree = whole_number(max_degree, "max_degree", minimum=0)
     if degree > limit:
         raise ValueError(

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from gbias.groups._group import SampledGroup
 from gbias.groups._limits import MAX_FACTORS, too_large_to_enumerate
@@ -33,7 +32,7 @@ _POWER = re.compile(r"\^(\d+)")
 _EXAMPLES = 'Write it as in "C12", "D4", "S5", "A4", "Q8", "C28 x C28 x D4", "C2^3" or "SO(3) up to degree 8".'
 
 
-def as_group(value: Any) -> SampledGroup:
+def as_group(value: GroupLike) -> SampledGroup:
     """A gbias group as it is, a group's name, or a framework's group, whose elements keep their order."""
     group = find_group(value)
     if group is None:
@@ -44,20 +43,20 @@ def as_group(value: Any) -> SampledGroup:
     return group
 
 
-def as_finite_group(value: Any, purpose: str) -> FiniteGroup:
+def as_finite_group(value: GroupLike, purpose: str) -> FiniteGroup:
     group = as_group(value)
     if not isinstance(group, FiniteGroup):
         raise ValueError(f"{purpose} needs a finite group with all its irreps, received {group.name}.")
     return group
 
 
-def find_group(value: Any) -> SampledGroup | None:
+def find_group(value: object) -> SampledGroup | None:
     if isinstance(value, str):
         return from_name(value)
     return value if isinstance(value, SampledGroup) else first_answer("as_group", value)
 
 
-def direct_product(*factors: Any) -> FiniteGroup:
+def direct_product(*factors: GroupLike) -> FiniteGroup:
     """A signal on the product is a flattened array with one axis for each factor, in row-major order.
 
     >>> from gbias.groups import cyclic, dihedral

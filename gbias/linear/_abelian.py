@@ -1,22 +1,20 @@
 """The objects of Propositions 5.1 and 5.2, and the condition of Theorem 5.3."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import as_tensor
+from gbias.common import ArrayLike, as_tensor
 from gbias.fourier import as_signal, transform
-from gbias.groups import as_finite_group, check_entries
+from gbias.groups import GroupLike, as_finite_group, check_entries
 from gbias.linear._gcnn import GCNN
 from gbias.linear._network import read_count
 
 _MOST_AXES = 27  # More would pass the limit on entries on any group but the trivial one.
 
 
-def data_tensor(x: Any, group: Any, depth: int) -> Float[Tensor, "... order"]:
+def data_tensor(x: ArrayLike, group: GroupLike, depth: int) -> Float[Tensor, "... order"]:
     """M(x), with one axis for each layer, whose contraction with w_1, ..., w_L is the G-CNN's output.
 
     Its entry (i_1, ..., i_L) is x(i_L ⋯ i_1), on any finite group. On an abelian one it has the form (8).

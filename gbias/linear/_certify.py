@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import html_lines, html_table
+from gbias.common import ArrayLike, html_lines, html_table
 from gbias.fourier import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task, read_task
@@ -16,7 +15,7 @@ from gbias.linear._max_margin import MaxMargin
 from gbias.linear._network import Network, flatten, read_network
 from gbias.linear._separability import is_separable
 from gbias.linear._stationarity import check_jacobian, fourier_stationarity, weight_stationarity
-from gbias.linear._vectors import read_inputs
+from gbias.linear._vectors import Inputs, read_inputs
 from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 
@@ -75,7 +74,7 @@ class Certificate:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def certify(model: Network, x: Any, y: Any) -> Certificate:
+def certify(model: Network, x: Inputs, y: ArrayLike) -> Certificate:
     """Checks the network, scaled to margin 1, against the KKT conditions of problems (11) and (10).
 
     >>> from gbias import groups, linear

@@ -1,16 +1,16 @@
 """Dropping a trained network's smallest singular values."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import nn
 
-from gbias.common import real_number
+from gbias.common import ArrayLike, real_number
 from gbias.fourier import real_fourier
 from gbias.linear._data import read_task
 from gbias.linear._low_rank import LowRank
 from gbias.linear._network import Network, read_network
+from gbias.linear._vectors import Inputs
 from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 
@@ -39,7 +39,9 @@ class Compression:
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def compress(model: Network, x: Any = None, y: Any = None, *, tolerance: float = 1e-3) -> Compression:
+def compress(
+    model: Network, x: Inputs | None = None, y: ArrayLike | None = None, *, tolerance: float = 1e-3
+) -> Compression:
     """The fewest Fourier factors that give a linear network's β to within the relative `tolerance`.
 
     With data, such as a test set, the result has the accuracy before and after.
@@ -67,7 +69,7 @@ def compress(model: Network, x: Any = None, y: Any = None, *, tolerance: float =
     compressed = LowRank(model, list(factors), [least <= factor.S for factor in factors])
     betas = [beta, compressed._linearize([weight.double() for weight in compressed.weights])]
     accuracies: list[float | None] = [None, None]
-    if x is not None:
+    if x is not None and y is not None:
         task = read_task(x, y, model.group, model.in_channels, model.classes, beta.device)
         margins = (task.margins(task.x.flatten(1) @ one.flatten(1).T) for one in betas)
         accuracies = [(margin.amin(dim=1) > 0).double().mean().item() for margin in margins]

@@ -1,16 +1,15 @@
 """A classification task, as the margins that a network must make positive."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import GbiasWarning, as_tensor, name_samples
+from gbias.common import ArrayLike, Device, GbiasWarning, as_tensor, name_samples
 from gbias.groups import FiniteGroup, SampledGroup, check_entries
-from gbias.linear._vectors import read_inputs, template_of, vectors_on
+from gbias.linear._vectors import Inputs, read_inputs, template_of, vectors_on
 from gbias.spectra import default_floor, spectrum
 
 
@@ -41,7 +40,9 @@ class Task:
         return torch.einsum("nro,nr->no", (-self.contrasts).relu(), values)
 
 
-def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, classes: int, device: Any) -> Task:
+def read_task(
+    x: Inputs, y: ArrayLike, group: SampledGroup, in_channels: int | None, classes: int, device: Device | None
+) -> Task:
     """`in_channels` and `device` are read from x where they are None."""
     data, vectors = read_inputs(x), vectors_on(group)
     axes = ("samples", in_channels) if in_channels and in_channels > 1 else ("samples",)
@@ -67,7 +68,7 @@ def read_task(x: Any, y: Any, group: SampledGroup, in_channels: int | None, clas
     return Task(signals, contrasts, floor)
 
 
-def _contrasts(y: Any, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:
+def _contrasts(y: ArrayLike, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:
     given = as_tensor(y, "y").detach()
     if given.is_complex():
         raise ValueError(f"The labels y must be real, received {given.dtype}.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from gbias.linear._network import Network, flatten, read_network, unflatten
 
 
 class Ensemble:
-    def __init__(self, models: Sequence[Any]) -> None:
+    def __init__(self, models: Sequence[Network]) -> None:
         self.networks = [read_network(model) for model in models]
         if not models or len(set(map(_shape_of, models))) > 1 or len(set(models)) < len(models):
             raise ValueError(
@@ -60,7 +59,7 @@ class Ensemble:
                     network._load(self.layers(weights))
 
 
-def _shape_of(network: Network) -> tuple[Any, ...]:
+def _shape_of(network: Network) -> tuple[str, bytes, torch.dtype, torch.device]:
     # Two groups of one name may order their elements differently, which shows in the transform of a ramp.
     ramp = torch.arange(network._vectors.size, dtype=torch.float64, device="cpu").sqrt()
     fingerprint = network._vectors.to_fourier(ramp).numpy().tobytes()

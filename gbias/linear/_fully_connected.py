@@ -1,10 +1,10 @@
 import functools
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from gbias.common import whole_number
+from gbias.common import Device, whole_number
+from gbias.groups import GroupLike
 from gbias.linear._network import Network, Predictor, Signals, Weights
 
 
@@ -17,7 +17,7 @@ class FullyConnected(Network):
 
     def __init__(
         self,
-        group: Any,
+        group: GroupLike,
         depth: int = 3,
         *,
         width: int | None = None,
@@ -29,7 +29,7 @@ class FullyConnected(Network):
         init_scale: float = 1.0,
         seed: int | None = None,
         dtype: torch.dtype | None = None,
-        device: torch.device | str | None = None,
+        device: Device | None = None,
     ) -> None:
         super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
         self.width = self._vectors.size if width is None else whole_number(width, "width")

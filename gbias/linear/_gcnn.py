@@ -1,14 +1,14 @@
 """Networks of cross-correlations, computed in Fourier space."""
 
-from typing import Any
+from collections.abc import Set
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gbias.common import Constant, as_tensor, one_of, to_working_dtype
+from gbias.common import ArrayLike, Constant, Device, as_tensor, one_of, to_working_dtype
 from gbias.fourier import Coordinates, RealFourier, real_fourier
-from gbias.groups import FiniteGroup, SampledGroup, as_finite_group, cyclic
+from gbias.groups import FiniteGroup, GroupLike, SampledGroup, as_finite_group, cyclic
 from gbias.linear._algebra import compose, correlate
 from gbias.linear._network import Network, Predictor, Signals, Weights
 from gbias.linear._vectors import vectors_on
@@ -31,7 +31,7 @@ class GCNN(Network):
 
     def __init__(
         self,
-        group: Any,
+        group: GroupLike,
         depth: int = 3,
         *,
         channels: int | None = None,
@@ -39,12 +39,12 @@ class GCNN(Network):
         classes: int = 2,
         relu: bool = False,
         pooling: bool = False,
-        support: Any = None,
+        support: ArrayLike | Set[int] | None = None,
         filters: str | None = None,
         init_scale: float = 1.0,
         seed: int | None = None,
         dtype: torch.dtype | None = None,
-        device: torch.device | str | None = None,
+        device: Device | None = None,
     ) -> None:
         super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
         self._domain = self._choose_domain()
@@ -172,7 +172,7 @@ class CNN(GCNN):
         return np.array_equal(group._multiply(np.array(1 % group.order), elements), np.roll(elements, -1))
 
 
-def _read_support(support: Any, order: int) -> tuple[int, ...]:
+def _read_support(support: ArrayLike | Set[int], order: int) -> tuple[int, ...]:
     listed = sorted(support) if isinstance(support, set | frozenset | range) else support
     indices = as_tensor(listed, "support")
     if indices.dtype == torch.bool and indices.shape == (order,):

@@ -1,7 +1,5 @@
 """A linear network as the low-rank factors of its Fourier blocks."""
 
-from typing import Any
-
 import torch
 from jaxtyping import Bool
 from torch import Tensor, nn
@@ -9,6 +7,7 @@ from torch import Tensor, nn
 from gbias.common import to_working_dtype
 from gbias.fourier import real_fourier
 from gbias.linear._network import Network, Predictor, Signals, Weights
+from gbias.linear._vectors import Inputs
 
 Factors = tuple[Tensor, Tensor, Tensor]
 """U, S and V† of one section's blocks."""
@@ -33,7 +32,7 @@ class LowRank(Network):
         self.weights = nn.ParameterList([weight.to(model.weights[0]) for weight in weights])
         self.register_buffer("irreps", torch.cat(owners).int())
 
-    def features(self, x: Any) -> Tensor:
+    def features(self, x: Inputs) -> Tensor:
         raise ValueError("A compressed network has no hidden layers. Ask the original for its features.")
 
     def _hidden(self, weights: Weights, x: Signals) -> Tensor:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias.common import full_precision, positive_number, to_working_dtype, truth_value, whole_number
-from gbias.groups import as_group, check_entries
-from gbias.linear._vectors import read_inputs, template_of, vectors_on
+from gbias.common import Device, full_precision, positive_number, to_working_dtype, truth_value, whole_number
+from gbias.groups import GroupLike, as_group, check_entries
+from gbias.linear._vectors import Inputs, read_inputs, template_of, vectors_on
 from gbias.models import Declared
 
 Weights = Sequence[Tensor]
@@ -34,7 +33,14 @@ class Network(Declared, ABC):
     weights: nn.ParameterList
 
     def __init__(
-        self, group: Any, depth: Any, channels: Any, in_channels: Any, classes: Any, relu: Any, pooling: Any
+        self,
+        group: GroupLike,
+        depth: int,
+        channels: int | None,
+        in_channels: int,
+        classes: int,
+        relu: bool,
+        pooling: bool,
     ) -> None:
         super().__init__()
         self.group, self.depth = as_group(group), read_count(depth, "depth", MAX_DEPTH)
@@ -54,7 +60,7 @@ class Network(Declared, ABC):
                 "One pooled ReLU channel gives every input the same class. Use channels=2 or more."
             )
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: Inputs) -> Tensor:
         """Signals or their coefficients, after an axis of channels if there are several, to outputs.
 
         Those have the leading axes of x, and a last axis of classes if there are more than two.
@@ -62,7 +68,7 @@ class Network(Declared, ABC):
         outputs = self._run(x, self._evaluate)
         return outputs[..., 0] if self._outputs == 1 else outputs
 
-    def features(self, x: Any) -> Tensor:
+    def features(self, x: Inputs) -> Tensor:
         """The last hidden layer before any pooling, with an axis of channels if it has several."""
         return self._run(x, lambda weights, signals: self._shown(self._hidden(weights, signals).squeeze(-2)))
 
@@ -140,7 +146,12 @@ class Network(Declared, ABC):
         return list(zip([*hidden, self._outputs], [self.in_channels, *hidden], strict=True))
 
     def _draw_weights(
-        self, shapes: Sequence[tuple[int, ...]], init_scale: Any, seed: Any, dtype: Any, device: Any
+        self,
+        shapes: Sequence[tuple[int, ...]],
+        init_scale: float,
+        seed: int | None,
+        dtype: torch.dtype | None,
+        device: Device | None,
     ) -> None:
         """Gaussian, so that each output's weights have an expected squared length of init_scale²."""
         check_entries(
@@ -170,7 +181,7 @@ class Network(Declared, ABC):
     def _pooled_outputs(self, last: Tensor, hidden: Tensor) -> Tensor:
         return hidden.mean(dim=-1) @ last.mT
 
-    def _run(self, x: Any, function: Callable[[Weights, Signals], Tensor]) -> Tensor:
+    def _run(self, x: Inputs, function: Callable[[Weights, Signals], Tensor]) -> Tensor:
         """`function` on x as one flat batch, in the wider of x's and the weights' dtypes."""
         weight, data = self.weights[0], read_inputs(x)
         if isinstance(data, Tensor) and (data is not x or not data.is_floating_point()):
@@ -186,13 +197,13 @@ class Network(Declared, ABC):
         return result.reshape(vectors.shape[: -1 - len(channels)] + result.shape[1:]).to(dtype)
 
 
-def read_count(value: Any, name: str, limit: int) -> int:
+def read_count(value: int, name: str, limit: int) -> int:
     if (count := whole_number(value, name)) > limit:
         raise ValueError(f"{name} is {count:,}, and the limit is {limit:,}. Use a smaller number.")
     return count
 
 
-def read_network(model: Any) -> Network:
+def read_network(model: object) -> Network:
     if not isinstance(model, Network):
         raise TypeError(
             f"model must be a GCNN, CNN or FullyConnected of gbias.linear, received {type(model).__name__}. "

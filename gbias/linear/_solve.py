@@ -3,19 +3,18 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
-from gbias.common import GbiasWarning, to_working_dtype, whole_number
-from gbias.groups import as_group
+from gbias.common import ArrayLike, GbiasWarning, to_working_dtype, whole_number
+from gbias.groups import GroupLike, as_group
 from gbias.linear._algebra import balanced_factors
 from gbias.linear._data import read_task
 from gbias.linear._gcnn import GCNN
 from gbias.linear._max_margin import MaxMargin, Point
 from gbias.linear._network import MAX_DEPTH, read_count
 from gbias.linear._stationarity import check_jacobian
-from gbias.linear._vectors import read_inputs, template_of, vectors_on
+from gbias.linear._vectors import Inputs, read_inputs, template_of, vectors_on
 
 _MOST_RESTARTS = 10_000
 _SAME_POINT = 1e-4
@@ -66,7 +65,14 @@ class Solution:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def solve(
-    group: Any, x: Any, y: Any, depth: int = 2, *, classes: int = 2, restarts: int = 8, seed: int = 0
+    group: GroupLike,
+    x: Inputs,
+    y: ArrayLike,
+    depth: int = 2,
+    *,
+    classes: int = 2,
+    restarts: int = 8,
+    seed: int = 0,
 ) -> Solution:
     """A stationary point of problem (10): the least 2/depth-Schatten norm of β with every margin at least 1.
 

@@ -2,19 +2,27 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from tqdm.auto import trange
 
-from gbias.common import GbiasWarning, one_of, positive_number, real_number, truth_value, whole_number
+from gbias.common import (
+    ArrayLike,
+    GbiasWarning,
+    one_of,
+    positive_number,
+    real_number,
+    truth_value,
+    whole_number,
+)
 from gbias.linear._data import read_task
 from gbias.linear._descent import DEFAULT_MOMENTUM, Adaptive, Descent, Plain
 from gbias.linear._ensemble import Ensemble
 from gbias.linear._history import History, record
 from gbias.linear._losses import LOG_LOSSES
-from gbias.linear._network import Network
+from gbias.linear._network import Network, read_network
 from gbias.linear._separability import check_separable
+from gbias.linear._vectors import Inputs
 
 _LARGEST_MARGIN = 1e6
 
@@ -23,8 +31,8 @@ _LARGEST_MARGIN = 1e6
 @torch.enable_grad()
 def train(
     model: Network | Sequence[Network],
-    x: Any,
-    y: Any,
+    x: Inputs,
+    y: ArrayLike,
     steps: int = 3000,
     *,
     loss: str = "exponential",
@@ -48,7 +56,7 @@ def train(
     steps = whole_number(steps, "steps", minimum=0)
     every = max(steps // 100, 1) if every is None else whole_number(every, "every")
     log_loss_of = LOG_LOSSES[one_of(loss, tuple(LOG_LOSSES), "loss")]
-    ensemble = Ensemble([model] if not isinstance(model, list | tuple) else model)
+    ensemble = Ensemble(model if isinstance(model, list | tuple) else [read_network(model)])
     network = ensemble.networks[0]
     descent = _choose_descent(network, steps, learning_rate, momentum)
     task = read_task(x, y, network.group, network.in_channels, network.classes, ensemble.weights.device)
@@ -83,7 +91,9 @@ def train(
     return History(torch.tensor(list(records), device="cpu"), *(curves[..., 0] if model is network else curves))
 
 
-def _choose_descent(network: Network, steps: int, learning_rate: Any, momentum: Any) -> Descent:
+def _choose_descent(
+    network: Network, steps: int, learning_rate: float | None, momentum: float | None
+) -> Descent:
     if momentum is None:
         momentum = DEFAULT_MOMENTUM if learning_rate is None else 0
     if not 0 <= real_number(momentum, "momentum") < 1:

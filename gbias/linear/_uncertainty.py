@@ -1,12 +1,11 @@
 from dataclasses import dataclass
-from typing import Any
 
 from jaxtyping import Int
 from torch import Tensor
 
-from gbias.common import name_samples
+from gbias.common import ArrayLike, name_samples
 from gbias.fourier import as_signal
-from gbias.groups import as_finite_group
+from gbias.groups import GroupLike, as_finite_group
 from gbias.spectra import default_floor, read_floor, spectrum
 
 
@@ -24,7 +23,7 @@ class Uncertainty:
         return self.support * self.rank
 
 
-def uncertainty(x: Any, group: Any, *, floor: float | None = None) -> Uncertainty:
+def uncertainty(x: ArrayLike, group: GroupLike, *, floor: float | None = None) -> Uncertainty:
     """|supp x| and Σ d_ρ rank x̂(ρ) along the last axis. Values up to `floor` of the whole count as zero.
 
     >>> from gbias import groups

@@ -3,15 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import as_tensor, full_precision, to_working_dtype
+from gbias.common import ArrayLike, as_tensor, full_precision, to_working_dtype
 from gbias.fourier import Coefficients, real_fourier
 from gbias.groups import FiniteGroup, SampledGroup
+
+Inputs = ArrayLike | Coefficients
 
 Vector = Float[Tensor, "... size"]
 Signal = Float[Tensor, "... grid"]
@@ -98,7 +99,7 @@ def vectors_on(group: SampledGroup) -> Vectors:
     return InBand(group, real_fourier(group).size)
 
 
-def read_inputs(x: Any) -> Tensor | Coefficients:
+def read_inputs(x: Inputs) -> Tensor | Coefficients:
     if isinstance(x, Coefficients):
         return x
     signals = as_tensor(x, "x")

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from gbias.analysis import Measurement
+from gbias.analysis import Measurement, Record
 from gbias.common import whole_number
 from gbias.report._summaries import named_parts, read_run, select_part
+from gbias.runs import Run
 from gbias.spectra import Spectrum
+from gbias.training import Probe
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+RunLike = Run | Probe | Sequence[Record] | str | os.PathLike[str]
+ResultLike = Spectrum | Measurement | RunLike
+Whole = TypeVar("Whole", bound=Measurement)
 
 _LONGEST_LABEL = 40
 _MOST_IRREPS = 1000
@@ -33,7 +40,7 @@ def literal(text: str) -> str:
     return shown.replace("$", r"\$")
 
 
-def read_irrep_count(irreps: Any, present: int) -> int:
+def read_irrep_count(irreps: int, present: int) -> int:
     if (count := min(whole_number(irreps, "irreps"), present)) > _MOST_IRREPS:
         raise ValueError(
             f"The plot would show {count:,} irreps, and the limit is {_MOST_IRREPS:,}. Pass fewer irreps=."
@@ -41,18 +48,18 @@ def read_irrep_count(irreps: Any, present: int) -> int:
     return count
 
 
-def read_result(result: Any) -> Measurement:
+def read_result(result: ResultLike) -> Measurement:
     """Of a run, its last record."""
     return result if isinstance(result, Measurement) else read_run(result)[-1]
 
 
-def read_spectrum(result: Any, layer: str | None) -> Spectrum:
+def read_spectrum(result: ResultLike, layer: str | None) -> Spectrum:
     if isinstance(result, Spectrum) and layer is None:
         return result
     return parts_named([read_result(result)], layer)[0][1].spectrum
 
 
-def parts_named(results: Sequence[Any], layer: str | None) -> list[tuple[Any, Measurement]]:
+def parts_named(results: Sequence[Whole], layer: str | None) -> list[tuple[Whole, Measurement]]:
     """Each result that has the layer, and its part."""
     found = [(result, part) for result in results if (part := select_part(result, layer)) is not None]
     if not found:
@@ -62,7 +69,7 @@ def parts_named(results: Sequence[Any], layer: str | None) -> list[tuple[Any, Me
 
 
 def draw_heat(
-    ax: Axes, x: Any, y: Any, shares: np.ndarray, label: str, decades: float = 3, peak: float = 1
+    ax: Axes, x: np.ndarray, y: np.ndarray, shares: np.ndarray, label: str, decades: float = 3, peak: float = 1
 ) -> None:
     """On a fixed logarithmic scale, so that panels compare. Zero has the lowest colour, and NaN none."""
     from matplotlib.colors import LogNorm

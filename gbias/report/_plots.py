@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbias.report._axes import draw_heat, given_or_new, literal, read_irrep_count, read_result, read_spectrum
+from gbias.analysis import Measurement
+from gbias.report._axes import (
+    ResultLike,
+    RunLike,
+    draw_heat,
+    given_or_new,
+    literal,
+    read_irrep_count,
+    read_result,
+    read_spectrum,
+)
 from gbias.report._summaries import COLOURS, energy_by_label, leading, mean_energy, mean_shares, named_parts
 from gbias.spaces import frequency_plane
 
@@ -16,7 +26,7 @@ if TYPE_CHECKING:
 _MOST_TICKS = 24
 
 
-def plot_singular_values(result: Any, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_singular_values(result: ResultLike, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
     """Each irrep's values over norm(2), as a root mean square over the samples, beside the largest by chance.
 
     `result` is a spectrum, an analysis, a record, or a run, of which the last record is drawn. Beyond 24 irreps
@@ -51,7 +61,7 @@ def plot_singular_values(result: Any, *, layer: str | None = None, ax: Axes | No
     return ax
 
 
-def plot_layers(result: Any, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
+def plot_layers(result: Measurement | RunLike, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
     """The mean share of energy by layer, for the leading `irreps`. Blank where a layer lacks an irrep."""
     parts = named_parts(read_result(result))
     energies = [energy_by_label(part.spectrum) for part in parts.values()]
@@ -67,7 +77,7 @@ def plot_layers(result: Any, *, irreps: int = 24, ax: Axes | None = None) -> Axe
     return ax
 
 
-def plot_frequencies(result: Any, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_frequencies(result: ResultLike, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
     """An image's mean energy on the plane of frequencies. Those in one orbit share equally."""
     spectrum = read_spectrum(result, layer)
     if (plane := frequency_plane(spectrum._action)) is None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gbias.common import ArrayLike
 from gbias.fourier import Coefficients, transform
+from gbias.groups import GroupLike
 from gbias.linear import uncertainty
 from gbias.report._axes import draw_heat, given_or_new, literal, read_irrep_count
 from gbias.report._summaries import COLOURS
@@ -19,7 +21,9 @@ if TYPE_CHECKING:
 _MOST_ROWS = 8192
 
 
-def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
+def plot_blocks(
+    x: ArrayLike | Coefficients, group: GroupLike | None = None, *, irreps: int = 24, ax: Axes | None = None
+) -> Axes:
     """The sizes of the entries in one signal's Fourier blocks, down a diagonal, for the leading `irreps`."""
     coefficients = x if isinstance(x, Coefficients) else transform(x, group)
     if math.prod(batch := coefficients._stacks[0].shape[:-3]) != 1:
@@ -57,7 +61,13 @@ def plot_blocks(x: Any, group: Any = None, *, irreps: int = 24, ax: Axes | None 
     return ax
 
 
-def plot_uncertainty(signals: Any, group: Any, *, floor: float | None = None, ax: Axes | None = None) -> Axes:
+def plot_uncertainty(
+    signals: ArrayLike | Mapping[str, ArrayLike],
+    group: GroupLike,
+    *,
+    floor: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Each signal's Fourier rank against its support, above the bound (14). `signals` may be a dict by name."""
     named = signals if isinstance(signals, Mapping) else {"signals": signals}
     if not named:

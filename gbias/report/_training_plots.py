@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from gbias.common import one_of, whole_number
-from gbias.report._axes import draw_heat, given_or_new, literal, parts_named, read_irrep_count
+from gbias.report._axes import RunLike, draw_heat, given_or_new, literal, parts_named, read_irrep_count
 from gbias.report._summaries import COLOURS, by_step, energy_by_label, leading, read_run, read_runs
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _LINES = ("-", "--", "-.")
 
 
 def plot_training(
-    runs: Any,
+    runs: RunLike | Sequence[RunLike] | Mapping[str, RunLike],
     figure: str = "effective_rank",
     *,
     depth: int | None = None,
@@ -41,8 +42,8 @@ def plot_training(
         values = [getattr(part.spectrum, figure)(p) for _, part in parts]
         low, median, high = torch.stack(list(map(_spread, values))).T
         label = literal(name) + ("" if is_one_depth else f", depth {depths[name]}")
-        style: dict[str, Any] = {"ls": _LINES[index % len(_LINES)], "marker": "o" if len(steps) == 1 else None}
-        (lines[label],) = ax.plot(steps, median, color=colour, **style)
+        dashes, marker = _LINES[index % len(_LINES)], "o" if len(steps) == 1 else None
+        (lines[label],) = ax.plot(steps, median, color=colour, ls=dashes, marker=marker)
         ax.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
         if figure != "norm":
             levels = {id(part.spectrum.chance._shares): part.spectrum.chance for _, part in parts}
@@ -64,7 +65,7 @@ def plot_training(
     return ax
 
 
-def plot_irreps(run: Any, *, layer: str | None = None, irreps: int = 24, ax: Axes | None = None) -> Axes:
+def plot_irreps(run: RunLike, *, layer: str | None = None, irreps: int = 24, ax: Axes | None = None) -> Axes:
     """The mean share of energy by irrep and step. Beyond the `irreps` leading ones, one row holds the rest."""
     parts = parts_named(by_step(read_run(run)), layer)
     energies = [energy_by_label(part.spectrum) for _, part in parts]

@@ -1,7 +1,5 @@
 """The round-off floor: singular values up to this share of norm(2) count as zero."""
 
-from typing import Any
-
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -12,7 +10,7 @@ SINGLE_PRECISION_FLOOR = 1e-6
 DOUBLE_PRECISION_FLOOR = 1e-12
 
 
-def read_floor(floor: Any) -> float | None:
+def read_floor(floor: float | None) -> float | None:
     if floor is None:
         return None
     if not 0 <= real_number(floor, "floor") < 1:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -13,7 +12,7 @@ from gbias.common import GbiasWarning, real_number
 PerSample = Float[Tensor, " batch"]
 
 
-def read_exponent(p: Any) -> float:
+def read_exponent(p: float) -> float:
     if not real_number(p, "p") > 0:
         raise ValueError(f"p must be positive, received {p!r}. For depth L it is 2/L; for p = 0 use rank().")
     return float(p)

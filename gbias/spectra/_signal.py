@@ -1,7 +1,5 @@
 """The tensor that a spectrum was taken of: brought into range, and kept for its real-space norm."""
 
-from typing import Any
-
 import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
@@ -43,7 +41,7 @@ class Signal:
         self.samples, self.lengths = samples, lengths
         self._version = None if isinstance(self.unit, Tensor) else samples._version
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         """A copy of the samples counts its versions afresh."""
         vars(self).update(state)
         if self._version is not None:

@@ -1,15 +1,16 @@
 """A user's description of how one group acts on an abelian one, as integer matrices."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from gbias.common import as_array, whole_number
+from gbias.common import ArrayLike, as_array, whole_number
 from gbias.groups.finite._abelian import Abelian, abelian_from_table
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._words import extend_homomorphism, reachable
+
+Automorphisms = Mapping[int, ArrayLike] | Iterable[ArrayLike]
 
 
 def as_abelian(group: FiniteGroup) -> Abelian:
@@ -25,7 +26,9 @@ def as_abelian(group: FiniteGroup) -> Abelian:
     return abelian_from_table(group.table().numpy(), group.identity, group.name, group.elements)
 
 
-def read_action(normal: Abelian, acting: FiniteGroup, action: Any) -> Int[np.ndarray, "acting axes axes"]:
+def read_action(
+    normal: Abelian, acting: FiniteGroup, action: Automorphisms
+) -> Int[np.ndarray, "acting axes axes"]:
     moduli = np.array(normal.moduli)[:, None]
     axes = len(moduli)
 
@@ -69,7 +72,7 @@ def _with_squares(
     return powers
 
 
-def _by_element(acting: FiniteGroup, action: Any) -> list[tuple[int, Any]]:
+def _by_element(acting: FiniteGroup, action: Automorphisms) -> list[tuple[int, ArrayLike]]:
     if isinstance(action, Mapping):
         given = [(whole_number(h, "A key of action", minimum=0), value) for h, value in action.items()]
         if any(h >= acting.order for h, _ in given):
@@ -87,7 +90,7 @@ def _by_element(acting: FiniteGroup, action: Any) -> list[tuple[int, Any]]:
     )
 
 
-def _matrix(normal: Abelian, value: Any, h: int) -> Int[np.ndarray, "axes axes"]:
+def _matrix(normal: Abelian, value: ArrayLike, h: int) -> Int[np.ndarray, "axes axes"]:
     moduli = np.array(normal.moduli)
     axes = len(moduli)
     numbers = as_array(value, f"The map of element {h}")

@@ -6,14 +6,13 @@ from abc import abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Complex, Int
 from torch import Tensor
 
-from gbias.common import as_array
+from gbias.common import ArrayLike, as_array
 from gbias.groups._group import Group, Irrep, SampledGroup
 from gbias.groups._limits import check_entries, check_square
 
@@ -26,21 +25,21 @@ class FiniteIrrep(Irrep):
     _family: int = field(repr=False)
     _member: int = field(repr=False)
 
-    def matrices(self, elements: Any = None) -> Complex[Tensor, "... dim dim"]:
+    def matrices(self, elements: ArrayLike | None = None) -> Complex[Tensor, "... dim dim"]:
         """ρ(g) in complex128, at the given element indices or at every element."""
         indices = self._read_elements(elements)
         check_entries(indices.size * self.dim**2, f"The matrices of {self.label}")
         matrices = self._group._matrices(self._family, np.array([self._member]), indices.ravel())
         return torch.from_numpy(matrices.astype(complex).reshape(*indices.shape, self.dim, self.dim))
 
-    def character(self, elements: Any = None) -> Complex[Tensor, "..."]:
+    def character(self, elements: ArrayLike | None = None) -> Complex[Tensor, "..."]:
         """The trace of `matrices(elements)`."""
         indices = self._read_elements(elements)
         distinct, owners = np.unique(self._group._class_representatives(indices.ravel()), return_inverse=True)
         traces = np.trace(self.matrices(distinct).numpy(), axis1=1, axis2=2)
         return torch.from_numpy(traces[owners].reshape(indices.shape))
 
-    def _read_elements(self, elements: Any) -> np.ndarray:
+    def _read_elements(self, elements: ArrayLike | None) -> np.ndarray:
         order = self._group.order
         indices = np.arange(order) if elements is None else as_array(elements, "elements")
         is_in_range = indices.dtype.kind in "iuf" and ((indices >= 0) & (indices < order)).all()

@@ -2,23 +2,23 @@
 
 import re
 from collections.abc import Iterable, Sized
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from gbias.common import as_tensor
+from gbias.common import ArrayLike, as_tensor
 from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._enumerated import group_of_table
 from gbias.groups.finite._words import table_from_steps
+from gbias.plugin import Foreign
 
 MAX_POINTS = 20_000
 
 _FEWER_POINTS = "Use an action on fewer points, such as on the group's own elements."
 
 
-def from_permutations(generators: Iterable[Any]) -> FiniteGroup:
+def from_permutations(generators: Iterable[ArrayLike | str | Foreign]) -> FiniteGroup:
     """The group that the permutations generate. Each is a list of images, of 0..n-1 or of 1..n.
 
     Its `elements` are the 0-based permutations in lexicographic order, and the product ab maps i to a[b[i]].
@@ -60,7 +60,7 @@ def enumerate_permutations(
     return [tuple(np.frombuffer(element, code).tolist()) for element in found], steps.T
 
 
-def _read(generator: Any, number: int) -> list[int]:
+def _read(generator: object, number: int) -> list[int]:
     if isinstance(generator, str):
         return _read_cycles(generator, number)
     listed = getattr(generator, "array_form", generator)

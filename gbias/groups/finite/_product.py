@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property, reduce
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -79,14 +79,14 @@ def product_of(groups: Sequence[FiniteGroup]) -> FiniteGroup:
     merged: list[FiniteGroup] = []
     for is_abelian, run in itertools.groupby(groups, lambda group: isinstance(group, Abelian)):
         neighbours = list(run)
-        merged += [_merge_abelian(neighbours)] if is_abelian else neighbours
+        merged += [_merge_abelian(cast(list[Abelian], neighbours))] if is_abelian else neighbours
     product = reduce(Product, merged)
     if isinstance(product, Product):
         product.name, product._given_factors = name, groups
     return product
 
 
-def _merge_abelian(factors: list[Any]) -> Abelian:
+def _merge_abelian(factors: list[Abelian]) -> Abelian:
     """Neighbouring abelian factors as one group, so that one FFT serves them all."""
     if len(factors) == 1:
         return factors[0]

@@ -7,16 +7,15 @@ H permutes the frequencies of A. Each orbit, with stabiliser K, gives one irrep 
 import itertools
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from gbias.groups._group import Family
 from gbias.groups._limits import check_order
-from gbias.groups._names import as_finite_group
+from gbias.groups._names import GroupLike, as_finite_group
 from gbias.groups.finite._abelian import Abelian
-from gbias.groups.finite._automorphisms import as_abelian, read_action
+from gbias.groups.finite._automorphisms import Automorphisms, as_abelian, read_action
 from gbias.groups.finite._base import FiniteGroup, as_factor
 from gbias.groups.finite._enumerated import subgroup
 from gbias.groups.finite._orbits import OrbitType, orbit_types
@@ -127,7 +126,7 @@ class Semidirect(FiniteGroup):
         return matrices.swapaxes(3, 4).reshape(len(members), len(elements), cosets * dim, cosets * dim)
 
 
-def semidirect_product(normal: Any, acting: Any, action: Any) -> FiniteGroup:
+def semidirect_product(normal: GroupLike, acting: GroupLike, action: Automorphisms) -> FiniteGroup:
     """normal ⋊ acting, for an abelian `normal`. A signal is a flattened array (acting.order, normal.order).
 
     `action` gives automorphisms of `normal`: a list with one for each of `acting.generators` or for each

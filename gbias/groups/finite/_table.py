@@ -3,8 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable
 
 import numpy as np
 from torch import Tensor
@@ -17,7 +16,10 @@ from gbias.groups.finite._words import greedy_generators
 _IDENTITY_NAMES = {"e", "1", "id", "identity", "()"}
 
 
-def from_table(table: Any, *, labels: Iterable[Any] | None = None) -> FiniteGroup:
+TableLike = Tensor | np.ndarray | Collection[Iterable[Hashable]]
+
+
+def from_table(table: TableLike, *, labels: Iterable[Hashable] | None = None) -> FiniteGroup:
     """The group in which row a, column b of `table` holds the product ab. Row i becomes element i.
 
     Entries are 0-based indices, 1-based ones as GAP prints them, or any other labels. `labels` lists the
@@ -44,13 +46,13 @@ def from_table(table: Any, *, labels: Iterable[Any] | None = None) -> FiniteGrou
     return group_of_table(indices, "table group", names)
 
 
-def _listed(values: Any) -> list[Any]:
+def _listed(values: Iterable[object]) -> list[object]:
     if isinstance(values, Tensor):
         return values.tolist()
     return np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
 
 
-def _clean(label: Any) -> Hashable:
+def _clean(label: object) -> Hashable:
     """One spelling for 3, 3.0, " 3" and tensor(3), as readers of files and arrays return them."""
     label = label.tolist() if hasattr(label, "tolist") else label
     if isinstance(label, list | tuple):
@@ -61,7 +63,7 @@ def _clean(label: Any) -> Hashable:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def _encode(table: Any) -> tuple[np.ndarray, list[Hashable]]:
+def _encode(table: TableLike) -> tuple[np.ndarray, list[Hashable]]:
     """The table as indices into the list of its distinct labels."""
     if isinstance(table, str | bytes) or not hasattr(table, "__len__"):
         raise TypeError(
@@ -90,7 +92,7 @@ def _encode(table: Any) -> tuple[np.ndarray, list[Hashable]]:
     return codes, list(code_of)
 
 
-def _row_labels(codes: np.ndarray, found: list[Any]) -> list[Hashable]:
+def _row_labels(codes: np.ndarray, found: list[Hashable]) -> list[Hashable]:
     order = len(codes)
     for first in (0, 1):
         if all(label in range(first, first + order) for label in found):
@@ -117,7 +119,7 @@ def _row_labels(codes: np.ndarray, found: list[Any]) -> list[Hashable]:
     raise ValueError(f"The table does not show which row is which label: {cause}. Pass the order as labels=.")
 
 
-def _natural_key(label: Hashable) -> list[Any]:
+def _natural_key(label: Hashable) -> list[int | str]:
     """Sorts g2 before g10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(label)))]
 

@@ -6,14 +6,13 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Complex, Float, Inexact
 from torch import Tensor
 
-from gbias.common import Constant, as_tensor, to_working_dtype, whole_number
+from gbias.common import ArrayLike, Constant, as_tensor, to_working_dtype, whole_number
 from gbias.groups._group import Irrep, SampledGroup
 from gbias.groups._limits import check_degree, check_entries
 from gbias.groups.lie._elements import read_angles, read_elements
@@ -26,7 +25,7 @@ class LieIrrep(Irrep):
     _group: LieGroup = field(repr=False)
     _index: int = field(repr=False)
 
-    def matrices(self, elements: Any = None) -> Complex[Tensor, "... dim dim"]:
+    def matrices(self, elements: ArrayLike | None = None) -> Complex[Tensor, "... dim dim"]:
         """ρ(g), differentiably, at the given elements or on the grid. It has their device and precision."""
         given = None if elements is None else as_tensor(elements, "elements")
         batch = self._group.grid_shape if given is None else given.shape[:-2]
@@ -37,7 +36,7 @@ class LieIrrep(Irrep):
         result = torch.empty(0, self.dim, self.dim, dtype=dtype, device=given.device)
         return torch.cat([result, *parts]).to(dtype).reshape(*batch, self.dim, self.dim)
 
-    def character(self, elements: Any = None) -> Complex[Tensor, "..."]:
+    def character(self, elements: ArrayLike | None = None) -> Complex[Tensor, "..."]:
         """The trace of `matrices(elements)`."""
         return self.matrices(elements).diagonal(dim1=-2, dim2=-1).sum(-1)
 
@@ -52,7 +51,7 @@ class LieGroup(SampledGroup):
     _dtype = torch.float64
     _shape: tuple[int, ...]
 
-    def __init__(self, max_degree: Any, limit: int) -> None:
+    def __init__(self, max_degree: int, limit: int) -> None:
         self.max_degree = check_degree(max_degree, limit, self._symbol)
         self.name = f"{self._symbol} up to degree {self.max_degree}"
 
@@ -90,7 +89,7 @@ class LieGroup(SampledGroup):
         device = "cpu" if seed is None else seed.device
         return self._from_uniform(*torch.rand(4, count, generator=seed, dtype=torch.float64, device=device))
 
-    def from_angles(self, *angles: Any) -> Inexact[Tensor, "... size size"]:
+    def from_angles(self, *angles: ArrayLike) -> Inexact[Tensor, "... size size"]:
         """The turn by one angle in the plane, or Z(α) Y(β) Z(γ) in space. The angles broadcast."""
         return self._from_angles(*read_angles(angles, self._angle_count, self._symbol))
 
@@ -116,5 +115,5 @@ class LieGroup(SampledGroup):
     def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
         """Takes the uniform measure on [0, 1)⁴ to the Haar measure."""
 
-    def _read(self, elements: Any) -> Inexact[Tensor, "... size size"]:
+    def _read(self, elements: ArrayLike) -> Inexact[Tensor, "... size size"]:
         return read_elements(elements, self._symbol, self._size, self._dtype, self._has_reflections)

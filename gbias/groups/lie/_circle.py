@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,13 +12,13 @@ from gbias.groups._group import Family
 from gbias.groups._limits import MAX_PLANAR_DEGREE
 from gbias.groups.lie._base import LieGroup
 from gbias.groups.lie._elements import determinants, planar_turn
-from gbias.groups.lie._quadrature import azimuth_counts, azimuths, read_grid
+from gbias.groups.lie._quadrature import GridShape, azimuth_counts, azimuths, read_grid
 
 
 class Circle(LieGroup):
     _size = 2
 
-    def __init__(self, max_degree: Any, grid_shape: Any) -> None:
+    def __init__(self, max_degree: int, grid_shape: GridShape) -> None:
         super().__init__(max_degree, MAX_PLANAR_DEGREE)
         self._shape = read_grid(grid_shape, [azimuth_counts(self.max_degree)], self.name, self._has_reflections)
 
@@ -96,7 +95,7 @@ def _flipped(turns: Tensor, signs: Tensor) -> Tensor:
     return turns * torch.stack([torch.ones_like(signs), signs], dim=-1)[..., None, :]
 
 
-def so2(max_degree: int, *, grid_shape: Any = None) -> LieGroup:
+def so2(max_degree: int, *, grid_shape: GridShape = None) -> LieGroup:
     """The rotations of the plane. `irreps[k]` is θ ↦ exp(-ikθ), for |k| up to `max_degree`.
 
     >>> [irrep.label for irrep in so2(2).irreps]
@@ -105,7 +104,7 @@ def so2(max_degree: int, *, grid_shape: Any = None) -> LieGroup:
     return SO2(max_degree, grid_shape)
 
 
-def o2(max_degree: int, *, grid_shape: Any = None) -> LieGroup:
+def o2(max_degree: int, *, grid_shape: GridShape = None) -> LieGroup:
     """The rotations and reflections of the plane. The grid and the labels are those of `dihedral`.
 
     >>> o2(2).grid_shape, [irrep.label for irrep in o2(2).irreps]

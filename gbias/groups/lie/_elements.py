@@ -2,19 +2,18 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-from gbias.common import as_tensor, to_working_dtype
+from gbias.common import ArrayLike, as_tensor, to_working_dtype
 
 _TOLERANCE = 1e-5  # Matrices that were computed in single precision pass.
 
 
 def read_elements(
-    elements: Any, symbol: str, size: int, dtype: torch.dtype, has_reflections: bool
+    elements: ArrayLike, symbol: str, size: int, dtype: torch.dtype, has_reflections: bool
 ) -> Inexact[Tensor, "... size size"]:
     """In double precision, and refused unless each matrix belongs to the group."""
     given = as_tensor(elements, "elements")
@@ -48,7 +47,7 @@ def read_elements(
     return matrices
 
 
-def read_angles(angles: Sequence[Any], count: int, symbol: str) -> Sequence[Tensor]:
+def read_angles(angles: Sequence[ArrayLike], count: int, symbol: str) -> Sequence[Tensor]:
     """Broadcast, in the precision and on the device of the tensors among them."""
     if len(angles) != count:
         expected = "one angle" if count == 1 else "three angles: alpha, beta and gamma"
@@ -80,6 +79,6 @@ def planar_turn(angle: Tensor) -> Float[Tensor, "... 2 2"]:
     return matrix_of([angle.cos(), -angle.sin()], [angle.sin(), angle.cos()])
 
 
-def _first(is_wrong: Tensor, values: Tensor) -> tuple[str, Any]:
+def _first(is_wrong: Tensor, values: Tensor) -> tuple[str, complex]:
     index = tuple(is_wrong.nonzero()[0].tolist())
     return f"elements[{', '.join(map(str, index))}]" if index else "The matrix", values[index].item()

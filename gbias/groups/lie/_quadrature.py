@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import numpy as np
 from jaxtyping import Float
 
 from gbias.common import one_of, plain_name, whole_number
 from gbias.groups._limits import MAX_GRID_POINTS, MAX_RINGS
+
+GridShape = int | Sequence[int] | None
+"""The number of points along each axis. None stands for the usual grid."""
 
 QUADRATURES = ("equiangular", "gauss-legendre", "clenshaw-curtis")
 OTHER_GRID = "For another grid pass grid_shape= beside max_degree. It must not be too coarse for the band."
@@ -58,7 +61,7 @@ class Rings:
         return angles, 1 / slopes**2
 
 
-def read_quadrature(quadrature: Any) -> str:
+def read_quadrature(quadrature: str) -> str:
     """Also "legendre-gauss", as torch-harmonics spells it."""
     is_reversed = plain_name(str(quadrature)).replace("-", "") == "legendregauss"
     return "gauss-legendre" if is_reversed else one_of(quadrature, QUADRATURES, "quadrature")
@@ -81,14 +84,14 @@ def azimuths(count: int) -> Float[np.ndarray, " count"]:
 
 
 def read_grid(
-    grid_shape: Any, counts: Sequence[tuple[int, int]], name: str, has_reflections: bool = False
+    grid_shape: GridShape, counts: Sequence[tuple[int, int]], name: str, has_reflections: bool = False
 ) -> tuple[int, ...]:
     """`counts` has the least and the usual length of each axis. Reflections add a first axis of length 2."""
     sheets = (2,) if has_reflections else ()
     least, usual = (sheets + lengths for lengths in zip(*counts, strict=True))
     if grid_shape is None:
         return usual
-    lengths = [grid_shape] if np.ndim(grid_shape) == 0 else list(grid_shape)
+    lengths = [grid_shape] if np.ndim(grid_shape) == 0 else list(cast(Sequence[int], grid_shape))
     shape = tuple(whole_number(length, "Each length in grid_shape") for length in lengths)
     shape = sheets + shape if len(shape) == len(counts) else shape
     if len(shape) != len(usual) or shape[: len(sheets)] != sheets:

@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from gbias.groups._limits import MAX_DEGREE
 from gbias.groups.lie._base import LieGroup
 from gbias.groups.lie._elements import determinants, matrix_of
 from gbias.groups.lie._quadrature import (
+    GridShape,
     azimuth_counts,
     azimuths,
     checked_rings,
@@ -29,7 +29,7 @@ class Spatial(LieGroup):
 
     _spin_per_degree: float = 1
 
-    def __init__(self, max_degree: Any, grid_shape: Any, quadrature: Any) -> None:
+    def __init__(self, max_degree: int, grid_shape: GridShape, quadrature: str) -> None:
         super().__init__(max_degree, MAX_DEGREE)
         self.quadrature = read_quadrature(quadrature)
         around = azimuth_counts(self.max_degree)
@@ -98,7 +98,7 @@ class O3(SO3):
         return super()._from_uniform(first, second, third, coin) * signs[:, None, None]
 
 
-def so3(max_degree: int, *, grid_shape: Any = None, quadrature: str = "equiangular") -> LieGroup:
+def so3(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equiangular") -> LieGroup:
     """The rotations of space. The grid's axes are the Euler angles of Z(α) Y(β) Z(γ).
 
     `quadrature` places β: "equiangular", "gauss-legendre" or "clenshaw-curtis". The default grid is
@@ -111,7 +111,7 @@ def so3(max_degree: int, *, grid_shape: Any = None, quadrature: str = "equiangul
     return SO3(max_degree, grid_shape, quadrature)
 
 
-def o3(max_degree: int, *, grid_shape: Any = None, quadrature: str = "equiangular") -> LieGroup:
+def o3(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equiangular") -> LieGroup:
     """The rotations R of `so3`, then -R along a first axis of the grid. Labels give the parity as in e3nn.
 
     >>> o3(1).grid_shape, [irrep.label for irrep in o3(1).irreps]

@@ -3,7 +3,6 @@
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from gbias.groups._group import Family
 from gbias.groups.lie._base import LieGroup
 from gbias.groups.lie._elements import matrix_of
+from gbias.groups.lie._quadrature import GridShape
 from gbias.groups.lie._rotations import Spatial
 from gbias.groups.lie._wigner_matrices import spinor_matrices
 
@@ -47,7 +47,7 @@ def _spinors(half_sum: Tensor, beta: Tensor, half_difference: Tensor) -> Tensor:
     return matrix_of([a, -b.conj()], [b, a.conj()])
 
 
-def su2(max_degree: int, *, grid_shape: Any = None, quadrature: str = "equiangular") -> LieGroup:
+def su2(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equiangular") -> LieGroup:
     """The double cover of SO(3). The irrep of degree n is made of polynomials of degree n, and has spin n/2.
 
     >>> [(irrep.label, irrep.dim, irrep.indicator) for irrep in su2(2).irreps]
