@@ -9,6 +9,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import numpy as np
+from matplotlib.figure import Figure
+
 ROOT = Path(__file__).parents[1]
 
 # Importing these anew would take longer than most of the programs. gbias is not among them.
@@ -20,13 +23,38 @@ def run_as_main(path, arguments, folder):
     os.chdir(folder)
     sys.argv = [str(path), *map(str, arguments)]
     sys.path.insert(0, str(path.parent))
+    figures, save = {}, Figure.savefig
+
+    def save_and_keep(figure, file, **options):
+        save(figure, file, **options)
+        figure.canvas.manager = None  # Or its copy would open a window of pyplot's.
+        figures[Path(file).name] = figure
+
+    Figure.savefig = save_and_keep
     with redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()) as errors:
         runpy.run_path(str(path), run_name="__main__")
-    return output.getvalue(), errors.getvalue()
+    return output.getvalue(), errors.getvalue(), figures
 
 
-def output_of(script, *arguments, may_warn=False, folder=ROOT):
+def run_program(script, *arguments, may_warn=False, folder=ROOT):
+    """What it printed, and the figures that it saved, by the names of their files."""
     with ProcessPoolExecutor(1, PROCESSES) as process:
-        output, errors = process.submit(run_as_main, ROOT / script, arguments, folder).result()
+        output, errors, figures = process.submit(run_as_main, ROOT / script, arguments, folder).result()
     assert may_warn or "GbiasWarning" not in errors, errors
-    return output
+    return output, figures
+
+
+def output_of(script, *arguments, **options):
+    return run_program(script, *arguments, **options)[0]
+
+
+def quick_run(name, folder, may_warn=False):
+    """What an example printed, and its one figure."""
+    output, figures = run_program(f"examples/{name}.py", "--quick", "--out", folder, may_warn=may_warn)
+    assert list(figures) == [path.name for path in folder.glob("*.png")] == [f"{name.replace('_', '-')}.png"]
+    return output, *figures.values()
+
+
+def curves(axes):
+    """The heights of each line, by its label."""
+    return {line.get_label(): np.asarray(line.get_ydata(), dtype=float) for line in axes.lines}

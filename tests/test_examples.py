@@ -1,19 +1,34 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-from matplotlib.image import imread
 
-from tests.programs import output_of
+from tests.programs import curves, output_of, quick_run, run_program
+
+pytestmark = pytest.mark.slow
+
+
+def effective_rank(values, depth):
+    """Of singular values that are drawn as shares of norm(2)."""
+    assert np.square(values).sum() == pytest.approx(1, abs=1e-4)
+    return (values ** (2 / depth)).sum() ** (depth / (depth - 1))
 
 
 def test_the_demo_shows_the_spectrum_narrow(tmp_path):
-    output = output_of("examples/demo.py", "--steps", "100", "--figure", tmp_path / "demo.png")
+    output, saved = run_program("examples/demo.py", "--steps", "100", "--figure", tmp_path / "demo.png")
     figures = re.findall(r"accuracy ([\d.]+)%, effective rank (\d+) -> (\d+)", output)
-    (accuracy, before, after), (_, _, mlp_after) = ([float(figure) for figure in row] for row in figures)
+    (accuracy, before, after), (_, _, mlp_after) = rows = np.array(figures, dtype=float)
     assert accuracy > 90
     assert after < min(before, mlp_after)
-    assert imread(tmp_path / "demo.png").std() > 0
+    by_step, *spectra = saved["demo.png"].axes
+    for axes, (_, *ranks) in zip(spectra, rows, strict=True):
+        assert f"{axes.get_title()}: held-out accuracy" in output
+        # The text has the lower of the two middle samples, and the picture their mean.
+        assert curves(by_step)[axes.get_title()][[0, -1]] == pytest.approx(ranks, rel=0.05)
+        medians = (curves(axes)[f"{when} training"] for when in ("before", "after"))
+        drawn = [effective_rank(values / np.linalg.norm(values), 4) for values in medians]
+        assert drawn == pytest.approx(ranks, rel=0.05)
     assert "Plain MLP" in Path(output.splitlines()[-1].partition("browser: ")[2]).read_text(encoding="utf-8")
 
 
@@ -23,59 +38,104 @@ def test_the_e3nn_example_settles_on_one_vector():
     assert float(ranks[-1]) == pytest.approx(3, abs=0.3)
 
 
-def quick_run(name, folder, figures=1, may_warn=False):
-    output = output_of(f"examples/{name}.py", "--quick", "--out", folder, may_warn=may_warn)
-    assert sum(imread(path).std() > 0 for path in folder.glob("*.png")) == figures
-    return output
-
-
 def test_the_g_cnn_has_less_fourier_norm_than_the_fully_connected_network_in_every_figure(tmp_path):
     # So short a run need not fit the data.
-    output = quick_run("paper_figures", tmp_path, figures=6, may_warn=True)
-    ours, baseline = (
-        [float(norm.replace(",", "")) for norm in re.findall(rf"\| {name} \| ([\d,.]+)", output)]
-        for name in ("G-CNN", "Fully connected")
-    )
-    assert [low < high for low, high in zip(ours, baseline, strict=True)] == [True] * 6
+    output, figures = run_program("examples/paper_figures.py", "--quick", "--out", tmp_path, may_warn=True)
+    rows = re.findall(r"\| (\S+) \| ([^|]+) \| ([\d,.]+) [^|]+ \| ([\d,.]+)", output.replace(",", ""))
+    norms = {(name, network): list(map(float, pair)) for name, network, *pair in rows}
+    assert (len(figures), len(norms)) == (6, 18)
+    for (name, network), printed in norms.items():
+        assert norms[name, "G-CNN"][0] < norms[name, "Fully connected"][0]
+        panels = {axes.get_title().split()[0]: curves(axes) for axes in figures[f"figure-{name}.png"].axes}
+        assert [panels[space][network][-1] for space in ("Fourier", "Real")] == pytest.approx(
+            printed, rel=0.005
+        )
 
 
 def test_only_full_width_filters_reach_the_least_norm(tmp_path):
-    rows = re.findall(r"\| 1 channel \| [^|]+ \| ([\d.e-]+)", quick_run("open_problems", tmp_path))
-    narrow, full, three_classes = map(float, rows)
+    output, figure = quick_run("open_problems", tmp_path)
+    rows = re.findall(r"\| (\d channels?) \| (\d+) ([^|]+) \| ([\d.e-]+)", output)
+    narrow, full, three_classes = (float(row[-1]) for row in rows if row[0] == "1 channel")
     assert narrow > 20 > 5 > max(full, three_classes)
+    assert [
+        (label, int(size), axis, pytest.approx(float(excess), rel=0.005)) for label, size, axis, excess in rows
+    ] == [
+        (line.get_label(), size, axes.get_xlabel(), 100 * (ratio - 1))
+        for axes in figure.axes
+        for line in axes.lines
+        for size, ratio in line.get_xydata()
+    ]
 
 
 def test_on_so3_the_g_cnns_have_low_rank(tmp_path):
-    *ours, baseline = map(int, re.findall(r"effective rank (\d+)", quick_run("so3_corollary", tmp_path)))
+    output, figure = quick_run("so3_corollary", tmp_path)
+    *ours, baseline = ranks = list(map(int, re.findall(r"effective rank (\d+)", output)))
     assert max(ours) < baseline / 2
+    dims = np.repeat(np.arange(1, 14, 2), np.arange(1, 14, 2))
+    for axes, depth, rank in zip(figure.axes, (2, 3, 4, 3), ranks, strict=True):
+        last = np.array([line.get_ydata()[-1] for line in axes.lines])
+        assert effective_rank(np.repeat(last, dims), depth) == pytest.approx(rank, abs=0.51)
+        assert f"depth {depth}\neffective rank {rank} of 455" in axes.get_title()
 
 
-@pytest.mark.parametrize("name", ["sphere_mnist", "spherical_cnn"])
-def test_the_networks_on_the_sphere_learn_the_digits(name, tmp_path):
+def test_the_g_cnn_on_the_sphere_learns_the_digits(tmp_path):
     # So short a run need not fit every digit.
-    output = quick_run(name, tmp_path, may_warn=name == "sphere_mnist")
-    assert float(re.findall(r"Test accuracy ([\d.]+)%", output)[0]) > 90
+    output, figure = quick_run("sphere_mnist", tmp_path, may_warn=True)
+    accuracy = re.search(r"Test accuracy ([\d.]+)%", output)[1]
+    assert float(accuracy) > 90
+    assert figure.get_suptitle().endswith(f"{accuracy}%")
+    degrees, values = figure.axes[-1].lines[1].get_xydata().T
+    rank = float(re.search(r"effective rank, of \S+ +([\d.]+)", output)[1])
+    assert effective_rank(np.repeat(values, 2 * degrees.astype(int) + 1), 2) == pytest.approx(rank, rel=0.005)
+
+
+def test_the_spherical_cnn_learns_the_digits(tmp_path):
+    output, figure = quick_run("spherical_cnn", tmp_path)
+    accuracy, *ranks = map(float, re.search(r"([\d.]+)%, effective rank (\d+) -> (\d+)", output).groups())
+    assert accuracy > 90
+    by_step, by_degree = map(curves, figure.axes)
+    # The text has the lower of the two middle samples, and the picture their mean.
+    assert by_step["median and range of digits"][[0, -1]] == pytest.approx(ranks, rel=0.05)
+    leading = re.findall(r"l=(\d+) +\d+ +([\d.]+)% +([\d.]+)%", output)
+    degrees, *shares = np.array(leading, dtype=float).T
+    for name, printed in zip(("after training", "chance"), shares, strict=True):
+        assert 100 * by_degree[name][degrees.astype(int)] == pytest.approx(printed, abs=0.051)
 
 
 def test_only_the_trained_g_cnn_compresses(tmp_path):
+    output, figure = quick_run("compress", tmp_path)
     pattern = r"\(([\d.]+)%\).*accuracy ([\d.]+)% -> ([\d.]+)%"
-    untrained, (share, before, after) = (
-        map(float, row) for row in re.findall(pattern, quick_run("compress", tmp_path))
-    )
+    untrained, (share, before, after) = (map(float, row) for row in re.findall(pattern, output))
     assert next(untrained) > 50 > 10 > share
     assert min(before, after) > 90
+    large = {axes.get_title(): (curves(axes)["measured"] > 1e-3).sum() for axes in figure.axes}
+    assert 0 < large["Trained"] < large["Untrained"] / 5
 
 
 def test_the_penalty_lowers_the_effective_rank(tmp_path):
-    plain, penalised = map(float, re.findall(r"penalty \| ([\d.]+)", quick_run("penalty", tmp_path)))
+    output, figure = quick_run("penalty", tmp_path)
+    plain, penalised = map(float, re.findall(r"penalty \| ([\d.]+)", output))
     assert penalised < 0.7 * plain
+    by_step, *planes = figure.axes[:3]
+    assert [line.get_ydata()[-1] for line in by_step.lines[:2]] == pytest.approx([plain, penalised], rel=0.005)
+    names = [text.get_text() for text in by_step.get_legend().get_texts()]
+    assert names == [*(axes.get_title() for axes in planes), "chance"]
+    plain, penalised = (axes.collections[0].get_array() for axes in planes)
+    assert [plain.sum(), penalised.sum()] == pytest.approx([1, 1], abs=0.01)
+    assert (penalised**2).sum() > (plain**2).sum()
 
 
 def test_a_few_irreps_carry_the_product(tmp_path):
-    output = quick_run("multiplication", tmp_path)
+    output, figure = quick_run("multiplication", tmp_path)
     kept, removed = map(float, re.findall(r"those +([\d.e-]+)", output))
-    assert int(output.split()[0]) < 21
+    count, share = map(int, re.match(r"(\d+) of .* with (\d+)%", output).groups())
+    assert count < 21
     assert kept < 0.1 < 0.9 < removed
+    by_step, energies = figure.axes[:2]
+    ranks, chance = (line.get_ydata() for line in by_step.lines)
+    assert ranks[-1] < ranks[0] == pytest.approx(chance[0], rel=0.1)
+    last = energies.collections[0].get_array()[:-1, -1]
+    assert 100 * np.sort(last)[-count:].sum() == pytest.approx(share, abs=0.51)
 
 
 def test_few_gaussian_starts_meet_the_condition():

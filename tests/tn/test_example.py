@@ -1,12 +1,15 @@
 import re
 
-from matplotlib.image import imread
+import numpy as np
+import pytest
 
-from tests.programs import output_of
+from tests.programs import quick_run
+
+pytestmark = pytest.mark.slow
 
 
 def test_only_two_layers_keep_their_accuracy_on_turned_digits(tmp_path):
-    output = output_of("examples/turned_digits.py", "--quick", "--out", tmp_path)
+    output, figure = quick_run("turned_digits", tmp_path)
     rows = {
         name: [float(score) for score in scores.split("|")]
         for name, scores in re.findall(r"\| ([^|]+) \| ([\d. |]+) \|", output)
@@ -18,4 +21,12 @@ def test_only_two_layers_keep_their_accuracy_on_turned_digits(tmp_path):
     assert upright == turned == nonlinear > 60
     for name in ("Raw pixels", "MLP", "One layer, supervised"):
         assert rows[name][1] < 50 < rows[name][0]
-    assert imread(tmp_path / "turned-digits.png").std() > 0
+    pictures, bars = figure.axes[:4], figure.axes[4:]
+    assert f"| Model | {' | '.join(axes.get_title() for axes in pictures)} |" in output
+    assert [label.get_text() for label in bars[0].get_yticklabels()] == list(rows)
+    widths = [[bar.get_width() for bar in axes.patches] for axes in bars]
+    assert np.transpose(widths) == pytest.approx(np.array(list(rows.values())), abs=0.05)
+    upright, turned = (np.hsplit(axes.images[0].get_array(), 4) for axes in pictures[:2])
+    for digit, shown in zip(upright, turned, strict=True):
+        assert not np.array_equal(digit, shown)
+        assert sorted(digit.flat) == sorted(shown.flat)
