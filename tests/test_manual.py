@@ -5,6 +5,8 @@ import pytest
 from tests.api.listing import public_modules, public_objects
 from tests.programs import ROOT, output_of
 
+pytestmark = pytest.mark.slow
+
 PAGES = {
     page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8")
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

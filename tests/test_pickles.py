@@ -38,6 +38,7 @@ def test_runs_ablations_transformations_and_coefficients_load():
     assert_close(gbias.fourier.inverse(STORED["coefficients"]), STORED["signal"])
 
 
+@pytest.mark.slow
 def test_a_program_that_has_not_imported_gbias_can_load_them():
     program = "import gzip, pickle, sys; print(len(pickle.load(gzip.open(sys.argv[1]))['models']))"
     result = subprocess.run([sys.executable, "-c", program, FILE], capture_output=True, text=True, check=True)

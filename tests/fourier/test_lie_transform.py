@@ -48,6 +48,7 @@ def test_any_grid_that_is_accepted_is_exact(build, degree, quadrature, extra):
     assert_close(flat(fourier.transform(signal, group)), flat(blocks), 1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build", [so2, o2, so3, su2, lambda n: so3(n, quadrature="gauss-legendre")], ids=range(5)
 )

@@ -13,6 +13,7 @@ def kinds(group):
     return sorted([irrep.dim, irrep.indicator] for irrep in group.irreps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", GAP_GROUPS, ids=lambda entry: entry["id"])
 def test_computed_irreps_agree_with_gap(entry):
     group = groups.from_permutations(entry["generators"])
@@ -89,6 +90,7 @@ def test_computed_irreps_do_not_depend_on_the_run_or_the_threads():
         torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 def test_a_table_of_order_1000_keeps_its_digits():
     source = groups.dihedral(500)
     group = groups.from_table(shuffled_table(source))

@@ -87,6 +87,7 @@ def test_the_parameters_have_plancherel_weights_and_analyze_reads_the_model(grou
         assert_close(gbias.analyze(model, inputs).norm, expected.expand(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", BANDS, ids=str)
 def test_depth_2_is_the_convex_optimum_and_training_comes_near(group):
     x, y = band_task(group, 5)
@@ -102,6 +103,7 @@ def test_depth_2_is_the_convex_optimum_and_training_comes_near(group):
     assert train(GCNN(group, 2), x, y).norm[-1].item() == pytest.approx(expected, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", BANDS, ids=str)
 def test_corollary_5_5(group):
     x, y = band_task(group, 5)

@@ -75,6 +75,7 @@ def test_a_saddle_of_the_weights_is_not_passed_off_as_the_optimum():
     assert (certificate.gap, certificate.fourier_residual) == pytest.approx((2, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [CNN, FullyConnected])
 def test_a_baseline_is_stationary_in_its_weights_but_not_in_the_groups_fourier_space(network):
     model = network(GROUP, 3)

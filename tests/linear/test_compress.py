@@ -25,6 +25,7 @@ def test_it_is_the_truncated_svd_of_the_orbit_matrix(name, tolerance):
     assert values[values < values[result.rank - 1] * (1 + 1e-6)].norm() > tolerance * values.norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"classes": 3, "in_channels": 2}])
 def test_a_trained_network_shrinks_and_keeps_its_answers(options):
     group = group_named("(C5 x C5) : Q8")

@@ -71,6 +71,7 @@ def test_depth_1_is_the_support_vector_machine():
     assert_close(solve(groups.cyclic(4), x, y, depth=1).model.linearization(), [0.5, -1, 0, 0], 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["C12", "Q8", "S4", "(C5 x C5) : Q8"])
 @pytest.mark.parametrize(("depth", "dtype"), [(3, torch.float32), (4, torch.float64), (6, torch.float32)])
 def test_deeper_it_reports_distinct_stationary_points(name, depth, dtype):

@@ -6,6 +6,8 @@ from gbias import groups
 from gbias.linear import GCNN, certify, solve, train
 from tests.linear.reference import gaussian_task
 
+pytestmark = pytest.mark.slow
+
 SQUARE = groups.dihedral(4)
 X, Y = gaussian_task(SQUARE, 6)
 

@@ -19,6 +19,7 @@ SHORT_RUN = pytest.mark.filterwarnings("ignore:.*did not separate:gbias.GbiasWar
 SMALL_GROUPS = [entry for entry in GAP_GROUPS if 2 <= entry["order"] <= 24][::8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", SMALL_GROUPS, ids=lambda entry: entry["name"])
 def test_depth_2_comes_within_2_percent_of_the_optimum(entry):
     group = groups.from_permutations(entry["generators"])
@@ -31,6 +32,7 @@ def test_depth_2_comes_within_2_percent_of_the_optimum(entry):
     assert history.norm[-1].item() == pytest.approx(norm.item(), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "training"),
     [
@@ -94,6 +96,7 @@ def test_a_batch_of_seeds_is_each_seed_alone_and_records_what_analyze_measures(n
     assert "medians of 3 networks" in str(together)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "depth"), [(1e-20, 3), (1e20, 3), (1, 12)])
 def test_it_needs_no_learning_rate_at_any_scale(scale, depth):
     model, (x, y) = GCNN(SQUARE, depth), gaussian_task(SQUARE, 4)
@@ -181,6 +184,7 @@ def test_networks_that_cannot_be_trained_are_refused():
         train(torch.nn.Linear(8, 1), X, Y)
 
 
+@pytest.mark.slow
 def test_a_sample_that_no_relu_can_fit_does_not_derail_the_others():
     models, x = [GCNN(SQUARE, relu=True, channels=4) for _ in range(3)], X * torch.tensor([[1], [1], [1], [0]])
     with pytest.warns(gbias.GbiasWarning, match="3 of the 3 networks did not separate"):
@@ -188,6 +192,7 @@ def test_a_sample_that_no_relu_can_fit_does_not_derail_the_others():
     assert all(torch.equal(model(x[:3]) > 0, Y[:3] == 1) for model in models)
 
 
+@pytest.mark.slow
 @SHORT_RUN
 def test_more_samples_than_the_exact_test_of_separability_can_take():
     group = groups.cyclic(200)

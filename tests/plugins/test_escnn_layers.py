@@ -22,6 +22,8 @@ from tests.reference import (
 )
 from tests.spaces.test_disc import blobs
 
+pytestmark = pytest.mark.slow
+
 
 def energy(y):
     return y.tensor.square().flatten(1).sum(1)

@@ -31,6 +31,7 @@ GROUPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GROUPS)
 def test_groups_keep_escnns_order_and_characters(name):
     source = GROUPS[name]()

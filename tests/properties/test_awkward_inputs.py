@@ -11,6 +11,8 @@ from tests.api.listing import has_constructor, public_objects
 from tests.properties.entries import ENTRIES
 from tests.properties.entries.table import NAN, OVERFLOW
 
+pytestmark = pytest.mark.slow
+
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 

@@ -11,6 +11,8 @@ from tests.properties.entries import ENTRIES
 from tests.properties.on_device import check_all
 from tests.reference import assert_close
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

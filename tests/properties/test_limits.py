@@ -12,6 +12,8 @@ import gbias
 from gbias import groups, linear, spaces, tn
 from tests.properties.huge_requests import REQUESTS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):

@@ -17,6 +17,7 @@ def page_data(path):
     return json.loads(re.search(r"const DATA = (.*);\n", path.read_text(encoding="utf-8"))[1])
 
 
+@pytest.mark.slow
 def test_the_installed_command_prints_a_groups_order_and_irreps():
     output = subprocess.check_output(
         [Path(sys.executable).with_name("gbias"), "group", "C28 x C28 x D4"], text=True

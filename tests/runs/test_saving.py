@@ -110,6 +110,7 @@ with gbias.attach(model, "C512", every=1, path=sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 def test_a_run_can_be_read_while_it_is_written_and_survives_a_kill(tmp_path):
     path, counts = tmp_path / "run.gbias", []
     with subprocess.Popen([sys.executable, "-c", WRITER, path], stdout=subprocess.PIPE) as process:

@@ -11,6 +11,8 @@ import gbias
 from tests.reference import assert_same_figures
 from tests.training.ranks import OPTIONS, setting, train
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):

@@ -102,6 +102,7 @@ def test_two_callbacks_keep_their_own_scalars_and_counts(fit, tmp_path):
     assert [[record.step for record in callback.history] for callback in resumed] == [[9], [102]]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:::lightning")
 def test_spawned_ranks_return_their_history_and_log_each_record_at_its_step(fit, tmp_path):
     from gbias.lightning import ProbeCallback
