@@ -19,9 +19,10 @@ _HOMES = {
     "probe._runs": "runs",
     "probe._runs._run": "runs",
     "probe._runs._stored": "runs._encoding",
+    **{f"spaces._{name}": "spaces._periodic" for name in ("frequencies", "hartley")},
     "spaces._right_regular": "spaces._regular",
     "spaces._sphere_vectors": "spaces._sphere",
-    "tn._lie": "spaces._continuous",
+    "tn._lie": "spaces._movers",
     "tn._movers": "spaces._movers",
 }
 

@@ -28,27 +28,27 @@ Foreign = object
 class Plugin:
     """What gbias asks of a framework. Each default means "not mine", so override only what applies."""
 
-    def as_group(self, value: Any) -> SampledGroup | None:
+    def as_group(self, value: Foreign) -> SampledGroup | None:
         """The gbias group for one of the framework's groups."""
         return None
 
-    def as_space(self, value: Any) -> Space | None:
+    def as_space(self, value: Foreign) -> Space | None:
         """The space for one of the framework's feature types."""
         return None
 
-    def unwrap(self, value: Any) -> tuple[Tensor, Any] | None:
+    def unwrap(self, value: Foreign) -> tuple[Tensor, Foreign] | None:
         """The plain tensor and the feature type inside one of the framework's tensor wrappers."""
         return None
 
-    def wrap(self, tensor: Tensor, feature_type: Any) -> Any:
+    def wrap(self, tensor: Tensor, feature_type: Foreign) -> Foreign:
         """The inverse of `unwrap`."""
         return tensor
 
-    def input_types(self, module: Module) -> Sequence[Any]:
+    def input_types(self, module: Module) -> Sequence[Foreign]:
         """The feature types of a module's leading positional arguments, as `gbias.as_space` takes them."""
         return ()
 
-    def output_type(self, module: Module) -> Any:
+    def output_type(self, module: Module) -> Foreign:
         """The feature type of a module's plain output tensor. For a dict of tensors, a dict of types."""
         return None
 

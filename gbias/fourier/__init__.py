@@ -21,7 +21,7 @@ from gbias.fourier._coefficients import (
     inverse,
     transform,
 )
-from gbias.fourier._columns import from_columns, read_features, to_columns
+from gbias.fourier._columns import from_columns, to_columns
 from gbias.fourier._from_blocks import from_blocks
 from gbias.fourier._harmonics import Harmonics
 from gbias.fourier._matrices import block_diagonal, unitary_matrix
@@ -32,6 +32,7 @@ from gbias.fourier._terms import count_terms, term_product
 __all__ = [
     "Coefficients",
     "block_diagonal",
+    "check_coefficients",
     "cross_correlate",
     "from_blocks",
     "inverse",

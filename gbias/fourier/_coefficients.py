@@ -103,7 +103,7 @@ def cross_correlate(g: ArrayLike, h: ArrayLike, group: GroupLike) -> Inexact[Ten
 
 
 def check_coefficients(coefficients: object, symbols: Sequence[str] = ()) -> None:
-    """`symbols` names the groups that will do, if not all."""
+    """Refuses all but `Coefficients` and, with `symbols` such as ["SO(3)"], those on any other group."""
     if not isinstance(coefficients, Coefficients):
         raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
     if symbols and coefficients.group._symbol not in symbols:

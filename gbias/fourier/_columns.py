@@ -11,7 +11,6 @@ import torch
 from jaxtyping import Inexact
 from torch import Tensor
 
-from gbias.common import ArrayLike, as_tensor, to_working_dtype
 from gbias.fourier._coefficients import Coefficients
 from gbias.groups import Irrep, SampledGroup
 
@@ -19,13 +18,6 @@ Columns = Mapping[int, Inexact[Tensor, "... dim copies"]]
 """By the irrep's position in the group."""
 
 _TOLERANCE = 1e-5
-
-
-def read_features(features: ArrayLike, size: int, layout: str) -> Inexact[Tensor, "... size"]:
-    x = to_working_dtype(as_tensor(features, "features"))
-    if x.shape[-1:] != (size,):
-        raise ValueError(f"Wrong shape for {layout}: expected (..., {size}), received {tuple(x.shape)}.")
-    return x
 
 
 def from_columns(group: SampledGroup, columns: Columns, is_real: bool) -> Coefficients:

@@ -25,7 +25,7 @@ from gbias.groups._limits import (
 from gbias.groups._names import GroupLike, as_finite_group, as_group, direct_product, find_group, from_name
 from gbias.groups.finite import _young as young
 from gbias.groups.finite._abelian import Abelian, cyclic
-from gbias.groups.finite._base import FiniteGroup
+from gbias.groups.finite._base import FiniteGroup, FiniteIrrep
 from gbias.groups.finite._dihedral import Dihedral, dihedral
 from gbias.groups.finite._enumerated import group_of_table, quaternion
 from gbias.groups.finite._orbits import OrbitType, orbit_types
@@ -33,10 +33,10 @@ from gbias.groups.finite._permutations import from_permutations
 from gbias.groups.finite._product import Product
 from gbias.groups.finite._semidirect import Semidirect, semidirect_product
 from gbias.groups.finite._symmetric import Symmetric, symmetric
-from gbias.groups.finite._table import from_table
+from gbias.groups.finite._table import from_elements, from_table
 from gbias.groups.finite._words import extend_homomorphism, table_from_steps
 from gbias.groups.finite._young import Partition
-from gbias.groups.lie._base import LieGroup
+from gbias.groups.lie._base import LieGroup, LieIrrep
 from gbias.groups.lie._circle import O2, SO2, Circle, o2, so2
 from gbias.groups.lie._elements import determinants
 from gbias.groups.lie._quadrature import (
@@ -62,6 +62,7 @@ __all__ = [
     "cyclic",
     "dihedral",
     "direct_product",
+    "from_elements",
     "from_name",
     "from_permutations",
     "from_table",

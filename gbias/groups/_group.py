@@ -88,6 +88,11 @@ class SampledGroup(Group):
     def grid_shape(self) -> tuple[int, ...]:
         """The shape of one signal on the group."""
 
+    @property
+    def symbol(self) -> str:
+        """The name without the band, such as "SO(3)"."""
+        return self._symbol
+
     def limited_to(self, *irreps: IrrepNames) -> SampledGroup:
         """The same group on the same grid, with only these irreps, which keep their order.
 

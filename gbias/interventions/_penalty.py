@@ -1,19 +1,24 @@
 """The Schatten norm as a term of a loss."""
 
 import math
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import positive_number, real_number, truth_value
-from gbias.spaces import Action, exact, read_tensor, split
+from gbias.common import ArrayLike, positive_number, real_number, truth_value
+from gbias.plugin import Foreign
+from gbias.spaces import Action, SpaceLike, exact, read_tensor, split
 from gbias.spectra import default_floor
 
 
 def schatten_penalty(
-    x: Any, space: Any = None, p: float = 1.0, *, relative: bool = False, smoothing: float = 0.0
+    x: ArrayLike | Foreign,
+    space: SpaceLike | None = None,
+    p: float = 1.0,
+    *,
+    relative: bool = False,
+    smoothing: float = 0.0,
 ) -> Float[Tensor, " batch"]:
     """Σ d_ρ Σ σ^p for each sample, which is norm(p)^p, with a finite gradient everywhere.
 
@@ -29,7 +34,7 @@ def schatten_penalty(
 
 
 class Penalty:
-    def __init__(self, p: Any, relative: Any, smoothing: Any) -> None:
+    def __init__(self, p: float, relative: bool, smoothing: float) -> None:
         self._p, self._relative = positive_number(p, "p"), truth_value(relative, "relative")
         self._smoothing = real_number(smoothing, "smoothing")
         if not 0 <= self._smoothing < math.inf:

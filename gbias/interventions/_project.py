@@ -8,13 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias.common import name_samples, whole_number
-from gbias.groups import find_irreps, irrep_names
-from gbias.spaces import Action, Stack, exact, map_blocks, read_tensor, split
+from gbias.common import ArrayLike, name_samples, whole_number
+from gbias.groups import IrrepNames, find_irreps, irrep_names
+from gbias.plugin import Foreign
+from gbias.spaces import Action, SpaceLike, Stack, exact, map_blocks, read_tensor, split
 from gbias.spectra import default_floor
 
 
-def project(x: Any, space: Any = None, *, irreps: Any = None, rank: int | None = None) -> Any:
+def project(
+    x: ArrayLike | Foreign,
+    space: SpaceLike | None = None,
+    *,
+    irreps: IrrepNames | None = None,
+    rank: int | None = None,
+) -> Any:
     """The part of each sample that lies in the given `irreps`, or in its top `rank` singular directions.
 
     `irreps` are labels. A real tensor stays real, so a complex irrep brings its conjugate. `rank` counts as in
@@ -30,7 +37,7 @@ def project(x: Any, space: Any = None, *, irreps: Any = None, rank: int | None =
 
 
 class Projection:
-    def __init__(self, irreps: Any, rank: Any) -> None:
+    def __init__(self, irreps: IrrepNames | None, rank: int | None) -> None:
         if (irreps is None) == (rank is None):
             raise ValueError("Say what to keep: pass either irreps=, a list of labels, or rank=, a number.")
         self._names = [] if irreps is None else irrep_names(irreps)

@@ -3,16 +3,16 @@
 import math
 import sqlite3
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, cached_property
+from typing import NoReturn
 
 import torch
-from torch import Tensor
 
 from gbias.analysis import SECTIONS, Measurement, Record
 from gbias.common import Constant
 from gbias.groups import Group, Irrep
 from gbias.runs._container import Stored, insert, pack, read_rows
-from gbias.spaces import Action, Blocks, FrequencyPlane, frequency_plane
+from gbias.spaces import Action, FrequencyPlane, frequency_plane
 from gbias.spectra import Layout, Spectrum, chance_of
 
 Share = Callable[[tuple[Hashable, ...], Callable[[], Stored]], int]
@@ -187,8 +187,11 @@ class StoredAction(Action):
         self._band_name = stored["band"]
         self.plane = stored["plane"] and FrequencyPlane(**stored["plane"])
 
-    def _split(self, x: Tensor) -> list[Blocks]:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise ValueError(f"A saved run only describes its space, {self.name}. Build it again to measure in it.")
+
+    _split = act = _refuse
+    _mover = cached_property(_refuse)
 
 
 @frequency_plane.register

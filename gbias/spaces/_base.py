@@ -1,43 +1,44 @@
-"""What every space offers: the split of a tensor into one block for each irrep."""
+"""A space, and the action that it has on tensors of one shape."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from jaxtyping import Inexact, Int
+from jaxtyping import Inexact
 from torch import Tensor
 
-from gbias.common import Constant
-from gbias.groups import Group
+from gbias.common import ArrayLike, Constant, as_tensor, to_working_dtype, whole_number
+from gbias.groups import OTHER_GRID, Group
+from gbias.spaces._blocks import Blocks, blocks_by_label, check_split, merge_blocks, stack_blocks
+from gbias.spaces._movers import Element, Mover
 
-
-@dataclass(frozen=True)
-class Blocks:
-    """The blocks B_ρ of one shape. Their singular values times `gain` are the orbit matrix's.
-
-    `twins` names for each block a conjugate irrep that has the same singular values and no block, or is -1.
-    `imaginary` is the blocks' imaginary part, where `values` holds only the real one.
-    """
-
-    values: Inexact[Tensor, "batch *irreps dim columns"]
-    irreps: Int[np.ndarray, " irreps"]
-    gain: float
-    twins: Int[np.ndarray, " irreps"] | None = None
-    imaginary: Tensor | None = None
+if TYPE_CHECKING:
+    from gbias.spaces._planar import PlanarAction
 
 
 class Space(ABC):
-    """A way in which a group acts on the last axes of a tensor, by orthogonal maps."""
+    """A way in which a group acts on the last axes of a tensor, by orthogonal maps.
+
+    A subclass sets `name` and writes `bind`.
+    """
 
     name: str
 
     @abstractmethod
+    def bind(self, shape: Sequence[int]) -> Action:
+        """The action on a batch of this shape, (batch, ..., *axes). One that does not fit is a ValueError.
+
+        >>> from gbias import spaces
+        >>> spaces.image("p4").bind((8, 3, 5, 5)).group
+        p4 (order 100)
+        """
+
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
-        """The action on a batch of this shape. With `narrow`, elements that do not fit it are dropped."""
+        """With `narrow`, a space may drop the elements that do not fit the shape."""
+        return self.bind(shape)
 
     def _following(self, shape: tuple[int, ...], is_from_grid: bool) -> Space:
         """The space in which an output of this shape follows a move of the model's input."""
@@ -49,7 +50,7 @@ class Space(ABC):
             f"A vector field lies over spaces.sphere(...) or spaces.image(...), received {self.name}."
         )
 
-    def _planar_action(self) -> Any:
+    def _planar_action(self) -> PlanarAction:
         """The whole group of a planar field, of which this space may use only a part."""
         raise ValueError(f'A disc takes a name such as "O(2)" or a planar FieldType, received {self.name}.')
 
@@ -58,7 +59,10 @@ class Space(ABC):
 
 
 class Action(Space):
-    """A space whose group and axes are settled."""
+    """A space whose `group` is settled, and the `shape` of the last axes that it acts on.
+
+    A subclass sets those two and `name`, and writes `split`. `notes` are printed with its figures.
+    """
 
     group: Group
     shape: tuple[int, ...]
@@ -71,10 +75,63 @@ class Action(Space):
     """Whether the blocks may hold only a part of a tensor."""
     _band_name: str | None = None
     """What holds that part, where it is not a band of irreps."""
+    _has_shortcut = False
+    """Whether `_split` of a real tensor keeps only the singular values, or leaves out conjugate irreps."""
 
-    @abstractmethod
+    def bind(self, shape: Sequence[int]) -> Action:
+        shape = read_shape(shape)
+        if shape[1:][-len(self.shape) :] != self.shape:
+            raise wrong_shape(self, self.shape, shape)
+        return self
+
+    def split(self, x: Tensor) -> dict[str, Inexact[Tensor, "batch dim columns"]]:
+        """The block B_ρ of each irrep that occurs, by label, in an orthonormal basis: B_ρ(g·x) = ρ(g) B_ρ(x).
+
+        Channels are further columns. A block may be real where x and its irrep are.
+
+        >>> from gbias import spaces
+        >>> spaces.from_irreps("0e + 2x1o").split([[1.0] * 7] * 5)["1o"].shape
+        torch.Size([5, 3, 2])
+        """
+        if type(self)._split is Action._split:
+            raise NotImplementedError(f"{type(self).__name__} must say how a tensor splits: write its split.")
+        return blocks_by_label(self._read(x, "x"), self)
+
+    def merge(self, blocks: Mapping[str, ArrayLike], like: ArrayLike) -> Tensor:
+        """The tensor with these blocks, and zero for the others, in the shape and precision of `like`.
+
+        If `like` is real, it is the real part of that tensor.
+        """
+        return merge_blocks(blocks, self._read(like, "like"), self)
+
+    def act(self, element: Element, x: ArrayLike) -> Tensor:
+        """g·x, for a finite group's index or a Lie group's matrix. What lies beyond a band is dropped.
+
+        >>> from gbias import spaces
+        >>> spaces.regular("C4").act(1, [1, 2, 3, 4])
+        tensor([4, 1, 2, 3])
+        """
+        x = as_tensor(x, "x")
+        self.bind(x.shape if x.shape != self.shape else (1, *x.shape))
+        return self._act(self._mover.read(element), x.reshape(-1, *self.shape)).reshape(x.shape)
+
+    def _read(self, data: ArrayLike, name: str) -> Tensor:
+        x = to_working_dtype(as_tensor(data, name))
+        self.bind(x.shape)
+        return x
+
     def _split(self, x: Inexact[Tensor, "batch channels ..."]) -> list[Blocks]:
-        """Linear in x, with B_ρ(g·x) = ρ(g) B_ρ(x). Channels become further columns."""
+        """`split` in stacks of one shape. gbias's own spaces write this one, which is faster."""
+        if "checked" not in self._cache:
+            self._cache["checked"] = check_split(self)
+        return stack_blocks(self.split(x), self.group)
+
+    def _act(self, element: Element, x: Tensor) -> Tensor:
+        return self._mover.act(element, x)
+
+    @cached_property
+    def _mover(self) -> Mover:
+        return Mover(self)
 
     def _from_gradient(self, gradient: Tensor) -> Tensor:
         """The β whose inner product with x, in this space, is the sum of gradient · x."""
@@ -84,18 +141,55 @@ class Action(Space):
         """From independent standard Gaussian entries, a tensor whose blocks have such entries."""
         return noise
 
-    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
-        if shape[1:][-len(self.shape) :] != self.shape:
-            raise wrong_shape(self, self.shape, shape)
-        return self
-
     @cached_property
-    def _cache(self) -> dict[Any, Any]:
+    def _cache(self) -> dict[Hashable, Any]:
         """What other packages derive from this action, kept for as long as it lives."""
         return {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_cache"}
+
+
+class BandLimited(Action):
+    """Its tensors are samples of a function, of which only a band of irreps is measured."""
+
+    _is_band_limited = True
+
+    @abstractmethod
+    def _in_band(self, x: Tensor) -> Tensor:
+        """The orthogonal projection onto the band."""
+
+    def _from_gradient(self, gradient: Tensor) -> Tensor:
+        """A point's gradient carries its weight. No grid here has a weight of zero."""
+        if self._weights is None:
+            return gradient
+        gradient = to_working_dtype(gradient)
+        return gradient / self._weights.like(gradient)
+
+    def _isotropic(self, noise: Tensor) -> Tensor:
+        """White samples would crowd the poles. Those of variance 1 / weight have white coefficients."""
+        return self._in_band(noise if self._weights is None else noise / self._weights.like(noise).sqrt())
+
+    def bind(self, shape: Sequence[int]) -> Action:
+        shape, axes = read_shape(shape), len(self.shape)
+        if self._weights is not None and len(shape) > axes and shape[-axes:] != self.shape:
+            raise wrong_shape(self, self.shape, shape, OTHER_GRID)
+        return super().bind(shape)
+
+
+def read_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(shape, tuple | list):
+        raise TypeError(f"shape must be that of a batch, such as x.shape, received a {type(shape).__name__}.")
+    return tuple(whole_number(length, "Each length in shape", minimum=0) for length in shape)
+
+
+def read_signals(data: ArrayLike, name: str, axes: tuple[int, ...], subject: str, remedy: str = "") -> Tensor:
+    """With any axes before `axes`, or none."""
+    x = to_working_dtype(as_tensor(data, name))
+    if x.shape[-len(axes) :] != axes:
+        shapes = f"expected (..., {', '.join(map(str, axes))}), received {tuple(x.shape)}"
+        raise ValueError(f"Wrong shape for {subject}: {shapes}. {remedy}".strip())
+    return x
 
 
 def wrong_shape(
@@ -110,9 +204,3 @@ def wrong_shape(
         f"Wrong shape for {space.name}: expected (batch, ..., {', '.join(map(str, axes))}), "
         f"received {received}. {remedy}"
     )
-
-
-def channels_to_columns(
-    blocks: Inexact[Tensor, "batch channels *irreps dim copies"],
-) -> Inexact[Tensor, "batch *irreps dim columns"]:
-    return blocks.squeeze(1) if blocks.shape[1] == 1 else blocks.movedim(1, -2).flatten(-2)

@@ -1,9 +1,16 @@
-from typing import Any
+"""Users' spaces and tensors as gbias's, and features as the coefficients of a signal on their group."""
 
-from gbias.common import plain_name
-from gbias.groups import GroupLike, find_group
-from gbias.plugin import first_answer
-from gbias.spaces._base import Space
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gbias.common import ArrayLike, as_tensor, check_not_empty, plain_name
+from gbias.fourier import Coefficients, check_coefficients, from_columns, to_columns
+from gbias.groups import GroupLike, as_group, find_group, find_irreps
+from gbias.plugin import Foreign, first_answer, plugins_for
+from gbias.spaces._base import Action, Space, read_signals
 from gbias.spaces._grid import image
 from gbias.spaces._irreps import from_irreps
 from gbias.spaces._regular import regular
@@ -12,7 +19,7 @@ SpaceLike = Space | GroupLike
 """What `as_space` takes."""
 
 
-def as_space(value: Any) -> Space:
+def as_space(value: SpaceLike) -> Space:
     """The space of an escnn `FieldType`, of e3nn `Irreps` under O(3), or of signals on a group.
 
     The name "p4m" stands for images, "D4" for signals on that group, and "2x0e + 1o" for irreps.
@@ -31,3 +38,46 @@ def as_space(value: Any) -> Space:
             f"an escnn FieldType or e3nn Irreps. Received {value!r:.60} of type {type(value).__name__}."
         )
     return regular(group)
+
+
+def read_tensor(
+    x: ArrayLike | Foreign, space: SpaceLike | None
+) -> tuple[Tensor, Action, Callable[[Tensor], Tensor | Foreign]]:
+    """The plain tensor, the action on it, and a function that wraps a result as x was wrapped."""
+    plain, feature_type = first_answer("unwrap", x) or (as_tensor(x, "x"), None)
+    if space is None and feature_type is None:
+        raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
+    check_not_empty(plain, "x")
+    action = as_space(feature_type if space is None else space)._bind(tuple(plain.shape), narrow=space is None)
+    if feature_type is None:
+        return plain, action, lambda result: result
+    return plain, action, lambda result: plugins_for([x])[0].wrap(result, feature_type)
+
+
+def to_coefficients(features: ArrayLike, action: Action, group: GroupLike) -> Coefficients:
+    """The signal on `group` that turns as the features (..., *action.shape) do, and has their spectrum.
+
+    The copies of an irrep, of which there may be as many as its dimension, become its block's middle columns.
+
+    >>> to_coefficients([0.0, 1.0, 0.0], from_irreps("1o"), "O(3) up to degree 1")["1o"].nonzero()
+    tensor([[1, 1]])
+    """
+    x, group = read_signals(features, "features", action.shape, action.name), as_group(group)
+    blocks, batch = action.split(x.reshape(-1, *action.shape)), x.shape[: -len(action.shape)]
+    columns = [block.reshape(*batch, *block.shape[1:]) for block in blocks.values()]
+    return from_columns(group, dict(zip(find_irreps(group, blocks), columns, strict=True)), not x.is_complex())
+
+
+def from_coefficients(coefficients: Coefficients, action: Action) -> Tensor:
+    """The features (..., *action.shape) that `to_coefficients` takes to these coefficients."""
+    check_coefficients(coefficients)
+    first, labels = coefficients._stacks[0], [irrep.label for irrep in coefficients.group.irreps]
+    batch, held = (
+        first.shape[:-3],
+        action.split(torch.zeros(1, *action.shape, dtype=torch.float64, device="cpu")),
+    )
+    copies = {position: held[label].shape[-1] for position, label in enumerate(labels) if label in held}
+    columns = to_columns(coefficients, copies, action.name)
+    like = (first.real if coefficients.is_real else first).new_zeros(math.prod(batch), *action.shape)
+    blocks = {labels[position]: part.reshape(-1, *part.shape[-2:]) for position, part in columns.items()}
+    return action.merge(blocks, like).reshape(*batch, *action.shape)

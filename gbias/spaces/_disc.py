@@ -1,21 +1,77 @@
-"""Images and planar fields under turns by any angle, through their angular harmonics on a disc."""
+"""Images and planar fields under turns by any angle, through their angular harmonics on a disc.
+
+The basis starts from J_k(z r / R) cos kθ and sin kθ, where z is a zero of J_k and z / R is at most π.
+Their samples are nearly orthonormal, and the nearest orthonormal set takes their place. That changes nothing
+for a smooth image that vanishes at the rim, whose sums over pixels equal the integrals.
+"""
 
 import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from gbias import groups
 from gbias.common import Constant, whole_number
-from gbias.spaces._base import Action, Blocks, Space, wrong_shape
-from gbias.spaces._convert import as_space
-from gbias.spaces._disc_harmonics import DiscHarmonics, disc_harmonics
+from gbias.spaces._base import Action, Space, read_shape, wrong_shape
+from gbias.spaces._blocks import Blocks
+from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._fields import Field, Fields, check_matrix_entries, split_field
 from gbias.spaces._planar import PlanarAction, planar_action, turns_by
 
 _SMALLEST_GRID = 4
+
+
+@dataclass(frozen=True)
+class DiscHarmonics:
+    """`places[k]` has the columns of `basis` at degree k: for each radial profile, its cosine and any sine."""
+
+    pixels: Int[np.ndarray, " inside"]
+    basis: Float[np.ndarray, "inside harmonics"]
+    places: list[Int[np.ndarray, "profiles parts"]]
+
+
+def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmonics:
+    from scipy.special import jn_zeros, jv
+
+    radius = min(grid) / 2
+    top = math.floor(min(math.pi * radius, math.inf if max_degree is None else max_degree))
+    most = min((math.pi * radius) ** 2 / 4, (2 * top + 1) * radius)
+    remedy = "Pass a smaller max_degree, or use smaller images."
+    groups.check_entries(
+        round(math.pi * radius**2 * most), f"The harmonics of a disc of {min(grid)} pixels", remedy
+    )
+    down, right = np.indices(grid).reshape(2, -1) - (np.array(grid)[:, None] - 1) / 2
+    pixels = np.flatnonzero(np.hypot(down, right) < radius)
+    radii, ring = np.unique(np.hypot(down, right)[pixels], return_inverse=True)
+    angles = np.arctan2(right, down)[pixels, None]
+    columns, places, parities = [], [], list[int]()
+    for degree in range(top + 1):
+        zeros = jn_zeros(degree, math.ceil(radius))
+        if not len(zeros := zeros[zeros <= math.pi * radius]):
+            break
+        lengths = radius * np.abs(jv(degree + 1, zeros)) * math.sqrt(math.pi / (2 if degree else 1))
+        profiles = (jv(degree, np.outer(radii, zeros) / radius) / lengths)[ring]
+        waves = [np.cos(degree * angles), np.sin(degree * angles)][: 2 if degree else 1]
+        places.append(len(parities) + np.arange(len(waves) * len(zeros)).reshape(len(waves), -1).T)
+        for part, wave in enumerate(waves):
+            columns.append(profiles * wave)
+            parities += [2 * (degree % 2) + part] * len(zeros)
+    basis = np.concatenate(columns, axis=1)
+    # The grid's two mirrors already make harmonics of different parities orthogonal.
+    for parity in set(parities):
+        alike = np.equal(parities, parity)
+        basis[:, alike] = _nearest_orthonormal(basis[:, alike])
+    return DiscHarmonics(pixels, basis, places)
+
+
+def _nearest_orthonormal(columns: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(columns.T @ columns)
+    return columns @ (vectors / np.sqrt(values) @ vectors.T)
 
 
 class Disc(Space):
@@ -24,7 +80,8 @@ class Disc(Space):
         group = planar.continuous(0)._symbol if planar.continuous else planar.sample(1)[0].name
         self.name = f"{group} on the disc"
 
-    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
+    def bind(self, shape: Sequence[int]) -> Action:
+        shape = read_shape(shape)
         fibre, before = self.planar.fibre_shape, shape[1:-2]
         if len(shape) < 3 or before[len(before) - len(fibre) :] != fibre:
             raise wrong_shape(self, (*fibre, "height", "width"), shape)
@@ -67,7 +124,7 @@ def _at_degree(part: Field, degree: int, moves: np.ndarray, harmonics: DiscHarmo
     return part.over(Field(turns[:, :parts, :parts], places), harmonics.basis.shape[1])
 
 
-def disc(group: Any, max_degree: int | None = None) -> Space:
+def disc(group: SpaceLike, max_degree: int | None = None) -> Space:
     """Images (batch, ..., height, width) under turns about their centre, by their harmonics on a disc.
 
     `group` is "SO(2)", "O(2)", a name such as "C8" or "D16", or a planar escnn `FieldType`, whose channels turn

@@ -1,18 +1,22 @@
 """Direct sums of small representations, each repeated over some of a tensor's channels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 from jaxtyping import Float, Inexact, Int
 from torch import Tensor
 
-from gbias.common import Constant, Selection
+from gbias.common import ArrayLike, Constant, Selection, as_array, as_tensor
 from gbias.fourier import transform_of
-from gbias.groups import FiniteGroup, Group
-from gbias.spaces._base import Action, Blocks, channels_to_columns
+from gbias.groups import FiniteGroup, Group, GroupLike, as_finite_group
+from gbias.spaces._base import Action
+from gbias.spaces._blocks import TOLERANCE, Blocks, channels_to_columns
+
+T = TypeVar("T")
 
 MAX_MATRIX_ENTRIES = 2**27
 
@@ -54,6 +58,15 @@ def check_matrix_entries(order: int, size: int) -> None:
             f"{order:,} matrices of size {size:,} are too large: the limit is {MAX_MATRIX_ENTRIES:,} entries. "
             "For signals on the group pass the group itself as the space, and for images spaces.image."
         )
+
+
+def tabulate(representation: Callable[[T], ArrayLike], elements: Sequence[T]) -> np.ndarray:
+    """Its matrices. The first one shows whether there is room for all."""
+    first = as_array(representation(elements[0]), "A matrix")
+    if first.ndim != 2 or not 0 < len(first) == first.shape[1]:
+        raise ValueError(f"An element's matrix must be square, received the shape {first.shape}.")
+    check_matrix_entries(len(elements), len(first))
+    return as_array([as_array(representation(element), "A matrix") for element in elements], "the matrices")
 
 
 def split_field(group: FiniteGroup, field: Field) -> SplitField:
@@ -122,3 +135,57 @@ class Fields(Action):
             Blocks(channels_to_columns(blocks), irreps, math.sqrt(self.group._mass / blocks.shape[-2]))
             for blocks, irreps in zip(self._splitter(x.flatten(2)), self._splitter.irreps, strict=True)
         ]
+
+
+def from_matrices(group: GroupLike, matrices: ArrayLike | Callable[[int], ArrayLike]) -> Action:
+    """Element g acts on the last axis as x ↦ matrices[g] @ x. The shape is (order, size, size).
+
+    A function from an element's index to its matrix will do too.
+
+    >>> from gbias import groups
+    >>> from_matrices(groups.cyclic(2), [[[1, 0], [0, 1]], [[0, 1], [1, 0]]])
+    C2 on vectors of size 2
+    """
+    group = as_finite_group(group, "from_matrices")
+    listed = tabulate(matrices, range(group.order)) if callable(matrices) else matrices
+    tensor = as_tensor(listed, "matrices").detach()
+    size = tensor.shape[-1] if tensor.ndim else 0
+    if not size or tensor.shape != (group.order, size, size):
+        raise ValueError(
+            f"Wrong shape for matrices: expected ({group.order}, size, size), one for each element of "
+            f"{group.name} in its order, received {tuple(tensor.shape)}."
+        )
+    check_matrix_entries(group.order, size)
+    if not tensor.isfinite().all():
+        raise ValueError("The matrices have NaN or infinite entries, so they are not orthogonal.")
+    if tensor.is_complex() and tensor.imag.abs().max() > TOLERANCE:
+        raise ValueError("The matrices must be real and orthogonal. Write A + iB as [[A, -B], [B, A]].")
+    array = tensor.real.cpu().to(torch.float64).numpy()
+    defect = check_representation(group, array)
+    field = split_field(group, Field(array, np.arange(size)[None]))
+    space = Fields(group, [field], (size,), f"{group.name} on vectors of size {size}")
+    space._round_off = 4 * defect
+    return space
+
+
+def check_representation(group: FiniteGroup, matrices: np.ndarray) -> float:
+    """The largest error in orthogonality or in a product."""
+    errors = np.abs(matrices @ matrices.swapaxes(1, 2) - np.eye(matrices.shape[-1])).max(axis=(1, 2))
+    if not errors.max() <= TOLERANCE:
+        raise ValueError(
+            f"matrices[{errors.argmax()}] is not orthogonal: M @ M.T is {errors.max():.2g} from the identity. "
+            "Write the action in an orthonormal basis."
+        )
+    defect = errors.max()
+    for a in (group.identity, *group.generators):
+        products = group._multiply(np.array(a), np.arange(group.order))
+        errors = np.abs(matrices[a] @ matrices - matrices[products]).max(axis=(1, 2))
+        if errors.max() > TOLERANCE:
+            b = errors.argmax()
+            raise ValueError(
+                f"The matrices are not a representation of {group.name}: matrices[{a}] @ matrices[{b}] is "
+                f"{errors[b]:.2g} from matrices[{products[b]}]. List them in the order of the group's "
+                "elements, and transpose them if they act on row vectors."
+            )
+        defect = max(defect, errors.max())
+    return float(defect)

@@ -2,18 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from gbias.common import plain_name
-from gbias.groups import Abelian, FiniteGroup, Semidirect, check_order, orbit_types
-from gbias.spaces._base import Action, Space, wrong_shape
-from gbias.spaces._fields import Field, Fields, SplitField, split_field
+from gbias.common import ArrayLike, as_array, plain_name
+from gbias.groups import Abelian, FiniteGroup, SampledGroup, Semidirect, check_order, orbit_types
+from gbias.spaces._base import Action, Space, read_shape, wrong_shape
+from gbias.spaces._fields import Field, Fields, SplitField, T, check_representation, split_field, tabulate
+from gbias.spaces._movers import Element, GridMover
 from gbias.spaces._periodic import Periodic
-from gbias.spaces._planar import PlanarAction
-from gbias.spaces._point_groups import PLANE_GROUPS, Symmetries, fit, identify, move_cells, planar_symmetries
+from gbias.spaces._planar import PlanarAction, declared_action
+from gbias.spaces._point_groups import (
+    PLANE_GROUPS,
+    Symmetries,
+    fit,
+    identify,
+    move_cells,
+    planar_symmetries,
+    read_symmetries,
+)
 
 _POINT_GROUPS = {"c1": "p1", "c2": "p2", "c4": "p4", "d1": "pm", "d2": "pmm", "d4": "p4m"}
 _FULL_SYMBOLS = {"p211": "p2", "p1m1": "pm", "c1m1": "cm", "p2mm": "pmm", "c2mm": "cmm", "p4mm": "p4m"}
@@ -21,6 +30,8 @@ _FULL_SYMBOLS = {"p211": "p2", "p1m1": "pm", "c1m1": "cm", "p2mm": "pmm", "c2mm"
 
 class Grid(Space):
     """`fibre` says how each symmetry mixes the channels before the grid's axes. Without it, none does."""
+
+    _round_off = 0.0
 
     def __init__(
         self,
@@ -37,10 +48,13 @@ class Grid(Space):
         point_group, _, plane_name = identify(symmetries)
         self.name = plane_name if translations else point_group.name
 
+    def bind(self, shape: Sequence[int]) -> Action:
+        return self._bind(read_shape(shape))
+
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
         axes = self.symmetries.shape[-1]
         grid, before = shape[-axes:], shape[1:-axes]
-        if len(shape) <= axes or before[len(before) - len(self.fibre_shape) :] != self.fibre_shape:
+        if len(shape) <= axes or 0 in grid or before[len(before) - len(self.fibre_shape) :] != self.fibre_shape:
             raise wrong_shape(self, (*self.fibre_shape, *("depth", "height", "width")[-axes:]), shape)
         if not narrow and not fit(self.symmetries, grid).all():
             raise ValueError(
@@ -76,7 +90,10 @@ def _action(space: Grid, grid: tuple[int, ...]) -> Action:
     else:
         fields = _cell_orbits(point_group, move_cells(symmetries, grid), fibre)
         action = Fields(point_group, fields, (*space.fibre_shape, *grid), name)
-    action.notes = tuple(space.notes)
+    action.notes, action._round_off = tuple(space.notes), space._round_off
+    action._mover = GridMover(
+        action, space.symmetries[fitting], [f.restricted(fitting) for f in space.fibre], order
+    )
     if len(fitting) < len(space.symmetries):
         action.notes += (f"The grid is oblong, so {space.name} is narrowed to its exact subgroup {name}.",)
     return action
@@ -94,6 +111,44 @@ def _cell_orbits(group: FiniteGroup, images: np.ndarray, fibre: Sequence[Field])
 
 def _describe(grid: tuple[int, ...]) -> str:
     return "x".join(map(str, grid))
+
+
+def grid(
+    elements: Sequence[T],
+    move: Callable[[T], ArrayLike],
+    fields: Sequence[tuple[Callable[[T], ArrayLike], ArrayLike]] = (),
+    *,
+    notes: Sequence[str] = (),
+    whole: tuple[SampledGroup, Callable[[Element], T]] | None = None,
+) -> Space:
+    """Fields (batch, ..., channels, *grid), under periodic translations and a group that keeps the grid.
+
+    `move(element)` is a signed permutation matrix on the grid's one to three axes. Each field is a function
+    from an element to the matrix that mixes its channels, and those channels as an array (copies, size).
+
+    `whole` is for `disc`, if a larger planar group acts: a finite group, or `so2` or `o2` up to the fields'
+    highest frequency, and a function from one of its indices or matrices to an element.
+
+    >>> grid([1, -1], lambda sign: [[sign]]).bind((1, 10)).group.order
+    20
+    """
+    symmetries = read_symmetries(tabulate(move, elements) if len(elements) else np.zeros((0, 0, 0)))
+    fibre = _fibre(fields, elements)
+    channels = np.sort(np.concatenate([[-1], *(field.channels.ravel() for field in fibre)]))
+    if (np.diff(channels) != 1).any() or any(f.channels.shape[1:] != f.matrices.shape[2:] for f in fibre):
+        raise ValueError("Give each field's channels as (copies, size), and use each channel from 0 up once.")
+    planar = whole and declared_action(*whole, move, partial(_fibre, fields), len(channels) - 1)
+    space = Grid(symmetries, fibre=fibre, notes=notes, whole=planar)
+    group, order, _ = identify(symmetries)
+    space._round_off = 4 * max((check_representation(group, f.matrices[order]) for f in fibre), default=0)
+    return space
+
+
+def _fibre(fields: Sequence[tuple[Callable[[T], ArrayLike], ArrayLike]], elements: Sequence[T]) -> list[Field]:
+    return [
+        Field(tabulate(matrix, elements).astype(float), as_array(channels, "channels").astype(np.int64))
+        for matrix, channels in fields
+    ]
 
 
 def image(group: str) -> Space:

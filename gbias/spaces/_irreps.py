@@ -1,19 +1,19 @@
 """Features that are laid out as irreps of O(3), as in e3nn."""
 
 import re
-from typing import Any
 
 import numpy as np
 
 from gbias.common import plain_name
 from gbias.groups import Compact, Irrep
-from gbias.spaces._base import Space
+from gbias.plugin import Foreign
+from gbias.spaces._base import Action
 from gbias.spaces._fields import Fields, SplitField
 
 MAX_SIZE = 2**24
 
 
-def from_irreps(irreps: Any, group: str = "O(3)") -> Space:
+def from_irreps(irreps: str | Foreign, group: str = "O(3)") -> Action:
     """e3nn `Irreps`, or their text, on the last axis. Under "SO(3)" the two parities of a degree are one irrep.
 
     >>> from_irreps("4x0e + 2x1o + 1e", "SO(3)").group.irreps

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gbias.spaces._base import Space
-from gbias.spaces._convert import as_space
+from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._grid import Grid
-from gbias.spaces._movers import GridMover, Mover, mover_of
+from gbias.spaces._movers import Element, GridMover, Mover, mover_of
 
-Move = Callable[[Any, Tensor], Tensor]
+Move = Callable[[Element, Tensor], Tensor]
 
 
-def read_mover(value: Any, shape: tuple[int, ...], source: Mover | None = None) -> Mover:
+def read_mover(value: SpaceLike, shape: tuple[int, ...], source: Mover | None = None) -> Mover:
     """A framework's field type stands for its turns and mirrors, as it does in that framework."""
     space, is_named = as_space(value), isinstance(value, Space | str)
     space = space._following(shape, isinstance(source, GridMover))
@@ -26,7 +25,7 @@ def read_mover(value: Any, shape: tuple[int, ...], source: Mover | None = None) 
     return mover_of(space, shape, narrow=not is_named)
 
 
-def with_fibre(transform: Any, declared: Any) -> Any:
+def with_fibre(transform: SpaceLike, declared: SpaceLike | None) -> SpaceLike:
     """An image's group moves only the cells. Vectors or other fields that x is declared to hold turn too."""
     if declared is None or not isinstance(transform, Space | str):
         return transform
@@ -71,8 +70,8 @@ def matching_move(source: Mover, target: Mover) -> Move:
     )
 
 
-def _on_grid(source: GridMover, target: GridMover, turns: np.ndarray, element: int, y: Tensor) -> Tensor:
-    turn, shift = source.parts(element)
+def _on_grid(source: GridMover, target: GridMover, turns: np.ndarray, element: Element, y: Tensor) -> Tensor:
+    turn, shift = source.parts(int(element))
     steps = [
         divmod(a * m, n) if m > 1 else (0, 0) for a, m, n in zip(shift, target.grid, source.grid, strict=True)
     ]

@@ -8,21 +8,62 @@ H turns about cell 0 here. Turning about the centre differs by a translation, so
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import singledispatch
 
 import numpy as np
+import torch
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from gbias.common import Selection
-from gbias.fourier import transform_of
+from gbias.common import Constant, Selection
+from gbias.fourier import Transform, transform_of
 from gbias.groups import FiniteGroup, OrbitType, Semidirect
-from gbias.spaces._base import Action, Blocks
+from gbias.spaces._base import Action
+from gbias.spaces._blocks import Blocks
 from gbias.spaces._fields import Field, Splitter, split_field
-from gbias.spaces._hartley import Hartley, find_inversion
+
+
+def find_inversion(group: Semidirect) -> int | None:
+    """A central element of order 1 or 2 that takes every translation to its opposite."""
+    acting, moduli = group.acting, np.array(group.normal.moduli)
+    others = np.array(acting.generators, dtype=np.int64)
+    z = np.flatnonzero(((group._action + np.eye(len(moduli))) % moduli[:, None] == 0).all(axis=(1, 2)))
+    is_central = (acting._multiply(z[:, None], others) == acting._multiply(others, z[:, None])).all(axis=1)
+    return next(iter(z[is_central & (acting._invert(z) == z)].tolist()), None)
+
+
+class Hartley:
+    """A real stand-in for the FFT X of a real field, where the point group holds an inversion z.
+
+    Re X + π(z) Im X is (1 - iπ(z))/2 · (X(χ) + iπ(z) X(-χ)). Since z is central, that changes each block by one
+    unitary matrix on the left and one on the right, and so keeps its singular values.
+    """
+
+    def __init__(self, fft: Transform, fibre: Sequence[Field], inversion: int) -> None:
+        self._fft = fft
+        self._moved = [
+            (Constant(field.channels), Constant(matrix))
+            for field in fibre
+            if not np.array_equal(matrix := field.matrices[inversion], np.eye(field.channels.shape[1]))
+        ]
+        (kept,), opposites = fft.half_members(), fft.conjugates()
+        # Where the result has each frequency: among those of a real FFT, or else among their opposites.
+        self.places = np.empty_like(opposites)
+        self.places[opposites[kept]] = len(kept) + np.arange(len(kept))
+        self.places[kept] = np.arange(len(kept))
+
+    def __call__(self, x: Float[Tensor, "batch channels fibre cells"]) -> Tensor:
+        waves = self._fft.forward_half(x)[0][..., 0, 0]
+        real, imaginary = waves.real, waves.imag.clone()
+        for channels, matrix in self._moved:
+            imaginary[:, :, channels.like(x)] = matrix.like(x) @ imaginary[:, :, channels.like(x)]
+        return torch.cat([real + imaginary, real - imaginary], dim=-1)
 
 
 class Periodic(Action):
     group: Semidirect
+    _has_shortcut = True
 
     def __init__(self, group: Semidirect, fibre: Sequence[Field], shape: tuple[int, ...], name: str) -> None:
         self.group, self.shape, self.name = group, shape, name
@@ -71,3 +112,37 @@ def _induced_irreps(orbits: int, little: FiniteGroup, taus: np.ndarray, starts: 
     families = np.searchsorted(little._starts, taus, side="right") - 1
     members = np.diff(little._starts)[families]
     return (starts[families] + np.arange(orbits)[:, None] * members + taus - little._starts[families]).ravel()
+
+
+@dataclass(frozen=True)
+class FrequencyPlane:
+    """The point group moves each frequency through an orbit, and each irrep belongs to one orbit."""
+
+    orbit_of_frequency: Int[np.ndarray, "height width"]
+    orbit_of_irrep: Int[np.ndarray, " irreps"]
+
+    def spread(self, energy: Float[np.ndarray, " irreps"]) -> Float[np.ndarray, "height width"]:
+        """Each orbit's energy, shared equally among its frequencies, with frequency 0 in the centre."""
+        sizes = np.bincount(self.orbit_of_frequency.ravel())
+        by_orbit = np.bincount(self.orbit_of_irrep, energy, len(sizes)) / sizes
+        return np.fft.fftshift(by_orbit[self.orbit_of_frequency])
+
+
+@singledispatch
+def frequency_plane(action: Action) -> FrequencyPlane | None:
+    return None
+
+
+@frequency_plane.register
+def _(action: Periodic) -> FrequencyPlane | None:
+    group = action.group
+    if len(group.normal.moduli) != 2:
+        return None
+    firsts = group._move_frequencies(np.arange(group.normal.order)).min(axis=0)
+    distinct, orbits = np.unique(firsts, return_inverse=True)
+    owners = [
+        np.repeat(kind.points[:, 0], len(little._families[family])) for kind, little, family in group._origins
+    ]
+    return FrequencyPlane(
+        orbits.reshape(group.normal.moduli), np.searchsorted(distinct, np.concatenate(owners))
+    )

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from gbias import groups
-from gbias.common import plain_name
-from gbias.spaces._fields import Field
+from gbias.common import ArrayLike, plain_name
+from gbias.spaces._fields import Field, T, tabulate
+from gbias.spaces._movers import Element
 from gbias.spaces._point_groups import LEFT_RIGHT
 
 MAX_TURNS = 4096
@@ -52,3 +54,27 @@ def planar_action(name: str) -> PlanarAction:
         )
     sample = partial(_scalars, (match[1] or match[2]) in ("o", "d"), int(match[3] or 0))
     return PlanarAction(sample, {"so": groups.so2, "o": groups.o2}.get(match[1]))
+
+
+def declared_action(
+    group: groups.SampledGroup,
+    element_of: Callable[[Element], T],
+    move: Callable[[T], ArrayLike],
+    fibre: Callable[[Sequence[T]], list[Field]],
+    channels: int,
+) -> PlanarAction:
+    """That of `spaces.grid(whole=(group, element_of))`."""
+    is_finite, has_mirror = isinstance(group, groups.FiniteGroup), group.symbol == "O(2)"
+    if not is_finite and group.symbol not in ("SO(2)", "O(2)"):
+        raise ValueError(f"whole must name a finite group, SO(2) or O(2), received {group.name}.")
+
+    def sample(turns: int) -> tuple[groups.FiniteGroup, np.ndarray, list[Field]]:
+        if isinstance(group, groups.FiniteGroup):
+            finite, elements = group, list(map(element_of, range(group.order)))
+        else:
+            finite, matrices, _ = _scalars(has_mirror, 0, turns)
+            elements = list(map(element_of, torch.from_numpy(matrices)))
+        return finite, tabulate(move, elements), fibre(elements)
+
+    continuous = None if is_finite else groups.o2 if has_mirror else groups.so2
+    return PlanarAction(sample, continuous, getattr(group, "max_degree", 0), (channels,) if channels else ())

@@ -30,6 +30,18 @@ def planar_symmetries(turns: int, mirror: np.ndarray | None) -> Symmetries:
     return rotations if mirror is None else np.concatenate([rotations, rotations @ mirror])
 
 
+def read_symmetries(moves: np.ndarray) -> Symmetries:
+    symmetries, axes = moves.round().astype(np.int64), moves.shape[-1]
+    is_exact = 1 <= axes <= 3 and len(moves) <= 48 and np.allclose(moves, symmetries, 0, 1e-6)
+    if not is_exact or (symmetries @ symmetries.swapaxes(1, 2) != np.eye(axes)).any():
+        raise ValueError(
+            "Each move must exchange or reverse the one to three axes of a grid. Leave others out."
+        )
+    if (_matches(symmetries[:, None] @ symmetries, symmetries).sum(axis=-1) != 1).any():
+        raise ValueError("The moves must form a group: each product of two must be among them, once.")
+    return symmetries
+
+
 def identify(symmetries: Symmetries) -> tuple[FiniteGroup, np.ndarray, str]:
     """Their group, the symmetry that each of its elements is, and their name together with translations."""
     if symmetries.shape[-1] == 2:

@@ -6,19 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gbias.common import one_of
 from gbias.fourier import short_axes, transform_of
-from gbias.groups import FiniteGroup, SampledGroup, Semidirect
-from gbias.spaces._band_limited import BandLimited
-from gbias.spaces._base import Action, Blocks, channels_to_columns
+from gbias.groups import FiniteGroup, GroupLike, SampledGroup, Semidirect, as_group
+from gbias.spaces._base import Action, BandLimited
+from gbias.spaces._blocks import Blocks, channels_to_columns
 from gbias.spaces._fields import Field
-from gbias.spaces._hartley import find_inversion
-from gbias.spaces._periodic import Periodic
+from gbias.spaces._movers import Element
+from gbias.spaces._periodic import Periodic, find_inversion
 
 _LARGEST_FIBRE = 48
 
 
 class Regular(Action):
     group: SampledGroup
+    _has_shortcut = True
 
     def __init__(self, group: SampledGroup) -> None:
         self.group = group
@@ -44,6 +46,14 @@ class Regular(Action):
             Blocks(channels_to_columns(real), irreps, 1.0, twins, channels_to_columns(imaginary))
             for (real, imaginary), (irreps, twins) in zip(self._short_axes(x), self._half, strict=True)
         ]
+
+    def _act(self, element: Element, x: Tensor) -> Tensor:
+        """(g·x)(u) = x(g⁻¹u)."""
+        if self._is_band_limited:
+            return super()._act(element, x)
+        group = self._mover.finite
+        sources = group._multiply(group._invert(np.array(element)), np.arange(group.order))
+        return x[..., torch.from_numpy(sources.astype(np.int64)).to(x.device)]
 
     @cached_property
     def _as_field(self) -> Periodic | None:
@@ -87,14 +97,10 @@ class RegularInBand(Regular, BandLimited):
         )
 
 
-def regular(group: SampledGroup) -> Regular:
-    if "regular" not in group._cache:
-        group._cache["regular"] = Regular(group) if isinstance(group, FiniteGroup) else RegularInBand(group)
-    return group._cache["regular"]
-
-
 class RightRegular(RegularInBand):
-    """The matrices are real, so x̂(ρ) becomes x̂(ρ) ρ(g)ᵀ, and the transposed blocks turn as all others do."""
+    """x̂(ρ) becomes x̂(ρ) ρ(g)†, so its adjoint turns as all blocks do. That of conj x is linear in x."""
+
+    _has_shortcut = False
 
     def __init__(self, group: SampledGroup) -> None:
         super().__init__(group)
@@ -102,6 +108,22 @@ class RightRegular(RegularInBand):
 
     def _split(self, x: Tensor) -> list[Blocks]:
         return [
-            Blocks(channels_to_columns(stack.mT), start + np.arange(stack.shape[-3]), 1.0)
-            for stack, start in zip(self._transform.forward(x), self.group._starts, strict=False)
+            Blocks(channels_to_columns(stack.mH.resolve_conj()), start + np.arange(stack.shape[-3]), 1.0)
+            for stack, start in zip(self._transform.forward(x.conj()), self.group._starts, strict=False)
         ]
+
+    def _in_band(self, x: Tensor) -> Tensor:
+        return super()._in_band(x.conj()).conj()
+
+
+def regular(group: GroupLike, side: str = "left") -> Action:
+    """Signals on a group: (g·x)(u) = x(g⁻¹u), which a group stands for anyway, or on the "right" side x(ug).
+
+    >>> regular("D4", side="right")
+    signals on D4, translated from the right
+    """
+    group, side = as_group(group), one_of(side, ("left", "right"), "side")
+    if (key := f"{side} regular") not in group._cache:
+        left = Regular if isinstance(group, FiniteGroup) else RegularInBand
+        group._cache[key] = (left if side == "left" else RightRegular)(group)
+    return group._cache[key]

@@ -1,16 +1,15 @@
 """Signals on the sphere, under SO(3). Each degree has one block, with one column a channel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-from gbias.common import Constant, as_tensor, full_precision, to_working_dtype, with_exact_products
+from gbias.common import ArrayLike, Constant, full_precision, with_exact_products
 from gbias.fourier import Coefficients, Harmonics, from_columns
 from gbias.groups import (
     MAX_DEGREE,
@@ -25,8 +24,8 @@ from gbias.groups import (
     ring_counts,
     so3,
 )
-from gbias.spaces._band_limited import BandLimited
-from gbias.spaces._base import Blocks, Space, channels_to_columns
+from gbias.spaces._base import BandLimited, Space, read_signals
+from gbias.spaces._blocks import Blocks, channels_to_columns
 
 
 class Sphere(BandLimited):
@@ -35,7 +34,7 @@ class Sphere(BandLimited):
     group: LieGroup
     _weights: Constant
 
-    def __init__(self, max_degree: Any, grid_shape: Any, quadrature: Any) -> None:
+    def __init__(self, max_degree: int, grid_shape: Sequence[int] | None, quadrature: str) -> None:
         self.max_degree = check_degree(max_degree, MAX_DEGREE, "the sphere")
         self.group, self.quadrature = so3(self.max_degree), read_quadrature(quadrature)
         counts = [ring_counts(self.quadrature, 2 * self.max_degree), azimuth_counts(self.max_degree)]
@@ -55,16 +54,16 @@ class Sphere(BandLimited):
         """They sum to 1, and `(x * y * weights).sum()` is the mean of x·y for signals within the band."""
         return torch.from_numpy(np.broadcast_to(self._weights.array, self.shape).copy())
 
-    def transform(self, x: Any) -> Inexact[Tensor, "... coefficients"]:
+    def transform(self, x: ArrayLike) -> Inexact[Tensor, "... coefficients"]:
         """The mean of x · Y_lm, at index l² + l + m. The harmonics are real, with a mean square of 1."""
         return _apply(self._harmonics.forward, x, "x", self.shape, OTHER_GRID)
 
-    def inverse(self, coefficients: Any) -> Inexact[Tensor, "... rings steps"]:
+    def inverse(self, coefficients: ArrayLike) -> Inexact[Tensor, "... rings steps"]:
         """Σ c_lm Y_lm on the grid."""
         size, remedy = (self.max_degree + 1) ** 2, "Give one for each harmonic, as transform does."
         return _apply(self._harmonics.inverse, coefficients, "coefficients", (size,), remedy)
 
-    def lift(self, x: Any) -> Coefficients:
+    def lift(self, x: ArrayLike) -> Coefficients:
         """Those of R ↦ x(R·north) on `group`, which has the same spectrum. Only each middle column is used."""
         blocks = self._by_degree(self.transform(x).unsqueeze(-1))
         return from_columns(self.group, dict(enumerate(blocks)), is_real=not blocks[0].is_complex())
@@ -97,18 +96,17 @@ def degree_blocks(parts: tuple[Inexact[Tensor, "batch channels dim copies"], ...
     ]
 
 
-def _apply(run: Callable[[Tensor], Tensor], data: Any, name: str, axes: tuple[int, ...], remedy: str) -> Tensor:
-    x = to_working_dtype(as_tensor(data, name))
-    if x.shape[-len(axes) :] != axes:
-        expected = ", ".join(map(str, axes))
-        raise ValueError(
-            f"Wrong shape for {name}: expected (..., {expected}), received {tuple(x.shape)}. {remedy}"
-        )
+def _apply(
+    run: Callable[[Tensor], Tensor], data: ArrayLike, name: str, axes: tuple[int, ...], remedy: str
+) -> Tensor:
+    x = read_signals(data, name, axes, name, remedy)
     with full_precision(x.device):
         return run(with_exact_products(x)).to(x.dtype)
 
 
-def sphere(max_degree: int, *, grid_shape: Any = None, quadrature: str = "equiangular") -> Sphere:
+def sphere(
+    max_degree: int, *, grid_shape: Sequence[int] | None = None, quadrature: str = "equiangular"
+) -> Sphere:
     """Signals (batch, ..., rings, steps) on the sphere, measured up to `max_degree`.
 
     `quadrature` places the rings: "equiangular" at π(j + ½) / rings, as in e3nn and lie_learn,

@@ -1,13 +1,11 @@
 """Vectors that a group turns: alone as a point cloud, or as a field over a grid that turns with them."""
 
-from typing import Any
-
 import numpy as np
 
 from gbias import groups
 from gbias.common import one_of
-from gbias.spaces._base import Space
-from gbias.spaces._convert import as_space
+from gbias.spaces._base import Action, Space
+from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._fields import Fields, SplitField
 
 _YZX = np.eye(3)[[1, 2, 0]]
@@ -21,7 +19,7 @@ _VECTORS = {
 }
 
 
-def point_cloud(group: str = "O(3)") -> Space:
+def point_cloud(group: str = "O(3)") -> Action:
     """Points (batch, ..., 3), or vectors at them such as forces, which all turn together about the origin.
 
     Under "SO(2)" and "O(2)" the last axis has length 2.
@@ -37,7 +35,7 @@ def point_cloud(group: str = "O(3)") -> Space:
     return Fields(build(1).limited_to(labels), [field], (len(basis),), f"{name} on vectors")
 
 
-def vector_field(space: Any) -> Space:
+def vector_field(space: SpaceLike) -> Space:
     """Vectors over `spaces.sphere` or `spaces.image`, with their components on the axis before the grid's.
 
     On the sphere the components are x, y and z. On an image they follow the array's axes: down, then right.

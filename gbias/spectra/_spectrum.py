@@ -12,11 +12,11 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from gbias.common import ArrayLike, Device, as_tensor, check_not_empty
+from gbias.common import ArrayLike, Device
 from gbias.fourier import Coefficients, inverse
 from gbias.groups import Group
-from gbias.plugin import Foreign, first_answer
-from gbias.spaces import Action, SpaceLike, as_space
+from gbias.plugin import Foreign
+from gbias.spaces import Action, SpaceLike, read_tensor
 from gbias.spectra._beyond import describe_beyond
 from gbias.spectra._chance import draw_noise
 from gbias.spectra._floor import read_floor
@@ -190,11 +190,7 @@ def spectrum(
     """
     if isinstance(x, Coefficients):
         space, x = x.group if space is None else space, inverse(x)
-    plain, feature_type = first_answer("unwrap", x) or (as_tensor(x, "x"), None)
-    if space is None and feature_type is None:
-        raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
-    check_not_empty(plain, "x")
-    action = as_space(feature_type if space is None else space)._bind(tuple(plain.shape), narrow=space is None)
+    plain, action, _ = read_tensor(x, space)
     return measure(plain, action, read_floor(floor), plain.dtype)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -70,7 +69,7 @@ _NAMED: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-def read_activation(activation: Any) -> Activation:
+def read_activation(activation: str | Activation) -> Activation:
     if isinstance(activation, type):
         raise TypeError(f"activation is the class {activation.__name__}. Pass {activation.__name__}().")
     return activation if callable(activation) else _NAMED[one_of(activation, list(_NAMED), "activation")]()

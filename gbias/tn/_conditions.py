@@ -1,17 +1,18 @@
 """The paper's two conditions on an activation, and the action that Theorem 3.3 derives from the first."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from gbias.common import ArrayLike
 from gbias.groups import check_entries
 from gbias.models import isolated
-from gbias.spaces import Mover, Space, as_space, mover_of
-from gbias.tn._activations import read_activation
+from gbias.spaces import Element, Mover, Space, SpaceLike, as_space, mover_of
+from gbias.tn._activations import Activation, read_activation
 from gbias.tn._patches import check_finite, read_real
 
 _EXACT = 1e-10
@@ -47,7 +48,7 @@ class Conditions:
         )
 
 
-def check_conditions(activation: Any, space: Any, x: Any) -> Conditions:
+def check_conditions(activation: str | Activation, space: SpaceLike, x: ArrayLike) -> Conditions:
     """Tries both conditions on the samples x, each of which the activation gets as one flat vector.
 
     >>> check_conditions("leaky", "C4", torch.randn(50, 4)).is_stable
@@ -63,7 +64,9 @@ def check_conditions(activation: Any, space: Any, x: Any) -> Conditions:
     return Conditions(unitarity, stability, _tolerance(mover))
 
 
-def induced_action(activation: Any, space: Any, x: Any, elements: Any = None) -> Float[Tensor, "elements n n"]:
+def induced_action(
+    activation: str | Activation, space: SpaceLike, x: ArrayLike, elements: ArrayLike | None = None
+) -> Float[Tensor, "elements n n"]:
     """The orthogonal g_η with η(g·x) = g_η η(x), in float64, at `elements` or at all of a finite group.
 
     It is the identity on what the η(g·x) do not span, so x should have more samples than η has outputs.
@@ -93,7 +96,7 @@ def induced_action(activation: Any, space: Any, x: Any, elements: Any = None) ->
     return torch.stack(matrices)
 
 
-def _read(activation: Any, space: Any, x: Any) -> tuple[Any, Mover, Tensor]:
+def _read(activation: str | Activation, space: SpaceLike, x: ArrayLike) -> tuple[Activation, Mover, Tensor]:
     function, samples = read_activation(activation), read_real(x, "x").detach().double()
     if samples.ndim < 2 or not samples.numel():
         raise ValueError(f"x must be a batch of samples, (batch, ...), received {tuple(samples.shape)}.")
@@ -114,7 +117,7 @@ def _read(activation: Any, space: Any, x: Any) -> tuple[Any, Mover, Tensor]:
     return eta, mover, mover.in_band(samples)
 
 
-def _read_elements(elements: Any, mover: Mover) -> list[Any]:
+def _read_elements(elements: ArrayLike, mover: Mover) -> Sequence[Element]:
     given = read_real(elements, "elements").cpu()
     if mover.lie is not None and given.ndim == 3 and len(given):
         return list(given)

@@ -1,17 +1,18 @@
 """Nodes side by side, on patches that do not overlap."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from gbias.common import ArrayLike
 from gbias.models import Declared
-from gbias.spaces import Space
+from gbias.spaces import Space, SpaceLike
 from gbias.tn._node import Node
-from gbias.tn._patches import Shape, cut, generator_of, times
+from gbias.tn._patches import Seed, Shape, ShapeLike, cut, generator_of, times
 from gbias.tn._tiled import Tiled
 
 
@@ -29,10 +30,16 @@ class Layer(Declared):
     depth = 1
 
     def __init__(
-        self, space: Any, patch: Any = None, templates: Any = 1, *, seed: Any = None, **options: Any
+        self,
+        space: SpaceLike,
+        patch: ShapeLike | None = None,
+        templates: int | ArrayLike = 1,
+        *,
+        seed: Seed = None,
+        **options: Any,
     ) -> None:
         super().__init__()
-        spaces, counts = irrep_names(space)
+        spaces, counts = _listed(space)
         generator = generator_of(seed)
         nodes = [Node(each, patch, templates, seed=generator, **options) for each in spaces]
         self.nodes: Any = nn.ModuleList(nodes)
@@ -49,7 +56,7 @@ class Layer(Declared):
         self._grid = times(counts, self.patch) if counts else None
         self._features: list[Space | None] = []  # How each network that holds this layer acts on its output.
 
-    def forward(self, x: Any) -> Float[Tensor, "batch templates *counts"]:
+    def forward(self, x: ArrayLike) -> Float[Tensor, "batch templates *counts"]:
         """Each template's feature on each patch."""
         x = self._read(x)
         patches = cut(x, self.patch)
@@ -59,7 +66,7 @@ class Layer(Declared):
             features = torch.stack([node(patches[:, place]) for place, node in enumerate(self.nodes)], dim=1)
         return features.mT.unflatten(2, self._counts(x))
 
-    def _read(self, x: Any) -> Float[Tensor, "batch channels *grid"]:
+    def _read(self, x: ArrayLike) -> Float[Tensor, "batch channels *grid"]:
         return self.nodes[0]._read(x, self._grid)
 
     def _counts(self, x: Tensor) -> Shape:
@@ -76,11 +83,11 @@ class Layer(Declared):
         return self._features[0] if len(self._features) == 1 else None
 
 
-def irrep_names(space: Any) -> tuple[list[Any], Shape]:
+def _listed(space: SpaceLike) -> tuple[list[SpaceLike], Shape]:
     # Exact types, since e3nn's Irreps is a tuple.
     if type(space) not in (list, tuple, np.ndarray):
         return [space], ()
-    parts = [irrep_names(part) for part in space]
+    parts = [_listed(part) for part in cast(list[SpaceLike], space)]
     if len({counts for _, counts in parts}) != 1 or not math.prod(parts[0][1]):
         raise ValueError("The list of spaces must have one for each patch, in rows of equal length.")
     return [each for spaces, _ in parts for each in spaces], (len(parts), *parts[0][1])

@@ -9,12 +9,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import as_array, whole_number
+from gbias.common import ArrayLike, as_array, whole_number
 from gbias.groups import MAX_ENUMERATED_ORDER, FiniteGroup, check_entries
 from gbias.spaces import Space, from_matrices
 from gbias.tn._closure import close
 from gbias.tn._layer import Layer
-from gbias.tn._patches import check_finite, describe, read_real
+from gbias.tn._patches import Seed, check_finite, describe, read_real
 from gbias.tn._procrustes import Estimate
 from gbias.tn._templates import learn_templates
 
@@ -32,7 +32,9 @@ class LearntGroup:
     residual: float
 
 
-def learn_group(before: Any, after: Any = None, *, labels: Any = None, max_order: int = 256) -> LearntGroup:
+def learn_group(
+    before: ArrayLike, after: ArrayLike | None = None, *, labels: ArrayLike | None = None, max_order: int = 256
+) -> LearntGroup:
     """The finite group of orthogonal maps that takes each patch `before[i]` to `after[i]`.
 
     Without `after`, `before` is (sequences, frames, *patch), where each frame is the last one transformed.
@@ -55,19 +57,19 @@ def learn_group(before: Any, after: Any = None, *, labels: Any = None, max_order
     parts = [frames[kinds == kind] for kind in np.unique(kinds)]
     estimates = [Estimate(part[:, :-1].reshape(-1, size), part[:, 1:].reshape(-1, size)) for part in parts]
     group, matrices, generators = close(estimates, max_order)
-    space: Any = from_matrices(group, matrices)
+    space = from_matrices(group, matrices)
     space.shape, space.name = patch, f"a learnt group of order {group.order} on {describe(patch)} patches"
     residual = max(estimate.residual(matrices[s]) for estimate, s in zip(estimates, generators, strict=True))
     return LearntGroup(group, space, torch.from_numpy(matrices), residual)
 
 
 def learn_layer(
-    sequences: Any,
+    sequences: ArrayLike,
     templates: int,
     *,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
     max_order: int = 256,
-    seed: Any = None,
+    seed: Seed = None,
     **options: Any,
 ) -> Layer:
     """A layer whose group and templates both come from (sequences, frames, channels, *patch).
@@ -91,7 +93,7 @@ def learn_layer(
     return layer
 
 
-def _read_frames(before: Tensor, after: Any) -> Float[np.ndarray, "sequences frames *patch"]:
+def _read_frames(before: Tensor, after: ArrayLike | None) -> Float[np.ndarray, "sequences frames *patch"]:
     frames = before.detach().cpu().double()
     if after is not None:
         later = read_real(after, "after").detach().cpu().double()
@@ -110,7 +112,7 @@ def _read_frames(before: Tensor, after: Any) -> Float[np.ndarray, "sequences fra
     return frames.numpy()
 
 
-def _read_labels(labels: Any, count: int) -> np.ndarray:
+def _read_labels(labels: ArrayLike | None, count: int) -> np.ndarray:
     kinds = np.zeros(count) if labels is None else as_array(labels, "labels")
     if kinds.shape != (count,):
         raise ValueError(f"labels must have one number for each of {count} examples, received {kinds.shape}.")

@@ -7,12 +7,12 @@ from typing import Any
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias.common import truth_value
+from gbias.common import ArrayLike, truth_value
 from gbias.models import Declared
 from gbias.spaces import Grid, Space
 from gbias.tn._fit import check_shapes, input_grid, misfit, why_not_linear
 from gbias.tn._layer import Layer
-from gbias.tn._patches import Shape, times
+from gbias.tn._patches import Seed, Shape, times
 from gbias.tn._tiled import Tiled
 from gbias.tn._transformations import Transformation
 
@@ -58,14 +58,14 @@ class Network(Declared):
         for layer, space in zip(layers, self._feature_spaces, strict=True):
             layer._features.append(space)
 
-    def forward(self, x: Any) -> Float[Tensor, "batch features"]:
+    def forward(self, x: ArrayLike) -> Float[Tensor, "batch features"]:
         """The last layer's features, flattened."""
         return self._features(self._read(x), self.depth).flatten(1)
 
     @property
     def order(self) -> float:
         """The number of elements in the wreath product of the layers' groups, on the smallest input."""
-        order: Any = 1
+        order: float = 1
         for level, layer in enumerate(self.layers):
             patches = math.prod(self._grid or self.support) // math.prod(self._cell(0, level + 1))
             for node, moves_patches in zip(layer.nodes, self._moves_patches[level], strict=True):
@@ -74,7 +74,9 @@ class Network(Declared):
                 order *= node.group.order ** (patches // len(layer.nodes)) if moves_patches else 1
         return order
 
-    def random_transformation(self, kind: str = "linear", *, seed: Any = None) -> Callable[[Any], Tensor]:
+    def random_transformation(
+        self, kind: str = "linear", *, seed: Seed = None
+    ) -> Callable[[ArrayLike], Tensor]:
         """A function h with network(h(x)) = network(x), which treats every sample alike.
 
         "linear" is an element of the wreath product. "pointwise", "lifted" and "conjugate" are not linear, and
@@ -84,7 +86,7 @@ class Network(Declared):
             raise ValueError(f"{self._misfit} So the network is not invariant to that group.")
         return Transformation(self, kind, seed)
 
-    def _read(self, x: Any) -> Float[Tensor, "batch channels *grid"]:
+    def _read(self, x: ArrayLike) -> Float[Tensor, "batch channels *grid"]:
         return self.layers[0].nodes[0]._read(x, self._grid, self.support)
 
     def _features(self, x: Tensor, levels: int) -> Tensor:

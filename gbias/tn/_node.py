@@ -2,22 +2,40 @@
 
 import math
 import warnings
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias.common import GbiasWarning, full_precision, to_working_dtype, truth_value, whole_number
-from gbias.groups import MAX_ENTRIES, check_entries
+from gbias.common import (
+    ArrayLike,
+    Device,
+    GbiasWarning,
+    full_precision,
+    to_working_dtype,
+    truth_value,
+    whole_number,
+)
+from gbias.groups import MAX_ENTRIES, SampledGroup, check_entries
 from gbias.models import Declared
-from gbias.spaces import Grid, Space, as_space, mistaken_for_image, mover_of
-from gbias.tn._activations import read_activation
+from gbias.spaces import Grid, Space, SpaceLike, as_space, mistaken_for_image, mover_of
+from gbias.tn._activations import Activation, read_activation
 from gbias.tn._orbits import Patches, orbit_of
-from gbias.tn._patches import Shape, check_finite, describe, generator_of, noise, read_real, read_shape
+from gbias.tn._patches import (
+    Seed,
+    Shape,
+    ShapeLike,
+    check_finite,
+    describe,
+    generator_of,
+    noise,
+    read_real,
+    read_shape,
+)
 from gbias.tn._permutation import SMALLER
-from gbias.tn._pooling import describe_pooling, read_pooling
+from gbias.tn._pooling import Pooling, describe_pooling, read_pooling
 
 
 class Node(Declared):
@@ -35,17 +53,17 @@ class Node(Declared):
 
     def __init__(
         self,
-        space: Any,
-        patch: Any = None,
-        templates: Any = 1,
+        space: SpaceLike,
+        patch: ShapeLike | None = None,
+        templates: int | ArrayLike = 1,
         *,
         in_channels: int | None = None,
-        pooling: Any = "max",
-        activation: Any = "relu",
+        pooling: str | Pooling = "max",
+        activation: str | Activation = "relu",
         bias: bool = False,
-        seed: Any = None,
+        seed: Seed = None,
         dtype: torch.dtype | None = None,
-        device: Any = None,
+        device: Device | None = None,
     ) -> None:
         super().__init__()
         if dtype is not None and not getattr(dtype, "is_floating_point", False):
@@ -66,7 +84,7 @@ class Node(Declared):
             order = len(self.space.symmetries) * math.prod(self.patch[-self.space.symmetries.shape[-1] :])
             check_entries(order * count, "The responses to one patch", SMALLER)
         self._mover = mover_of(self.space, shape, narrow=not isinstance(space, Space | str))
-        self.group: Any = self._mover.action.group
+        self.group = cast(SampledGroup, self._mover.action.group)
         if self._mover.lie is not None and self.pooling._power is None:
             raise ValueError(
                 f"No quadrature is exact for pooling={describe_pooling(self.pooling)} over {self.group.name}. "
@@ -84,7 +102,7 @@ class Node(Declared):
         if self.pooling._power == 1:
             self._warn_of_collapse()
 
-    def forward(self, x: Any) -> Float[Tensor, "batch templates"]:
+    def forward(self, x: ArrayLike) -> Float[Tensor, "batch templates"]:
         """Each template's feature on one patch a sample."""
         return self.activation(self._pooled(self._read(x, self.patch)))
 
@@ -108,7 +126,7 @@ class Node(Declared):
         pooled = torch.cat(parts) if parts[1:] else parts[0]
         return (pooled if self.bias is None else pooled + self.bias).to(dtype)
 
-    def _read(self, x: Any, grid: Shape | None, tile: Shape | None = None) -> Tensor:
+    def _read(self, x: ArrayLike, grid: Shape | None, tile: Shape | None = None) -> Tensor:
         """As (batch, channels, *grid). With no grid given, any whole number of tiles will do."""
         tensor, tile = read_real(x, "x", self.templates), tile or self.patch
         full = tensor.unsqueeze(1) if tensor.ndim == 1 + len(self.patch) else tensor
@@ -142,13 +160,13 @@ class Node(Declared):
             )
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: int | ArrayLike) -> bool:
     return isinstance(value, list | tuple) or np.ndim(value) > 0
 
 
-def _read_patch(space: Space, patch: Any) -> Shape:
-    own = getattr(space, "shape", None)
-    if patch is None and own is None:
+def _read_patch(space: Space, patch: ShapeLike | None) -> Shape:
+    own = getattr(space, "shape", ())
+    if patch is None and not own:
         raise ValueError(f"{space.name} acts on patches of any size. Pass one, such as patch=(7, 7).")
     axes = space.symmetries.shape[-1] if isinstance(space, Grid) else len(own or "hw")
     return read_shape(own if patch is None else patch, axes, "patch")
@@ -160,7 +178,7 @@ def _own_channels(space: Space, patch: Shape) -> int:
     return math.prod(fibre)
 
 
-def _read_templates(templates: Any, patch: Shape) -> Tensor:
+def _read_templates(templates: int | ArrayLike, patch: Shape) -> Tensor:
     given = read_real(templates, "templates")
     check_finite(given, "templates")
     if given.shape[-len(patch) :] != patch or given.ndim - len(patch) not in (1, 2) or not given.numel():

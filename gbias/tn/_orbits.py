@@ -10,7 +10,7 @@ from torch import Tensor
 from gbias.common import Constant
 from gbias.fourier import cross_correlate
 from gbias.groups import check_entries
-from gbias.spaces import BlockMover, GridMover, Mover, RegularMover, split
+from gbias.spaces import GridMover, Mover, Regular, split
 from gbias.tn._permutation import SMALLER, permutation_table, permutes
 
 Patches = Float[Tensor, "batch channels *patch"]
@@ -68,7 +68,7 @@ class Gathered(Expanded):
 class InBlocks(Expanded):
     """Any action: ⟨x, g·t⟩ = Σ d_ρ Re ⟨B_ρ(x), ρ(g) B_ρ(t)⟩ / |G|."""
 
-    def __init__(self, mover: BlockMover, power: int, entries: int) -> None:
+    def __init__(self, mover: Mover, power: int, entries: int) -> None:
         self._action = mover.action
         fine = None if mover.lie is None else mover.lie.quadrature(power)
         self.size = int(mover.order) if fine is None else math.prod(fine.grid_shape)
@@ -116,7 +116,7 @@ class Translated(Orbit):
 class Correlated(Orbit):
     """Signals on a finite group, by its Fourier transform."""
 
-    def __init__(self, mover: RegularMover) -> None:
+    def __init__(self, mover: Mover) -> None:
         self.size, self._group = int(mover.order), mover.finite
 
     def responses(self, x: Patches, templates: Templates) -> Responses:
@@ -132,10 +132,14 @@ def orbit_of(mover: Mover, power: int, shape: tuple[int, ...]) -> Orbit:
     is_gathered = permutes(mover)
     if isinstance(mover, GridMover) and mover.shifts > 1 and (mover.order > _LARGEST_GATHER or not is_gathered):
         return Translated(mover)
-    if isinstance(mover, RegularMover) and mover.order > _LARGEST_GATHER:
+    if (
+        isinstance(mover.action, Regular)
+        and not mover.action._is_band_limited
+        and mover.order > _LARGEST_GATHER
+    ):
         return Correlated(mover)
     if not is_gathered:
-        return InBlocks(BlockMover(mover.action), power, math.prod(shape))
+        return InBlocks(mover, power, math.prod(shape))
     check_entries(int(mover.order) * math.prod(shape), "The templates' orbits", SMALLER)
     return Gathered(mover)
 

@@ -1,16 +1,19 @@
 """Non-overlapping patches, and the arguments that describe them."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import as_tensor, whole_number
+from gbias.common import ArrayLike, as_tensor, whole_number
 
 Shape = tuple[int, ...]
+ShapeLike = int | Sequence[int]
+Seed = int | torch.Generator | None
 
 # Otherwise data that was drawn under the same seed would equal the templates.
 _SEED_OFFSET = 1_700_000_021
@@ -46,15 +49,15 @@ def describe(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
-def read_shape(value: Any, axes: int, name: str) -> Shape:
+def read_shape(value: ShapeLike, axes: int, name: str) -> Shape:
     """One number stands for that length on each of `axes` axes."""
-    lengths = [value] * axes if np.ndim(value) == 0 else list(value)
+    lengths = list(cast(Sequence[int], value)) if np.ndim(value) else [value] * axes
     if not lengths:
         raise ValueError(f"{name} must have at least one axis, received {value!r}.")
     return tuple(whole_number(length, f"Each length in {name}") for length in lengths)
 
 
-def read_real(x: Any, name: str, like: Tensor | None = None) -> Tensor:
+def read_real(x: ArrayLike, name: str, like: Tensor | None = None) -> Tensor:
     """Arrays and integers take the dtype and device of `like`."""
     tensor = as_tensor(x, name)
     if tensor.is_complex():
@@ -69,7 +72,7 @@ def check_finite(x: Tensor, name: str) -> None:
         raise ValueError(f"There are NaN or infinite values in {name}. Leave those samples out.")
 
 
-def generator_of(seed: Any) -> torch.Generator | None:
+def generator_of(seed: Seed) -> torch.Generator | None:
     """With no seed, torch's global stream is used, as by torch's own modules."""
     if seed is None or isinstance(seed, torch.Generator):
         return seed

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Int
 
 from gbias.groups import check_entries, extend_homomorphism
-from gbias.spaces import BlockMover, Mover
+from gbias.spaces import GridMover, Mover
 
 SMALLER = "Use fewer templates, a smaller patch or a smaller group."
 
@@ -32,7 +32,7 @@ def permutation_table(mover: Mover) -> Int[np.ndarray, "order size"]:
     """The sources for each element of an action that `permutes`."""
     shape, order = mover.action.shape, int(mover.order)
     check_entries(order * math.prod(shape), f"The permutations of {mover.action.name}", SMALLER)
-    if not isinstance(mover, BlockMover):
+    if isinstance(mover, GridMover):
         places = torch.arange(math.prod(shape), dtype=torch.float64, device="cpu").reshape(shape)
         return np.stack([mover(g, places).flatten().round().long().numpy() for g in range(order)])
     # Going through the blocks is slow, so only the generators do.

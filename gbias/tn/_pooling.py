@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
@@ -80,7 +79,7 @@ _NAMED = {
 }
 
 
-def read_pooling(pooling: Any) -> Pooling:
+def read_pooling(pooling: str | Pooling) -> Pooling:
     return pooling if isinstance(pooling, Pooling) else _NAMED[one_of(pooling, list(_NAMED), "pooling")]
 
 

@@ -1,16 +1,16 @@
 """Greedy unsupervised learning: each layer's templates from the features of those below it."""
 
 import warnings
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import GbiasWarning, one_of, truth_value
+from gbias.common import ArrayLike, GbiasWarning, one_of, truth_value
 from gbias.tn._layer import Layer
 from gbias.tn._network import Network
-from gbias.tn._patches import check_finite, cut, generator_of
+from gbias.tn._node import Node
+from gbias.tn._patches import Seed, check_finite, cut, generator_of
 
 Rows = Float[Tensor, "rows size"]
 
@@ -19,7 +19,12 @@ _MOST_FOR_ICA = 20_000  # Patches. More cost time, and hardly move the component
 
 @torch.no_grad()
 def learn_templates(
-    model: Any, x: Any, method: str = "sample", *, centre: bool = True, seed: Any = None
+    model: Layer | Network | Node,
+    x: ArrayLike,
+    method: str = "sample",
+    *,
+    centre: bool = True,
+    seed: Seed = None,
 ) -> None:
     """Sets the templates of a `Network` or `Layer`, in place and with unit length, from the first layer up.
 

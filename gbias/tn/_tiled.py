@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from gbias.common import Constant
-from gbias.spaces import Action, Blocks, Space, wrong_shape
+from gbias.spaces import Action, Blocks, Element, Space, read_shape, wrong_shape
 from gbias.tn._patches import Shape, cut, describe, join, times
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ class Tiled(Space):
         """A turn of the whole input turns the whole grid of features, however many supports that holds."""
         return self._geometric if is_from_grid and self._geometric is not None else self.plain(shape)
 
-    def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
+    def bind(self, shape: Sequence[int]) -> Action:
+        shape = read_shape(shape)
         grid = shape[1:][-len(self._patch) :]
         if len(grid) < len(self._patch) or any(n % s for n, s in zip(grid, self._support, strict=True)):
             raise wrong_shape(self, tuple(f"a multiple of {length}" for length in self._support), shape)
@@ -54,12 +56,16 @@ class OnTiles(Action):
         self.name += f", alike on each {describe(support)} patch" * (support != grid)
         self.notes, self._round_off = inner.notes, inner._round_off
         self._is_band_limited, self._band_name = inner._is_band_limited, inner._band_name
+        self._has_shortcut = inner._has_shortcut
         if inner._weights is not None:
             tiles = [size // length for size, length in zip(grid, patch, strict=True)]
             self._weights = Constant(np.tile(np.broadcast_to(inner._weights.array, patch), tiles))
 
     def _split(self, x: Tensor) -> list[Blocks]:
         return self._inner._split(self._cut(x).reshape(len(x), -1, *self._inner.shape))
+
+    def _act(self, element: Element, x: Tensor) -> Tensor:
+        return self._on_patches(partial(self._inner.act, element), x)
 
     def _from_gradient(self, gradient: Tensor) -> Tensor:
         return self._on_patches(self._inner._from_gradient, gradient)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from gbias.common import full_precision, one_of
+from gbias.common import ArrayLike, full_precision, one_of
 from gbias.tn._fit import why_not_invertible
 from gbias.tn._layer import Layer
 from gbias.tn._node import Node
-from gbias.tn._patches import Shape, cut, generator_of, join, noise
+from gbias.tn._patches import Seed, Shape, cut, generator_of, join, noise
 from gbias.tn._permutation import permutes
 from gbias.tn._pooling import Max
 from gbias.tn._preimage import check_full_rank, stabilised, with_features
@@ -25,7 +25,7 @@ KINDS = ("linear", "pointwise", "lifted", "conjugate")
 class Transformation:
     """Draws its elements anew in each call, from one seed, so that it serves inputs of any size."""
 
-    def __init__(self, network: Network, kind: Any, seed: Any) -> None:
+    def __init__(self, network: Network, kind: str, seed: Seed) -> None:
         self._network, self._layers, self._kind = network, list(network.layers), one_of(kind, KINDS, "kind")
         self._nonlinear_levels()
         self._seed = int(torch.randint(2**62, (), generator=generator_of(seed), device="cpu"))
@@ -33,7 +33,7 @@ class Transformation:
     def __repr__(self) -> str:
         return f"a {self._kind} transformation of a {len(self._layers)}-layer network's input"
 
-    def __call__(self, x: Any) -> Tensor:
+    def __call__(self, x: ArrayLike) -> Tensor:
         given, generator = self._network._read(x), generator_of(self._seed)
         moved, levels = given.double(), self._nonlinear_levels()  # Training may have changed the templates.
         with (
@@ -80,7 +80,9 @@ class Transformation:
         return levels
 
 
-def _move_patches(x: Tensor, layer: Layer, cell: Shape, wanted: list[bool], generator: Any) -> Tensor:
+def _move_patches(
+    x: Tensor, layer: Layer, cell: Shape, wanted: list[bool], generator: torch.Generator | None
+) -> Tensor:
     """An element of its own for each patch of the wanted nodes."""
     moved = []
     for (node, patches), is_wanted in zip(layer._shares(cut(x, layer.patch, cell)), wanted, strict=True):

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 from e3nn import nn, o3
 from torch.nn import Module
 
 from gbias.groups import SampledGroup, so3
 from gbias.plugin import Plugin
-from gbias.spaces import RightRegular, Space, from_irreps, sphere
+from gbias.spaces import Space, from_irreps, regular, sphere
 from gbias_e3nn._convert import (
     band_of,
     export_coefficients,
@@ -30,7 +29,7 @@ _sphere_of = lru_cache(maxsize=8)(sphere)
 class E3nnPlugin(Plugin):
     """Reads e3nn's irreps, grids and modules. gbias loads it by itself."""
 
-    def as_group(self, value: Any) -> SampledGroup | None:
+    def as_group(self, value: object) -> SampledGroup | None:
         """O(3) limited to some irreps, or SO(3) on the grid of an `SO3Grid`."""
         if isinstance(value, o3.SO3Grid):
             # It does not keep its lmax, but has (lmax + 1)(2 lmax + 1)(2 lmax + 3) / 3 features.
@@ -38,11 +37,11 @@ class E3nnPlugin(Plugin):
             return so3(degree, grid_shape=(value.res_alpha, value.res_beta, value.res_gamma))
         return band_of(o3.Irreps(value)) if isinstance(value, o3.Irreps | o3.Irrep) else None
 
-    def as_space(self, value: Any) -> Space | None:
+    def as_space(self, value: object) -> Space | None:
         if isinstance(value, o3.ToS2Grid | o3.FromS2Grid):
             return _sphere_of(value.lmax, grid_shape=(value.res_beta, value.res_alpha))
         if isinstance(value, o3.SO3Grid) and (group := self.as_group(value)):
-            return RightRegular(group)
+            return regular(group, side="right")
         if isinstance(value, _Voxels):
             raise ValueError(
                 "e3nn's voxel convolutions keep their irreps on axis 1 of a grid, which gbias does not read. "
@@ -50,7 +49,7 @@ class E3nnPlugin(Plugin):
             )
         return _space_of(str(value)) if isinstance(value, o3.Irreps | o3.Irrep) else None
 
-    def input_types(self, module: Module) -> Sequence[Any]:
+    def input_types(self, module: Module) -> Sequence[object]:
         if isinstance(module, nn.BatchNorm | nn.Dropout):
             return (module.irreps,)
         if isinstance(module, o3.FromS2Grid):
@@ -71,7 +70,7 @@ class E3nnPlugin(Plugin):
                 return declared
         return ()
 
-    def output_type(self, module: Module) -> Any:
+    def output_type(self, module: Module) -> object:
         if isinstance(module, nn.BatchNorm | nn.Dropout):
             return module.irreps
         if isinstance(module, o3.ToS2Grid):

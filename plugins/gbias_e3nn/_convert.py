@@ -3,72 +3,54 @@
 e3nn's polar axis is y, and its (x, y, z) is gbias's (y, z, x). In those frames the two have the same matrices.
 """
 
-from typing import Any
+import re
 
-import numpy as np
 from e3nn import o3
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gbias import groups
-from gbias.common import Constant, as_tensor, one_of, to_working_dtype
-from gbias.fourier import Coefficients, check_coefficients, from_columns, read_features, to_columns
+from gbias import groups, spaces
+from gbias.fourier import Coefficients, check_coefficients
 
 _GROUPS = {"O(3)": groups.o3, "SO(3)": groups.so3}
 
 
-def import_rotations(matrices: Any) -> Tensor:
+def import_rotations(matrices: Tensor | ArrayLike) -> Tensor:
     """The elements of `groups.o3` or `groups.so3` for the matrices that `D_from_matrix` takes."""
-    return _rolled(matrices, 1)
+    return groups.o3(0).as_elements(matrices).roll((1, 1), dims=(-2, -1))
 
 
-def export_rotations(elements: Any) -> Tensor:
+def export_rotations(elements: Tensor | ArrayLike) -> Tensor:
     """The matrices for which `D_from_matrix` gives `irrep.matrices(elements)`."""
-    return _rolled(elements, -1)
+    return groups.o3(0).as_elements(elements).roll((-1, -1), dims=(-2, -1))
 
 
-def import_coefficients(features: Any, irreps: Any, group: str = "O(3)") -> Coefficients:
+def import_coefficients(
+    features: Tensor | ArrayLike, irreps: o3.Irreps | str, group: str = "O(3)"
+) -> Coefficients:
     """The signal on "O(3)" or "SO(3)" that turns as the features (..., dim) do, and has their spectrum."""
-    irreps, symbol = o3.Irreps(irreps), one_of(group, list(_GROUPS), "group")
-    x, band = read_features(features, irreps.dim, str(irreps)), band_of(irreps, symbol)
-    channels = _channels(irreps, band)
-    return from_columns(band, {p: x[..., where.like(x)] for p, where in channels.items()}, not x.is_complex())
+    symbol = {"o3": "O(3)", "so3": "SO(3)"}.get(re.sub(r"[\W_]", "", str(group)).lower())
+    if symbol is None:
+        raise ValueError(f"group must be one of 'O(3)', 'SO(3)', received {group!r}.")
+    band = band_of(o3.Irreps(irreps), symbol)
+    return spaces.to_coefficients(features, _action(irreps, symbol), band)
 
 
-def export_coefficients(coefficients: Coefficients, irreps: Any) -> Tensor:
+def export_coefficients(coefficients: Coefficients, irreps: o3.Irreps | str) -> Tensor:
     """The features (..., irreps.dim) that `import_coefficients` takes to these coefficients."""
     check_coefficients(coefficients, list(_GROUPS))
-    irreps = o3.Irreps(irreps)
-    channels = _channels(irreps, coefficients.group)
-    columns = to_columns(coefficients, {p: where.array.shape[1] for p, where in channels.items()}, str(irreps))
-    features = coefficients._stacks[0].new_zeros(*coefficients._stacks[0].shape[:-3], irreps.dim)
-    for position, where in channels.items():
-        features[..., where.like(features)] = columns[position]
-    return features.real.contiguous() if coefficients.is_real else features
+    return spaces.from_coefficients(coefficients, _action(irreps, coefficients.group.symbol))
 
 
-def band_of(irreps: Any, symbol: str = "O(3)") -> groups.SampledGroup:
+def band_of(irreps: o3.Irreps, symbol: str = "O(3)") -> groups.SampledGroup:
     present = [irrep for copies, irrep in irreps if copies]
     if not present:
         raise ValueError("The irreps are empty. Name at least one, as in o3.Irreps('0e + 1o').")
     whole = _GROUPS[symbol](max(irrep.l for irrep in present))
-    return whole.limited_to([_label(irrep, symbol) for irrep in present])
+    return whole.limited_to([str(irrep) if symbol == "O(3)" else f"l={irrep.l}" for irrep in present])
 
 
-def _label(irrep: Any, symbol: str) -> str:
-    return str(irrep) if symbol == "O(3)" else f"l={irrep.l}"
-
-
-def _channels(irreps: Any, group: groups.SampledGroup) -> dict[int, Constant]:
-    """For each of the group's irreps that occurs, the channels (dim, copies), gathered from every entry."""
-    found: dict[str, list[np.ndarray]] = {}
-    for (copies, irrep), where in zip(irreps, irreps.slices(), strict=True):
-        channels = np.arange(where.start, where.stop).reshape(copies, irrep.dim).T
-        found.setdefault(_label(irrep, group._symbol), []).append(channels)
-    labels = enumerate(irrep.label for irrep in group.irreps)
-    return {position: Constant(np.hstack(found[label])) for position, label in labels if label in found}
-
-
-def _rolled(matrices: Any, shift: int) -> Tensor:
-    given = to_working_dtype(as_tensor(matrices, "matrices"))
-    groups.o3(0)._read(given)
-    return given.roll((shift, shift), dims=(-2, -1))
+def _action(irreps: o3.Irreps | str, symbol: str) -> spaces.Action:
+    action = spaces.from_irreps(o3.Irreps(irreps), symbol)
+    action.name = str(o3.Irreps(irreps))
+    return action

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from escnn import group, gspaces, nn
@@ -14,15 +13,8 @@ from gbias.groups import SampledGroup
 from gbias.plugin import Plugin
 from gbias.spaces import Space
 from gbias_escnn._fields import field_space
-from gbias_escnn._groups import finite_group
-from gbias_escnn._lie import (
-    band_of,
-    export_coefficients,
-    export_rotations,
-    import_coefficients,
-    import_rotations,
-    lie_group,
-)
+from gbias_escnn._groups import band_of, export_rotations, finite_group, import_rotations, lie_group
+from gbias_escnn._vectors import export_coefficients, import_coefficients
 
 __all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
 
@@ -35,20 +27,20 @@ _STALE = (
 class _OnPoints(nn.FieldType):
     """The type of a field on a point cloud, whose points move when the field turns."""
 
-    def __init__(self, field_type: Any, coords: Tensor) -> None:
+    def __init__(self, field_type: nn.FieldType, coords: Tensor) -> None:
         self.__dict__.update(vars(field_type), plain=field_type, coords=coords)
 
 
 class EscnnPlugin(Plugin):
     """Reads escnn's groups, field types, tensors and modules. gbias loads it by itself."""
 
-    def as_group(self, value: Any) -> SampledGroup | None:
+    def as_group(self, value: object) -> SampledGroup | None:
         """A continuous group goes up to its maximum frequency, and a representation of one names a band."""
         if isinstance(value, group.Group):
             return lie_group(value) if value.continuous else finite_group(value)
         return band_of(value) if isinstance(value, group.Representation) and value.group.continuous else None
 
-    def as_space(self, value: Any) -> Space | None:
+    def as_space(self, value: object) -> Space | None:
         if isinstance(value, _OnPoints):
             raise ValueError(
                 "gbias reads escnn fields on a grid or with no base space, not on a point cloud. "
@@ -58,12 +50,12 @@ class EscnnPlugin(Plugin):
             return field_space(gspaces.no_base_space(value.group).type(value))
         return field_space(value) if isinstance(value, nn.FieldType) else None
 
-    def unwrap(self, value: Any) -> tuple[Tensor, Any] | None:
+    def unwrap(self, value: object) -> tuple[Tensor, nn.FieldType] | None:
         if not isinstance(value, nn.GeometricTensor):
             return None
         return value.tensor, value.type if value.coords is None else _OnPoints(value.type, value.coords)
 
-    def wrap(self, tensor: Tensor, feature_type: Any) -> Any:
+    def wrap(self, tensor: Tensor, feature_type: nn.FieldType) -> nn.GeometricTensor:
         if isinstance(feature_type, _OnPoints):
             return nn.GeometricTensor(tensor, feature_type.plain, feature_type.coords)
         axes = feature_type.gspace.dimensionality
@@ -75,7 +67,7 @@ class EscnnPlugin(Plugin):
             )
         return nn.GeometricTensor(tensor, feature_type)
 
-    def input_types(self, module: Module) -> Sequence[Any]:
+    def input_types(self, module: Module) -> Sequence[nn.FieldType]:
         declared = module.in_type if isinstance(module, nn.EquivariantModule) else None
         types = declared if isinstance(declared, tuple | list) else (declared,)
         return types if all(isinstance(each, nn.FieldType) for each in types) else ()
@@ -100,7 +92,7 @@ class EscnnPlugin(Plugin):
         cached = next((getattr(module, name) for name in ("filter", "matrix") if hasattr(module, name)), None)
         if cached is None or not hasattr(module, "expand_parameters"):
             return None
-        layer: Any = module
+        layer: nn.EquivariantModule = module
         with torch.no_grad():
             expanded = layer.expand_parameters()
             weight, bias = expanded if isinstance(expanded, tuple) else (expanded, None)
@@ -109,10 +101,11 @@ class EscnnPlugin(Plugin):
 
 
 def _expands_weights(module: Module) -> bool:
-    # Not children(), which hashes each basis.
-    return isinstance(module, nn.EquivariantModule) and any(
-        isinstance(child, BasisManager) for child in module._modules.values()
-    )
+    if not isinstance(module, nn.EquivariantModule):
+        return False
+    # Not children(), nor a set as the memo: either would hash each basis, which is slow.
+    inside = module.named_modules(memo=(), remove_duplicate=False)
+    return any(isinstance(child, BasisManager) and name and "." not in name for name, child in inside)
 
 
 def _agree(cached: Tensor, expanded: Tensor) -> bool:

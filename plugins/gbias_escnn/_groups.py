@@ -1,27 +1,36 @@
-"""escnn's finite groups, with their elements in escnn's order."""
+"""escnn's groups and their elements. Its real irreps are gbias's, but for SO(2), where each is two."""
 
-from typing import Any
-from weakref import WeakValueDictionary
+import operator
+from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import torch
 from escnn import group as escnn_group
+from escnn.group import Group, GroupElement, Representation
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from gbias import groups
-from gbias.groups import MAX_ENUMERATED_ORDER, group_of_table, table_from_steps, too_large_to_enumerate
 
-# escnn's groups cannot be hashed. Each entry's value holds its escnn group, so the id stays taken.
-_converted: WeakValueDictionary[int, groups.FiniteGroup] = WeakValueDictionary()
+# By escnn's name: the constructor, and from a real irrep's id the labels of the complex ones in it.
+KINDS: dict[str, tuple[Callable[[int], groups.LieGroup], Callable[..., list[str]]]] = {
+    "SO(2)": (groups.so2, lambda k: [f"k={k}", f"k={-k}"] if k else ["k=0"]),
+    "O(2)": (groups.o2, lambda flip, k: [f"E{k}" if k else f"A{1 + flip}"]),
+    "SO(3)": (groups.so3, lambda degree: [f"l={degree}"]),
+    "O(3)": (groups.o3, lambda is_odd, degree: [f"{degree}{'eo'[is_odd]}"]),
+}
+_sources: WeakKeyDictionary[groups.FiniteGroup, Group] = WeakKeyDictionary()
 
 
-def finite_group(source: Any) -> groups.FiniteGroup:
-    group = _converted.get(id(source))
-    if group is None:
-        group = _converted[id(source)] = _convert(source)
-        group._cache["escnn"] = source
+def finite_group(source: Group) -> groups.FiniteGroup:
+    """With its elements in escnn's order. escnn's groups cannot be hashed."""
+    group = next((group for group, known in _sources.items() if known is source), None) or _convert(source)
+    _sources[group] = source
     return group
 
 
-def _convert(source: Any) -> groups.FiniteGroup:
+def _convert(source: Group) -> groups.FiniteGroup:
     """Reads the structure where there is one, so that large groups get the fast transforms."""
     if isinstance(source, escnn_group.CyclicGroup):
         return groups.cyclic(source.order())
@@ -29,9 +38,46 @@ def _convert(source: Any) -> groups.FiniteGroup:
         return groups.dihedral(source.rotation_order)
     if isinstance(source, escnn_group.DirectProductGroup):
         return groups.direct_product(finite_group(source.G1), finite_group(source.G2))
-    elements = source.elements
-    if len(elements) > MAX_ENUMERATED_ORDER:
-        raise too_large_to_enumerate(source.name)
-    # By ==, since the hashes of two equal rotations can differ by round-off.
-    steps = np.array([[elements.index(s @ g) for g in elements] for s in source.generators])
-    return group_of_table(table_from_steps(steps, elements.index(source.identity)), source.name, elements)
+    return groups.from_elements(source.elements, operator.matmul, source.name)
+
+
+def lie_group(source: Group, max_degree: int | None = None) -> groups.LieGroup:
+    if getattr(source, "name", None) not in KINDS:
+        raise ValueError(
+            f"Expected escnn's {', '.join(KINDS)}, received {source!r}. For its fields, pass a FieldType."
+        )
+    # escnn has no public name for it. Its irreps() also lists those that were built on demand.
+    return KINDS[source.name][0](source._maximum_frequency if max_degree is None else max_degree)
+
+
+def band_of(representation: Representation) -> groups.SampledGroup:
+    whole = lie_group(representation.group, max(irrep_id[-1] for irrep_id in representation.irreps))
+    return whole.limited_to([KINDS[whole.symbol][1](*irrep_id) for irrep_id in set(representation.irreps)])
+
+
+def import_rotations(elements: GroupElement | Sequence[GroupElement]) -> Tensor:
+    """One of escnn's elements, or a list of them, as matrices in double precision."""
+    if isinstance(elements, list | tuple) and elements:
+        return torch.stack(list(map(import_rotations, elements)))
+    if not isinstance(elements, GroupElement):
+        raise TypeError(f"Expected an escnn GroupElement or a list of them, received {elements!r:.60}.")
+    group = lie_group(elements.group, 0)
+    is_flipped, turn = elements.to("MAT") if group.symbol[0] == "O" else (0, elements.to("MAT"))
+    return torch.from_numpy(np.array(turn) * (_flip(group) if is_flipped else 1))
+
+
+def export_rotations(elements: Tensor | ArrayLike, group: Group) -> GroupElement | list:
+    """Matrices (..., n, n) as elements of the escnn group: one, or nested lists of them."""
+    ours = lie_group(group, 0)
+    matrices = ours.as_elements(elements).detach().cpu().double()
+    if matrices.ndim > 2:
+        return [export_rotations(matrix, group) for matrix in matrices]
+    is_flipped = int(matrices.det() < 0)
+    # escnn's tolerance is tighter than single precision.
+    left, _, right = np.linalg.svd(matrices.numpy() * (_flip(ours) if is_flipped else 1))
+    return group.element((is_flipped, left @ right) if ours.symbol[0] == "O" else left @ right, "MAT")
+
+
+def _flip(group: groups.LieGroup) -> np.ndarray:
+    """What escnn's flip does to the columns of a turn: it mirrors y in the plane, and inverts space."""
+    return np.array([1, -1] if len(group.identity) == 2 else [-1, -1, -1])

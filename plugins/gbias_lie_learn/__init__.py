@@ -1,28 +1,26 @@
 """gbias's adapter for lie_learn, whose real Wigner matrices and SOFT grid are those of `groups.so3`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import torch
+from lie_learn.representations.SO3.irrep_bases import change_of_basis_matrix
 from lie_learn.spectral import SO3FFT_Naive as transforms
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from gbias import fourier, groups
-from gbias.common import Constant, one_of
 from gbias.fourier import check_coefficients
-from gbias.groups import real_basis
 from gbias.plugin import Plugin
 
 __all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
-
-_FIELDS = ("real", "complex")
 
 
 class LieLearnPlugin(Plugin):
     """Reads lie_learn's transforms on SO(3). gbias loads it by itself."""
 
-    def as_group(self, value: Any) -> groups.SampledGroup | None:
+    def as_group(self, value: object) -> groups.SampledGroup | None:
         """The band and the grid of one of lie_learn's transforms on SO(3)."""
         if isinstance(value, transforms.SO3_FT_Naive):
             return groups.so3(len(value.D) - 1)
@@ -30,14 +28,14 @@ class LieLearnPlugin(Plugin):
         return groups.so3(len(fft.d) - 1) if isinstance(fft, transforms.SO3_FFT_SemiNaive_Complex) else None
 
 
-def import_rotations(alpha: Any, beta: Any, gamma: Any) -> Tensor:
+def import_rotations(alpha: Tensor | ArrayLike, beta: Tensor | ArrayLike, gamma: Tensor | ArrayLike) -> Tensor:
     """Matrices (..., 3, 3) from lie_learn's ZYZ angles."""
     return groups.so3(0).from_angles(alpha, beta, gamma)
 
 
-def export_rotations(rotations: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def export_rotations(rotations: Tensor | ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The ZYZ angles alpha, beta and gamma. They come from quaternions, which keep every digit at the poles."""
-    matrices = groups.so3(0)._read(rotations).detach().cpu().numpy()
+    matrices = groups.so3(0).as_elements(rotations).detach().cpu().double().numpy()
     quaternions = Rotation.from_matrix(matrices.reshape(-1, 3, 3)).as_quat()
     x, y, z, w = quaternions.T.reshape(4, *matrices.shape[:-2])
     half_sum, half_difference = np.arctan2(z, w), np.arctan2(-x, y)
@@ -46,7 +44,7 @@ def export_rotations(rotations: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 def import_coefficients(
-    blocks: Sequence[Any], field: str = "real", *, is_real: bool = True
+    blocks: Sequence[Tensor | ArrayLike], field: str = "real", *, is_real: bool = True
 ) -> fourier.Coefficients:
     """From what `SO3_FT_Naive(field=field).analyze` returns: one block for each degree from 0 up.
 
@@ -55,27 +53,35 @@ def import_coefficients(
     if not hasattr(blocks, "__len__") or not len(blocks):
         raise ValueError("blocks must be a list with one matrix for each degree, from 0 up.")
     group = groups.so3(len(blocks) - 1)
-    if one_of(field, _FIELDS, "field") == "complex":
+    if _is_complex(field):
         checked = fourier.from_blocks(blocks, group, is_real=False)
-        blocks = [_in_basis(block, real_basis(degree).conj()) for degree, block in enumerate(checked)]
+        blocks = [_in_basis(block, "complex", "real") for block in checked]
     return fourier.from_blocks(blocks, group, is_real=is_real)
 
 
 def export_coefficients(coefficients: fourier.Coefficients, field: str = "real") -> list[np.ndarray]:
     """What `SO3_FT_Naive(field=field).synthesize` takes, with zeros for the degrees that the band lacks."""
     check_coefficients(coefficients, ["SO(3)"])
-    whole = groups.so3(int(coefficients.group._dims[-1]) // 2)
+    whole = groups.so3(coefficients.group.irreps[-1].dim // 2)
     by_label = {
         irrep.label: block for irrep, block in zip(coefficients.group.irreps, coefficients, strict=True)
     }
     blocks = list(fourier.from_blocks(by_label, whole, is_real=False))
-    if one_of(field, _FIELDS, "field") == "complex":
-        blocks = [_in_basis(block, real_basis(degree).T) for degree, block in enumerate(blocks)]
+    if _is_complex(field):
+        blocks = [_in_basis(block, "real", "complex") for block in blocks]
     elif coefficients.is_real:
         blocks = [block.real for block in blocks]
     return [block.numpy(force=True) for block in blocks]
 
 
-def _in_basis(block: Tensor, basis: np.ndarray) -> Tensor:
-    matrix = Constant(basis).like(block)
+def _is_complex(field: str) -> bool:
+    if (name := str(field).strip().lower()) not in ("real", "complex"):
+        raise ValueError(f"field must be one of 'real', 'complex', received {field!r}.")
+    return name == "complex"
+
+
+def _in_basis(block: Tensor, *fields: str) -> Tensor:
+    source, target = ((field, "quantum", "centered", "cs") for field in fields)
+    # The blocks hold the conjugates of the Wigner matrices' entries.
+    matrix = torch.from_numpy(change_of_basis_matrix(block.shape[-1] // 2, source, target).conj()).to(block)
     return matrix @ block @ matrix.mH

@@ -9,6 +9,7 @@ from pathlib import Path
 import grimp
 
 ROOTS = {".": "gbias/**/*.py", "plugins": "**/*.py", "tests/third_party/clockwork/src": "**/*.py"}
+OF_FRAMEWORKS = {"_maximum_frequency", "_fc", "_Layer"}  # They have no public names for these.
 
 
 def find_modules() -> dict[str, Path]:
@@ -57,6 +58,24 @@ def faults_across_packages(modules: dict[str, Path]) -> Iterator[str]:
                 yield f"{path}:{line}: {name} is private. Export it from its package's __init__.py."
 
 
+def faults_of_plugins(modules: dict[str, Path]) -> Iterator[str]:
+    """A plugin has only the names in an `__all__`, and no private attribute but its own and its framework's."""
+    for module, path in modules.items():
+        for line, parts in names_used(module, path) if module.startswith("gbias_") else ():
+            depth = sum(".".join(parts[: end + 1]) in modules for end in range(len(parts)))
+            if parts[0] == "gbias" and parts[depth:]:
+                home = modules[".".join(parts[:depth])].read_text(encoding="utf-8")
+                if (
+                    f'"{parts[depth].partition("(")[0]}"'
+                    not in home.partition("__all__ = [")[2].partition("]")[0]
+                ):
+                    yield f"{path}:{line}: {'.'.join(parts[: depth + 1])} is in no __all__."
+        for node in ast.walk(ast.parse(path.read_bytes())) if module.startswith("gbias_") else ():
+            is_private = isinstance(node, ast.Attribute) and node.attr[0] == "_" and node.attr[-1] != "_"
+            if is_private and ast.unparse(node.value) != "self" and node.attr not in OF_FRAMEWORKS:
+                yield f"{path}:{node.lineno}: {node.attr} is a private attribute."
+
+
 def cycles(modules: dict[str, Path]) -> Iterator[str]:
     """Imports inside functions count. Those under TYPE_CHECKING never run, and do not."""
     sys.path[:0] = ROOTS
@@ -71,4 +90,7 @@ def cycles(modules: dict[str, Path]) -> Iterator[str]:
 
 if __name__ == "__main__":
     found = find_modules()
-    sys.exit("\n".join(dict.fromkeys([*faults_across_packages(found), *cycles(found)])) or 0)
+    sys.exit(
+        "\n".join(dict.fromkeys([*faults_across_packages(found), *faults_of_plugins(found), *cycles(found)]))
+        or 0
+    )

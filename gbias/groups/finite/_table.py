@@ -3,7 +3,8 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -11,7 +12,9 @@ from torch import Tensor
 from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._enumerated import group_of_table
-from gbias.groups.finite._words import greedy_generators
+from gbias.groups.finite._words import greedy_generators, reachable, table_from_steps
+
+T = TypeVar("T")
 
 _IDENTITY_NAMES = {"e", "1", "id", "identity", "()"}
 
@@ -44,6 +47,40 @@ def from_table(table: TableLike, *, labels: Iterable[Hashable] | None = None) ->
     indices = np.array([position[label] for label in found], dtype=np.int32)[codes]
     _check_group_axioms(indices, names)
     return group_of_table(indices, "table group", names)
+
+
+def from_elements(elements: Sequence[T], multiply: Callable[[T, T], T], name: str = "group") -> FiniteGroup:
+    """The group of these objects under `multiply`, in their order. They are compared by ==, and never hashed.
+
+    >>> from_elements([1, 3, 5, 7], lambda a, b: a * b % 8, "units modulo 8")
+    units modulo 8 (order 4)
+    """
+    elements = list(elements)
+    if len(elements) > MAX_ENUMERATED_ORDER:
+        raise too_large_to_enumerate(name)
+
+    def row(a: T) -> list[int]:
+        products = [multiply(a, b) for b in elements]
+        try:
+            found = list(map(elements.index, products))
+        except ValueError:
+            found = []
+        if len(set(found)) < len(elements):
+            raise ValueError(f"{name} is not a group: the products with {a!r} are not its elements, each once.")
+        return found
+
+    # Only the generators' rows are multiplied out.
+    identity = next((index for index, a in enumerate(elements) if multiply(a, a) == a), None)
+    if identity is None:
+        raise ValueError(f"{name} is not a group: it has no identity.")
+    steps = np.array([row(elements[identity])])
+    while len(missing := np.setdiff1d(range(len(elements)), reachable(steps, identity))):
+        steps = np.vstack([steps, row(elements[missing[0]])])
+        if steps[-1, identity] != missing[0]:
+            raise ValueError(f"{name} is not a group: it has no identity.")
+    table = table_from_steps(steps, identity)
+    _check_group_axioms(table, cast(list[Hashable], elements))
+    return group_of_table(table, name, cast(list[Hashable], elements))
 
 
 def _listed(values: Iterable[object]) -> list[object]:

@@ -93,6 +93,12 @@ class LieGroup(SampledGroup):
         """The turn by one angle in the plane, or Z(α) Y(β) Z(γ) in space. The angles broadcast."""
         return self._from_angles(*read_angles(angles, self._angle_count, self._symbol))
 
+    def as_elements(self, matrices: ArrayLike) -> Inexact[Tensor, "... size size"]:
+        """The matrices as a tensor of single precision or more, refused unless each belongs to the group."""
+        given = to_working_dtype(as_tensor(matrices, "matrices"))
+        self._read(given)
+        return given
+
     @property
     def _angle_count(self) -> int:
         return 3

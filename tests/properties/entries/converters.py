@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from gbias import groups
 from tests.properties.entries.table import (
     AXES,
     BROKEN,
@@ -20,6 +21,8 @@ from tests.properties.entries.table import (
 LIBRARIES = [name for name in ("e3nn", "escnn", "lie_learn") if find_spec(name)]
 
 ROTATIONS = FINITE | refusing(*SCALES, "bool", "uint8", because="not a rotation") | {"complex": "real matrices"}
+
+add("groups.LieGroup.as_elements", groups.o3(0).as_elements, AXES, None, ROTATIONS)
 
 
 def add_features(plugin, layout):

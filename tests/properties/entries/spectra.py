@@ -5,8 +5,9 @@ from functools import cache
 from matplotlib.figure import Figure
 
 import gbias
-from gbias import fourier, report
+from gbias import fourier, report, spaces
 from tests.properties.entries.table import (
+    AXES,
     D4,
     FINITE,
     NOT_EMPTY,
@@ -19,6 +20,7 @@ from tests.properties.entries.table import (
     add,
     flat,
     other,
+    refusing,
     whole,
 )
 
@@ -47,6 +49,28 @@ def add_spectra_and_transforms():
             SPREADING,
             NOT_EMPTY,
         )
+        action = gbias.as_space(space).bind(x.shape)
+        add(f"spaces.Action.split {name}", lambda x, a=action: list(a.split(x).values()), x, 1, SPREADING)
+        add(f"spaces.Action.merge {name}", lambda x, a=action: a.merge(a.split(x), x), x, 1, SPREADING)
+    add("spaces.Action.act", lambda x: spaces.point_cloud().act(AXES[0], x), whole(3, 2, 3), 1, SPREADING)
+    add("spaces.Sphere.split", lambda x: list(SPHERE.split(x).values()), whole(3, 6, 6), 1, SPREADING)
+    add("spaces.Sphere.merge", lambda x: SPHERE.merge(SPHERE.split(x), x), whole(3, 6, 6), 1, SPREADING)
+    add(
+        "spaces.Sphere.act",
+        lambda x: SPHERE.act(AXES[0], x),
+        whole(3, 6, 6),
+        1,
+        SPREADING,
+        refusing("int64", "uint8", "bool", because="cannot hold"),
+    )
+    vectors = spaces.from_irreps("1o")
+    add(
+        "spaces.to_coefficients",
+        lambda x: flat(spaces.to_coefficients(x, vectors, SIGNALS["o3"])),
+        whole(3, 3),
+        1,
+        SPREADING,
+    )
     add("project irreps=", lambda x: gbias.project(x, "C8", irreps=[1, -1]), whole(3, 8), 1, FINITE, NOT_EMPTY)
     for name, group in SIGNALS.items():
         x = whole(3, *group.grid_shape)
