@@ -76,9 +76,6 @@ class SpatialFFT(Transform):
         parts = zip(entries.split(self._sizes, dim=-1), self.group._families, strict=True)
         return [part.view(*part.shape[:-1], family.dim, family.dim) for part, family in parts]
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_sums"}
-
     def _flat(self, stacks: Sequence[Stack]) -> Tensor:
         return torch.cat([stack.flatten(-2) for stack in stacks], dim=-1)
 

@@ -6,6 +6,7 @@ from gbias.groups._group import (
     Family,
     Group,
     Irrep,
+    IrrepNames,
     SampledGroup,
     check_same_band,
     find_irreps,

@@ -83,7 +83,7 @@ class Periodic(Action):
             first_family += len(little._families)
 
     def _split(self, x: Tensor) -> list[Blocks]:
-        x = x.reshape(*x.shape[:2], self._size, -1)
+        x = x.reshape(*x.shape[:2], self._size, self.group.normal.order)
         if self._hartley and not x.is_complex():
             waves, selections = self._hartley(x), self._in_hartley
         else:

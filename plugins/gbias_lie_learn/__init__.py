@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from lie_learn.representations.SO3.irrep_bases import change_of_basis_matrix
 from lie_learn.spectral import SO3FFT_Naive as transforms
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
@@ -55,7 +54,7 @@ def import_coefficients(
     group = groups.so3(len(blocks) - 1)
     if _is_complex(field):
         checked = fourier.from_blocks(blocks, group, is_real=False)
-        blocks = [_in_basis(block, "complex", "real") for block in checked]
+        blocks = [_in_basis(block, to_real=True) for block in checked]
     return fourier.from_blocks(blocks, group, is_real=is_real)
 
 
@@ -68,7 +67,7 @@ def export_coefficients(coefficients: fourier.Coefficients, field: str = "real")
     }
     blocks = list(fourier.from_blocks(by_label, whole, is_real=False))
     if _is_complex(field):
-        blocks = [_in_basis(block, "real", "complex") for block in blocks]
+        blocks = [_in_basis(block, to_real=False) for block in blocks]
     elif coefficients.is_real:
         blocks = [block.real for block in blocks]
     return [block.numpy(force=True) for block in blocks]
@@ -80,8 +79,11 @@ def _is_complex(field: str) -> bool:
     return name == "complex"
 
 
-def _in_basis(block: Tensor, *fields: str) -> Tensor:
-    source, target = ((field, "quantum", "centered", "cs") for field in fields)
-    # The blocks hold the conjugates of the Wigner matrices' entries.
-    matrix = torch.from_numpy(change_of_basis_matrix(block.shape[-1] // 2, source, target).conj()).to(block)
-    return matrix @ block @ matrix.mH
+def _in_basis(block: Tensor, to_real: bool) -> Tensor:
+    """lie_learn's own change_of_basis_matrix fails from Python 3.10 on."""
+    m = np.arange(block.shape[-1]) - block.shape[-1] // 2
+    # Row m takes the columns |m| and -|m| to a cosine, or for m < 0 to a sine.
+    upper, lower = (np.equal.outer(sign * np.abs(m), m) for sign in (1, -1))
+    rows = np.where(m[:, None] < 0, -1j * ((-1.0) ** m * upper - lower), (-1.0) ** m * upper + lower)
+    basis = torch.from_numpy(rows / np.linalg.norm(rows, axis=1, keepdims=True)).to(block)
+    return basis @ block @ basis.mH if to_real else basis.mH @ block @ basis
