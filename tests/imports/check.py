@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,10 +66,8 @@ def faults_of_plugins(modules: dict[str, Path]) -> Iterator[str]:
             depth = sum(".".join(parts[: end + 1]) in modules for end in range(len(parts)))
             if parts[0] == "gbias" and parts[depth:]:
                 home = modules[".".join(parts[:depth])].read_text(encoding="utf-8")
-                if (
-                    f'"{parts[depth].partition("(")[0]}"'
-                    not in home.partition("__all__ = [")[2].partition("]")[0]
-                ):
+                public = re.findall(r"\w+", home.partition("__all__ = [")[2].partition("]")[0])
+                if parts[depth].partition("(")[0] not in public:
                     yield f"{path}:{line}: {'.'.join(parts[: depth + 1])} is in no __all__."
         for node in ast.walk(ast.parse(path.read_bytes())) if module.startswith("gbias_") else ():
             is_private = isinstance(node, ast.Attribute) and node.attr[0] == "_" and node.attr[-1] != "_"

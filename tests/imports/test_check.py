@@ -39,6 +39,8 @@ def test_a_tidy_project_passes(tmp_path):
         ("gbias/high.py", "from gbias import low as base\nbase._kept", "gbias.low._kept is private"),
         ("gbias/__init__.py", "from gbias.low import _kept", "gbias.low._kept is private"),
         (PLUGIN, "from gbias.low import _a", "gbias.low._a is private"),
+        (PLUGIN, "from gbias.low import shared", "gbias.low.shared is in no __all__"),
+        (PLUGIN, "def f(module):\n    return module._modules", "_modules is a private attribute"),
         ("plugins/gbias_other.py", "from gbias_toy import _part", "gbias_toy._part is private"),
         ("gbias/low/_b.py", "def f():\n    from gbias.low._a import Shown", "cycle"),
         ("gbias/low/_b.py", "from gbias.low import Shown", "cycle"),
