@@ -21,7 +21,6 @@ from gbias.groups._limits import (
     check_entries,
     check_order,
     check_square,
-    too_large_to_enumerate,
 )
 from gbias.groups._names import GroupLike, as_finite_group, as_group, direct_product, find_group, from_name
 from gbias.groups.finite import _young as young
@@ -39,7 +38,6 @@ from gbias.groups.finite._words import extend_homomorphism, table_from_steps
 from gbias.groups.finite._young import Partition
 from gbias.groups.lie._base import LieGroup, LieIrrep
 from gbias.groups.lie._circle import O2, SO2, Circle, o2, so2
-from gbias.groups.lie._elements import determinants
 from gbias.groups.lie._quadrature import (
     OTHER_GRID,
     Rings,

@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,8 +41,16 @@ def names_used(module: str, path: Path) -> Iterator[tuple[int, list[str]]]:
                 bound[alias.asname or parts[0]] = parts if alias.asname else parts[:1]
                 yield alias.lineno, parts
     for node in nodes:
-        if isinstance(node, ast.Attribute) and (parts := ast.unparse(node).split("."))[0] in bound:
+        parts = ast.unparse(node).split(".") if isinstance(node, ast.Attribute) else [""]
+        if parts[0] in bound and all(map(str.isidentifier, parts)):
             yield node.lineno, bound[parts[0]] + parts[1:]
+
+
+def public_names(path: Path) -> list[str]:
+    for node in ast.parse(path.read_bytes()).body:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
+            return ast.literal_eval(node.value)
+    return []
 
 
 def faults_across_packages(modules: dict[str, Path]) -> Iterator[str]:
@@ -51,24 +58,20 @@ def faults_across_packages(modules: dict[str, Path]) -> Iterator[str]:
         for line, parts in names_used(module, path):
             # Cut off what follows the first name that is no module, such as a class's attribute.
             depth = sum(".".join(parts[: end + 1]) in modules for end in range(len(parts)))
-            name = ".".join(parts[: depth + 1])
+            name, owner = ".".join(parts[: depth + 1]), ".".join(parts[:depth])
             is_own_helper = module == "gbias" and name.startswith("gbias._")
             if not depth or package_of(name) == package_of(module) or is_own_helper:
                 continue
+            is_plugins_use = parts[0] == "gbias" != module.split(".")[0] and name != owner
             if any(part.startswith("_") and not part.endswith("__") for part in parts[: depth + 1]):
                 yield f"{path}:{line}: {name} is private. Export it from its package's __init__.py."
+            elif is_plugins_use and parts[depth] not in [*public_names(modules[owner]), "__version__"]:
+                yield f"{path}:{line}: {name} is in no __all__, so a plugin may not use it."
 
 
-def faults_of_plugins(modules: dict[str, Path]) -> Iterator[str]:
-    """A plugin has only the names in an `__all__`, and no private attribute but its own and its framework's."""
+def private_attributes(modules: dict[str, Path]) -> Iterator[str]:
+    """A plugin reads no private attribute but its own and its framework's."""
     for module, path in modules.items():
-        for line, parts in names_used(module, path) if module.startswith("gbias_") else ():
-            depth = sum(".".join(parts[: end + 1]) in modules for end in range(len(parts)))
-            if parts[0] == "gbias" and parts[depth:]:
-                home = modules[".".join(parts[:depth])].read_text(encoding="utf-8")
-                public = re.findall(r"\w+", home.partition("__all__ = [")[2].partition("]")[0])
-                if parts[depth].partition("(")[0] not in public:
-                    yield f"{path}:{line}: {'.'.join(parts[: depth + 1])} is in no __all__."
         for node in ast.walk(ast.parse(path.read_bytes())) if module.startswith("gbias_") else ():
             is_private = isinstance(node, ast.Attribute) and node.attr[0] == "_" and node.attr[-1] != "_"
             if is_private and ast.unparse(node.value) != "self" and node.attr not in OF_FRAMEWORKS:
@@ -89,7 +92,5 @@ def cycles(modules: dict[str, Path]) -> Iterator[str]:
 
 if __name__ == "__main__":
     found = find_modules()
-    sys.exit(
-        "\n".join(dict.fromkeys([*faults_across_packages(found), *faults_of_plugins(found), *cycles(found)]))
-        or 0
-    )
+    faults = [*faults_across_packages(found), *private_attributes(found), *cycles(found)]
+    sys.exit("\n".join(dict.fromkeys(faults)) or 0)
