@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PEERS := .venv-peers
+OLDEST ?= .venv-oldest
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # torch needs 3.10, and lie_learn and numpy 1, which escnn needs, have no wheels after 3.12.
@@ -14,7 +15,7 @@ if not (3, 10) <= sys.version_info[:2] <= (3, 12):
 endef
 export CHECK_PYTHON
 
-.PHONY: demo test quick browser-test wheel-test api lint bench clean
+.PHONY: demo test quick oldest-test browser-test wheel-test api lint bench clean
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -24,6 +25,10 @@ test: $(READY)
 
 quick: $(READY)
 	$(PYTEST) -m "not slow"
+
+# The tests on the oldest torch that pyproject.toml declares. On Linux that is a download of several GB.
+oldest-test: $(OLDEST)/.ready
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal
 
 # Needs chromium on PATH.
 browser-test: $(READY)
@@ -48,13 +53,20 @@ bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(TABLES)
 
 clean:
-	rm -rf .venv .venv-peers build demo.png demo.html figures
+	rm -rf .venv .venv-peers .venv-oldest build demo.png demo.html figures
 
 $(READY): pyproject.toml requirements/dev.txt requirements/no-deps.txt
 	@$(PYTHON) -c "$$CHECK_PYTHON"
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --prefer-binary -r requirements/dev.txt -e .
 	$(BIN)/python -m pip install --no-deps -r requirements/no-deps.txt
+	touch $@
+
+$(OLDEST)/.ready: pyproject.toml requirements/dev.txt requirements/no-deps.txt
+	$(PYTHON) -m venv $(OLDEST)
+	sed 's/^torch==.*/torch==2.6.0/' requirements/dev.txt > $(OLDEST)/requirements.txt
+	$(OLDEST)/bin/python -m pip install --prefer-binary -r $(OLDEST)/requirements.txt -e .
+	$(OLDEST)/bin/python -m pip install --no-deps -r requirements/no-deps.txt
 	touch $@
 
 # torch-harmonics 0.9.3 asks for torch 2.14, but runs beside 2.13, which its earlier versions do not.

@@ -1,6 +1,7 @@
 """Groups and models that several test files share."""
 
 import json
+import random
 from functools import cache
 from pathlib import Path
 
@@ -103,3 +104,31 @@ class Lambda(nn.Module):
 
     def forward(self, x):
         return self.function(x)
+
+
+class Restless(nn.Linear):
+    """Changes all that it can: its weights on eval(), as LoRA does, and the rest on every call."""
+
+    def __init__(self):
+        super().__init__(8, 8)
+        self.register_buffer("calls", torch.zeros(()))
+        self.merged = False
+        self.log, self.latest_by_name, self.total = [], {}, torch.zeros(())
+        self.generator, self.rng = torch.Generator(), np.random.default_rng(0)
+        self.state = {"h": torch.zeros(())}
+
+    def train(self, mode=True):
+        if self.merged == mode:
+            self.weight.data += -0.1 if mode else 0.1
+            self.merged = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        self.calls += 1
+        self.log.append(len(x))
+        self.state["h"].add_(1 + self.rng.random())
+        self.latest_by_name["x"] = x
+        self.total += torch.rand((), generator=self.generator)
+        self.register_buffer("latest", x.detach(), persistent=False)
+        self.noise = torch.rand(()) + random.random() + np.random.rand()
+        return super().forward(x.mul_(2))

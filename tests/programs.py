@@ -3,7 +3,9 @@
 import io
 import multiprocessing
 import os
+import pickle
 import runpy
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
@@ -58,3 +60,16 @@ def quick_run(name, folder, may_warn=False):
 def curves(axes):
     """The heights of each line, by its label."""
     return {line.get_label(): np.asarray(line.get_ydata(), dtype=float) for line in axes.lines}
+
+
+def results_of_ranks(module, size, folder):
+    """Runs `python -m module RANK SIZE FOLDER` for each rank, which writes RANK.pickle there."""
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+    commands = [[sys.executable, "-m", module, str(rank), str(size), folder] for rank in range(size)]
+    processes = [subprocess.Popen(command, cwd=ROOT, env=os.environ | loopback) for command in commands]
+    try:
+        assert [process.wait(240) for process in processes] == [0] * size
+    finally:
+        for process in processes:
+            process.kill()
+    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(size)]

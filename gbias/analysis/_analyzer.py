@@ -1,155 +1,188 @@
-"""The analysis of a model on one batch or on many."""
+"""The spectra of one pass: at the model's input, at its layers, and of its weights."""
 
-import itertools
-from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import replace
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import nn
+from jaxtyping import Float
+from torch import Tensor, nn
 
-from gbias.analysis._linearize import Findings, linearize
 from gbias.analysis._results import Analysis
-from gbias.analysis._spectra import Meter
 from gbias.models import (
     Arguments,
     Call,
-    Declared,
-    DeclaredPlugin,
-    Forward,
-    LayerSpaces,
+    Model,
     Options,
+    Owners,
+    Precision,
+    Replica,
+    Runner,
+    Target,
+    Trace,
     cannot_count,
     check_no_batch_statistics,
-    describe_module,
     find_layers,
-    fixed_batches,
-    isolated,
     known_action,
-    may_differentiate_inside,
-    modules_of,
-    on_device,
-    out_of_reach,
-    read_watch,
-    select_layers,
-    signature_of,
-    weights_of,
+    mixes_samples,
+    padded,
 )
-from gbias.plugin import plugins_for
+from gbias.spaces import Action
+from gbias.spectra import measure
 
 
-class Analyzer:
+class Analyzer(Runner):
     """Checks the arguments once, so that a probe can refuse them before training starts."""
 
-    def __init__(self, model: Any, options: Options) -> None:
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"model must be a torch.nn.Module, received {type(model).__name__}.")
-        self.model, self.options = without_parallel(model), options
-        self.signature = signature_of(self.model)
-        self._keeps_graph = False
-        self._survey(modules_of(self.model))
+    reads_caveats = True
 
-    def _survey(self, modules: dict[str, nn.Module]) -> None:
-        self.modules, options = modules, self.options
-        self.plugins = plugins_for(self.modules.values())
-        # Among modules that declare their types, one that does not is unlikely to share the input's.
-        self.spaces = LayerSpaces(options.space, serves_patterns=not self.plugins)
-        if any(isinstance(module, Declared) for module in self.modules.values()):
-            self.plugins.append(DeclaredPlugin())
+    def __init__(self, model: Model, options: Options) -> None:
+        super().__init__(model, options)
         check_no_batch_statistics(self.modules)
-        self.layers, self._scripted = select_layers(self.model, options.layers)
-        self._watched = read_watch(self.model, options.watch, options.space)
-        self.weighted, self._unknown = ([], []) if options.depth else find_layers(self.model, self.plugins)
 
-    def check_depth(self) -> None:
-        if self.options.depth is None and self._unknown:
-            raise cannot_count(f"the weight {self._unknown[0]!r} is in no layer of a known kind")
-        if self.options.depth is None and not self.weighted:
+    def weighted(self) -> list[nn.Module]:
+        """The modules that add to the depth, unless that is given."""
+        if self.options.depth:
+            return []
+        layers, unknown = find_layers(self.root, self.plugins)
+        if unknown:
+            raise cannot_count(f"the weight {unknown[0]!r} is in no layer of a known kind")
+        if not layers:
             raise cannot_count("it has no weighted layer")
+        return layers
 
-    def dtypes(self) -> set[torch.dtype]:
-        return {weight.dtype for weight in weights_of(self.modules.values())}
+    def read(self, arguments: Arguments) -> Call:
+        """Refuses what can be refused without running the model."""
+        call = Call(self, arguments)
+        known_action(call.input, call.samples, self.options.space, bool(self.plugins))
+        return call
 
-    def read(self, arguments: Arguments) -> tuple[Call, Any]:
-        """The call, and the action on its input if that is known without running it."""
-        call = Call(
-            self.model, self.signature, arguments, self.options, next(weights_of(self.modules.values()), None)
-        )
-        action = known_action(call, self.options.space, bool(self.plugins))
-        self.check_depth()
-        return call, action
-
-    def fixed_batches(self, inputs: Any) -> list[Arguments]:
-        return fixed_batches(self.signature, inputs, self.options.kwargs)
-
-    def over(self, batches: Iterable[Arguments]) -> list[Analysis]:
-        """Without the gradients, so that nothing but the results grows with the data."""
-        device = next((weight.device for weight in weights_of(self.modules.values())), None)
-        results = (self(on_device(arguments, device)) for arguments in batches)
-        return [result._light(Analysis, result.spectrum.floor.device) for result in results]
-
-    @torch.inference_mode(False)
-    def __call__(self, arguments: Arguments) -> Analysis:
-        modules = modules_of(self.model)
-        if list(map(id, modules.values())) != list(map(id, self.modules.values())):
-            self._survey(modules)  # Training has added or replaced some.
-        call, action = self.read(arguments)
-        try:
-            return self._analyse(call, action, self._keeps_graph)
-        except (RuntimeError, ValueError) as error:
-            if not may_differentiate_inside(error):
-                raise
-        try:
-            analysis = self._analyse(call, action, keeps_graph=True)
-        except RuntimeError as error:
-            if may_differentiate_inside(error):
-                raise out_of_reach() from error
-            raise
-        self._keeps_graph = True
-        return analysis
-
-    def _analyse(self, call: Call, action: Any, keeps_graph: bool) -> Analysis:
-        found, caveats = Findings(), self._caveats()
-        with isolated(self.model, list(self.modules.values()), call.device), ExitStack() as hooks:
-            samples = {name: watched.sample(name, self.model) for name, watched in self._watched.items()}
-            if call.input is not None or self.layers:
-                found = linearize(self, call, Forward(self, call, hooks, keeps_graph), action)
-        depth = self.options.depth or (found.at_input and found.at_input.depth)
-        if not depth:
+    def analyse(self, replica: Replica) -> Analysis:
+        call, weighted = self.read(replica.arguments(replica.inputs)), self.weighted()
+        weights = {name: replica.weight(each) for name, each in self.watched.items()}
+        caveats, depth = replica.caveats, self.options.depth
+        at_input, notes = None, list[str]()
+        parts: dict[str, Any] = {"layers": {}}
+        if call.input is not None or self.layers:
+            trace = Trace(replica, call, self.options.output, weighted)
+            at_input, parts, notes = self._linearize(trace)
+            caveats += [_UNDERFLOW] * trace.jacobian.has_underflowed
+        if not (depth := depth if at_input is None else at_input.depth):
             raise cannot_count("there is no input to count from")
         watched = {
-            name: Meter(1, depth, self.options.floor, x.dtype).values(
-                x, None, on, "tensor", subject=f"tensor {name!r}"
+            name: Gauge(1, depth, self.options.floor, Precision(each.tensor.dtype)).values(
+                each.arrange(each.tensor.detach()), None, each.action, "tensor", subject=f"tensor {name!r}"
             )
-            for name, (x, on, _) in samples.items()
+            for name, each in weights.items()
         }
-        lead = found.at_input or [*found.layers.values(), *watched.values()][0]
-        if found.at_input is None:
-            found.notes.insert(
-                0, f"No input is differentiated, so the leading figures are of the {lead.subject}."
-            )
-        notes = [
-            *lead._assumptions,
-            *found.notes,
-            *(note for *_, doubts in samples.values() for note in doubts),
-        ]
-        parts: dict[str, Any] = {"layers": found.layers, "activations": found.activations, "watched": watched}
-        return replace(lead, **parts, _caveats=caveats, _assumptions=notes)
+        lead = at_input or [*parts["layers"].values(), *watched.values()][0]
+        if at_input is None:
+            notes.insert(0, f"No input is differentiated, so the leading figures are of the {lead.subject}.")
+        notes = [*lead._assumptions, *notes, *(note for each in weights.values() for note in each.notes)]
+        return replace(lead, **parts, watched=watched, _caveats=caveats, _assumptions=notes)
 
-    def _caveats(self) -> list[str]:
-        affected: dict[str, list[str]] = {}
-        for (name, module), plugin in itertools.product(self.modules.items(), self.plugins):
-            if caveat := plugin.caveat(module):
-                affected.setdefault(caveat, []).append(describe_module(name))
-        scripted = [f"Scripted layers cannot be hooked, and are left out: {', '.join(self._scripted)}."]
-        return scripted * bool(self._scripted) + [
-            f"In {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {caveat}"
-            for caveat, names in affected.items()
-        ]
+    def _linearize(self, trace: Trace) -> tuple[Analysis | None, dict[str, Any], list[str]]:
+        options, call, x = self.options, trace.call, trace.x
+        tapped = trace.layer_targets()
+        first = [] if x is None else [trace.input_target(x)]
+        gradients = trace.jacobian.at([*first, *tapped.values()])
+        if first and gradients[0] is None:
+            raise mixes_samples()
+        precision = trace.precision
+        gauge = Gauge(call.samples.count, options.depth or trace.count_depth(), options.floor, precision)
+
+        def measured(
+            gradient: Tensor, like: torch.dtype, arranged: Tensor, target: Target, action: Action, **facts: Any
+        ) -> Analysis:
+            kept = (gradient if options.stacks_outputs else gradient[:, 0]).to(like)
+            facts |= {"output": trace.output, "linearization": kept}
+            return gauge.gradients(arranged, target.owners, action, trace.scores.detach(), **facts)
+
+        at_input, layers, activations = None, {}, {}
+        if x is not None and call.input is not None and (gradient := gradients[0]) is not None:
+            action, arrange, notes = trace.input_action(x)
+            subject = "local linearizations" + ("" if call.is_one_tensor else f" in {call.input.name!r}")
+            read = [name for name in ("space", "depth") if getattr(options, name) is None]
+            facts: dict[str, Any] = {"subject": subject, "_assumptions": notes, "_read_from_model": read}
+            at_input = measured(gradient, x.dtype, arrange(gradient), first[0], action, **facts)
+        for (tap, target), gradient in zip(tapped.items(), gradients[len(first) :], strict=True):
+            if gradient is None:
+                trace.taps.left_out[tap.layer] = "the samples interact after it, or its axis 0 is not the batch"
+                continue
+            facts = {"subject": f"gradients at {tap.name!r}", "_assumptions": tap.notes}
+            layers[tap.name] = measured(gradient, tap.dtype, gradient, target, tap.action, **facts)
+            if tap.value is not None:
+                facts["subject"] = f"activations of {tap.name!r}"
+                activations[tap.name] = gauge.values(
+                    tap.value, target.owners, tap.action, "activation", **facts
+                )
+        notes = trace.explain_missing({tap.layer for tap in tapped if tap.name in layers})
+        trace.check_taps_changed_nothing()
+        if precision.cause and options.floor is None:
+            notes.append(f"The model {precision.cause}, so the floor is that of {precision.dtype}.")
+        return at_input, {"layers": layers, "activations": activations}, notes
 
 
-def without_parallel(model: nn.Module) -> nn.Module:
-    """These wrappers count forward passes against backward ones, so they must not see ours."""
-    inner = getattr(model, "_orig_mod", model)
-    return inner.module if isinstance(inner, nn.DataParallel | nn.parallel.DistributedDataParallel) else model
+_UNDERFLOW = (
+    "The gradient underflows the model's dtype, so it was taken at a larger scale. If the activations "
+    "underflow too, the figures are still off: check them with the model in a wider dtype."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Gauge:
+    """What the parts of one analysis share."""
+
+    count: int
+    depth: int
+    floor: float | None
+    precision: Precision
+
+    def gradients(
+        self, x: Float[Tensor, "rows outputs ..."], owners: Owners, action: Action, scores: Tensor, **facts: Any
+    ) -> Analysis:
+        causes = {"non-finite output": ~scores.isfinite().all(dim=1)}
+        return self._measure(action._from_gradient(x), owners, action, "gradient", causes, facts)
+
+    def values(self, x: Tensor, owners: Owners, action: Action, kind: str, **facts: Any) -> Analysis:
+        return self._measure(x[:, None], owners, action, kind, {}, {"output": "", **facts})
+
+    def _measure(
+        self,
+        x: Tensor,
+        owners: Owners,
+        action: Action,
+        kind: str,
+        causes: dict[str, Tensor],
+        facts: dict[str, Any],
+    ) -> Analysis:
+        outputs, sizes = x.shape[1], None
+        if owners is not None:
+            x, sizes = padded(x, owners, self.count)
+            x = x.transpose(1, 2)
+        samples = x.reshape(len(x), -1)
+        peaks = samples.abs().amax(dim=1)
+        # Later causes overwrite earlier ones.
+        least = torch.finfo(peaks.dtype).tiny if peaks.is_floating_point() else 0
+        causes = {
+            f"{kind} that underflows {x.dtype}": peaks < least,
+            f"zero {kind}": peaks == 0,
+            **causes,
+            f"non-finite {kind}": ~peaks.isfinite(),
+        }
+        found, names = torch.stack(list(causes.values())), list(causes)
+        skipped = dict(sorted({index: names[cause] for cause, index in found.nonzero().tolist()}.items()))
+        unusable = found.any(dim=0)
+        # Always a copy, so that the spectrum does not change with the `linearization` that the user gets.
+        spectrum = measure(
+            samples.masked_fill(unusable[:, None], 0),
+            action,
+            self.floor,
+            self.precision.dtype,
+            outputs,
+            self.precision.roundings,
+        )
+        if sizes is not None:
+            spectrum = replace(spectrum, _channels=sizes * (spectrum._channels // x.shape[2]))
+        return Analysis(spectrum=spectrum._without(unusable), depth=self.depth, skipped=skipped, **facts)

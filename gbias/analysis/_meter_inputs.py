@@ -1,26 +1,25 @@
-"""The meter's input, and its transformed variants."""
+"""The meter's inputs: transformed ones, and a shuffled one that shows where the samples lie in an output."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
-from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
-from gbias.analysis._meter_errors import is_function
-from gbias.analysis._meter_rows import is_same
-from gbias.analysis._meter_runs import copied
 from gbias.common import as_tensor
-from gbias.models import leaves, replace_leaves
-from gbias.spaces import Mover, mistaken_for_image, read_mover, with_fibre
+from gbias.models import Output, Path, copied, leaves, replace_leaves
+from gbias.plugin import Foreign, first_answer
+from gbias.spaces import Element, Mover, mistaken_for_image, read_mover, with_fibre
+
+_ROUND_OFF = 4  # Outputs that differ by no more than this many last digits do not vary.
 
 
 class Variants:
-    """Pairs of an element, which is None for a function, and the input that it gives."""
+    """Pairs of an element, which is 0 for a function, and the input that it gives."""
 
-    def __init__(self, x: Any, transform: Any, most: int, declared: Any) -> None:
+    def __init__(self, x: object, transform: Any, most: int, declared: Foreign) -> None:
         self.original, self._transform, self._most = x, transform, most
         self.mover: Mover | None = None
         self.notes: list[str] = []
@@ -41,19 +40,19 @@ class Variants:
         self.notes = [*mover.action.notes, *mistaken_for_image(transform, shape[1:])]
         self.original = replace_leaves(x, lambda leaf: mover.in_band(leaf.tensor))
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def __iter__(self) -> Iterator[tuple[Element, object]]:
         is_moved = False
-        for element in [None] if self.mover is None else self.mover.trials(self._most):
+        for element in [0] if self.mover is None else self.mover.trials(self._most):
             variant = self._transformed() if self.mover is None else self._moved(self.mover, element)
             is_moved = is_moved or not is_same(self.original, variant)
             yield element, variant
         if not is_moved:
             self.notes.append("The transform leaves x as it is, so any model would pass.")
 
-    def _moved(self, mover: Mover, element: Any) -> Any:
+    def _moved(self, mover: Mover, element: Element) -> object:
         return replace_leaves(self.original, lambda leaf: mover(element, leaf.tensor))
 
-    def _transformed(self) -> Any:
+    def _transformed(self) -> object:
         result, before = self._transform(copied(self.original)), leaves(self.original)
         if isinstance(result, np.ndarray):
             result = as_tensor(result, "The transform's result").to(before[0].tensor)
@@ -63,65 +62,91 @@ class Variants:
         return result
 
 
-def holder_of(model: Any) -> nn.Module:
-    """The model, or for a function such as `lambda x: net(x).logits` the modules that it names."""
-    if isinstance(model, nn.Module):
-        return model
-    found, seen = [model], {id(model)}
-    for value in found:
-        for part in [] if isinstance(value, nn.Module) else _named_by(value):
-            if id(part) not in seen and callable(part) and not isinstance(part, type):
-                seen.add(id(part))
-                found.append(part)
-    return nn.ModuleList([value for value in found if isinstance(value, nn.Module)])
+class Rows(NamedTuple):
+    """Without `follows_x` they differ only by their place in the batch, as a constant model's may."""
+
+    axis: int = 0
+    follows_x: bool = True
 
 
-def _named_by(function: Any) -> list[Any]:
-    if isinstance(function, partial):
-        return [function.func, *function.args, *function.keywords.values()]
-    if isinstance(function, MethodType):
-        owner = function.__self__
-        return [owner] if isinstance(owner, nn.Module) else list(getattr(owner, "__dict__", {}).values())
-    if not isinstance(function, FunctionType):
-        return list(getattr(function, "__dict__", {}).values())
-    named = [*(function.__defaults__ or ()), *map(function.__globals__.get, _names(function.__code__))]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # The variable has no value yet.
-            named.append(cell.cell_contents)
-    return named
+class Shuffled:
+    """The outputs for x with its rows in another order. Of several tensors, those of indices stay."""
+
+    def __init__(self, x: object, run: Callable[[object], dict[str, list[Output]]]) -> None:
+        before = [leaf.tensor for leaf in leaves(x)]
+        self._is_single, self._counts = len(before) == 1, {len(part) for part in before if part.ndim}
+        self._outputs: dict[str, list[Output]] = {}
+        self._is_whole = all(map(self._is_shuffled, before))
+        shuffled = replace_leaves(
+            x, lambda leaf: _reordered(leaf.tensor, 0) if self._is_shuffled(leaf.tensor) else leaf.tensor
+        )
+        if not is_same(x, shuffled):
+            with suppress(Exception):  # The rows may be nodes, whose order the model is free to insist on.
+                self._outputs = run(shuffled)
+
+    def rows(self, name: str, calls: list[Output]) -> list[dict[Path, Rows]]:
+        """For each call of a module, the tensors that have a row for each sample."""
+        others = self._outputs.get(name, [])
+        result = []
+        for index, call in enumerate(calls):
+            other = leaves(others[index].value) if len(others) == len(calls) else []
+            after = {leaf.path: leaf.tensor for leaf in other}
+            found = {leaf.path: self._rows(leaf.tensor, after.get(leaf.path)) for leaf in leaves(call.value)}
+            result.append({path: rows for path, rows in found.items() if rows is not None})
+        return result
+
+    def _is_shuffled(self, x: Tensor) -> bool:
+        return x.ndim > 0 and x.layout == torch.strided and (self._is_single or x.is_floating_point())
+
+    def _rows(self, y: Tensor, after: Tensor | None) -> Rows | None:
+        if not y.ndim or not y.numel():
+            return None
+        if after is not None and after.shape == y.shape:
+            change = length(wide(after) - wide(y))
+            if change <= round_off(y) * length(wide(y) * (after != y)):
+                # It may follow a tensor that stayed.
+                return Rows(follows_x=not self._is_whole) if len(y) in self._counts - {1} else None
+            for axis, size in enumerate(y.shape):
+                if size in self._counts and length(wide(after) - wide(_reordered(y, axis))) < change / 10:
+                    return Rows(axis)
+        return Rows() if len(y) > 1 else None
 
 
-def _names(code: CodeType) -> list[str]:
-    """A comprehension or an inner function has code of its own."""
-    inner = [name for part in code.co_consts if isinstance(part, CodeType) for name in _names(part)]
-    return [*code.co_names, *inner]
+def _reordered(y: Tensor, axis: int) -> Tensor:
+    """By one fixed random cycle, which leaves no row in its place."""
+    cycle = torch.randperm(y.shape[axis], generator=torch.Generator().manual_seed(0), device="cpu")
+    return y.index_select(axis, cycle.roll(1)[cycle.argsort()].to(y.device))
 
 
-def read_input(x: Any, model: nn.Module) -> Any:
-    """An array takes the weights' device, and their dtype unless it holds indices."""
-    if isinstance(x, tuple) and not hasattr(x, "_fields"):
-        x = tuple(_from_array(part, model) if isinstance(part, np.ndarray) else part for part in x)
-    elif not leaves(x):
-        x = _from_array(x, model)
-    if not any(leaf.tensor.ndim and len(leaf.tensor) > 1 for leaf in leaves(x)):
-        raise ValueError("x needs two samples or more, since the error is relative to their outputs' spread.")
-    return copied(x)
+def is_same(x: object, other: object) -> bool:
+    """Up to round-off, which a group's matrices bring in."""
+    return all(_is_close(a.tensor, b.tensor) for a, b in zip(leaves(x), leaves(other), strict=True))
 
 
-def read_layers(layers: Any) -> dict[str, Any]:
-    names = [] if layers is None else [layers] if isinstance(layers, str) else layers
-    names = list(names) if hasattr(names, "__iter__") else [names]
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f'layers must be "all", a name, or a list or dict of names, received {layers!r:.60}.')
-    return dict(layers) if isinstance(layers, Mapping) else dict.fromkeys(names)
+def _is_close(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape or a.layout != b.layout:
+        return False
+    if a.layout != torch.strided:
+        a, b = a.to_sparse_coo().coalesce(), b.to_sparse_coo().coalesce()
+        return torch.equal(a.indices(), b.indices()) and _is_close(a.values(), b.values())
+    return bool(((wide(a) - wide(b)).abs() <= round_off(a) * wide(a).abs()).all())
 
 
-def _from_array(value: Any, model: nn.Module) -> Tensor:
-    tensor = as_tensor(value, "x")
-    weight = next((weight for weight in model.parameters() if weight.is_floating_point()), None)
-    if weight is None:
-        return tensor
-    is_indices = not tensor.is_floating_point() and any(
-        isinstance(part, nn.Embedding) for part in model.modules()
-    )
-    return tensor.to(weight.device, tensor.dtype if is_indices or tensor.is_complex() else weight.dtype)
+def wide(y: Tensor) -> Tensor:
+    return y.to(torch.promote_types(y.dtype, torch.float64))
+
+
+def length(y: Tensor) -> float:
+    """Without overflow. It is NaN unless y is finite."""
+    largest = float(y.abs().max())
+    return largest and largest * float(torch.linalg.vector_norm(y / largest))
+
+
+def round_off(y: Tensor) -> float:
+    """Relative to y's length."""
+    return _ROUND_OFF * torch.finfo(y.dtype if y.is_floating_point() or y.is_complex() else torch.float64).eps
+
+
+def is_function(value: object) -> bool:
+    """escnn's field types and representations can be called too, and so can e3nn's grids."""
+    return callable(value) and first_answer("as_space", value) is None

@@ -1,8 +1,10 @@
-"""Messages between the ranks of a process group, through its key-value store.
+"""Gathering what each rank has measured on its own data, through the process group's key-value store.
 
 A collective would hang the training whenever one rank has more batches than another, or has no probe. Here no
 rank ever has to wait for another.
 """
+
+from __future__ import annotations
 
 import io
 import math
@@ -10,13 +12,14 @@ import pickle
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic
 
 import torch
 from torch import distributed, nn
 
-from gbias.analysis._results import Analysis
-from gbias.common import truth_value
+from gbias.analysis._results import Analysis, Result
+from gbias.common import torch_internals, truth_value
+from gbias.models import has_waited_since, uncompiled, wait_until
 from gbias.spaces import Action
 
 _PIECE = 2**22  # A TCPStore refuses values above 8 MB.
@@ -25,8 +28,8 @@ _PIECE = 2**22  # A TCPStore refuses values above 8 MB.
 class Mail:
     """Joins the n-th `Mail` that each rank opens on a topic. What one posts, every other reads in order."""
 
-    def __init__(self, group: Any, topic: str) -> None:
-        self.rank, self.size, self._store = group.rank(), group.size(), group.get_group_store()
+    def __init__(self, group: distributed.ProcessGroup, topic: str) -> None:
+        self.rank, self.size, self._store = group.rank(), group.size(), torch_internals.store_of(group)
         self._prefix = f"gbias/{topic}/{self._store.add(f'gbias/{topic}/opened/{self.rank}', 1)}"
         self._store.set(f"{self._prefix}/{self.rank}", b"1")
         self._posted, self._read = 0, [0] * self.size
@@ -37,7 +40,7 @@ class Mail:
     def is_present(self, rank: int) -> bool:
         return self._store.check([f"{self._prefix}/{rank}"])
 
-    def post(self, message: Any) -> None:
+    def post(self, message: object) -> None:
         known, body = len(self._sent), io.BytesIO()
         _Writer(body, self._sent).dump(message)
         data = pickle.dumps((self._sent[known:], body.getvalue()))
@@ -60,7 +63,7 @@ class Mail:
                 self._received[rank] += actions
                 yield rank, _Reader(io.BytesIO(body), self._received[rank]).load()
 
-    def close(self, patience: float) -> None:
+    def close(self, patience: float | None) -> None:
         """The store may live in rank 0's process, which must not end while another still reads."""
         self._store.add(f"{self._prefix}/left", 1)
         if self.rank == 0:
@@ -68,19 +71,12 @@ class Mail:
             wait_until(lambda: self._store.add(f"{self._prefix}/left", 0) >= present, patience)
 
 
-def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline, pause = time.monotonic() + seconds, 0.001
-    while not (is_met := condition()) and time.monotonic() < deadline:
-        time.sleep(pause := min(2 * pause, 0.1))
-    return is_met
-
-
 class _Writer(pickle.Pickler):
     def __init__(self, file: io.BytesIO, actions: list[Action]) -> None:
         super().__init__(file)
         self._actions = actions
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: object) -> int | None:
         if not isinstance(value, Action):
             return None
         if value not in self._actions:
@@ -93,12 +89,9 @@ class _Reader(pickle.Unpickler):
         super().__init__(file)
         self._actions = actions
 
-    def persistent_load(self, index: Any) -> Action:
+    def persistent_load(self, index: int) -> Action:
         return self._actions[index]
 
-
-PATIENCE = 60.0
-"""Seconds to wait for a rank that does not turn up."""
 
 Key = tuple[float, int]
 """A step, and which of the records at that step."""
@@ -107,28 +100,28 @@ _LAST: Key = (math.inf, 0)
 
 
 @dataclass(frozen=True)
-class Shard:
+class Shard(Generic[Result]):
     """`parts` is None if the rank failed. `weights` tells whether two ranks measured the same model."""
 
-    parts: list[Any] | None
+    parts: list[Result] | None
     weights: float
 
 
-def process_group(model: nn.Module, gather: Any, unless_wrapped: bool) -> Any:
+def process_group(model: object, gather: bool | None, unless_wrapped: bool) -> distributed.ProcessGroup | None:
     """The ranks to gather from, or None. `unless_wrapped` is the default for a model outside a DDP wrapper."""
-    inner = getattr(model, "_orig_mod", model)
-    is_wrapped = isinstance(inner, nn.parallel.DistributedDataParallel)
-    is_wanted = is_wrapped or unless_wrapped if gather is None else truth_value(gather, "gather")
+    inner = uncompiled(model)
+    wrapper = inner if isinstance(inner, nn.parallel.DistributedDataParallel) else None
+    is_wanted = wrapper is not None or unless_wrapped if gather is None else truth_value(gather, "gather")
     if not (is_wanted and distributed.is_available() and distributed.is_initialized()):
         return None
-    group: Any = inner.process_group if is_wrapped else distributed.group.WORLD
-    return group if group.size() > 1 else None
+    group = distributed.group.WORLD if wrapper is None else wrapper.process_group
+    return group if group and group.size() > 1 else None
 
 
-class Shards:
+class Shards(Generic[Result]):
     """Every rank submits its shards in the order of their keys, and gets back those of all ranks."""
 
-    def __init__(self, group: Any, topic: str) -> None:
+    def __init__(self, group: distributed.ProcessGroup, topic: str) -> None:
         self._mail = Mail(group, topic)
         self.rank = self._mail.rank
         self.pending: dict[Key, dict[int, Shard]] = {}
@@ -136,13 +129,15 @@ class Shards:
         self._released: Key = (-1, 0)
         self._opened = time.monotonic()
 
-    def submit(self, key: Key, model: nn.Module, parts: list[Any] | None) -> None:
-        lengths = [torch.linalg.vector_norm(w.detach().abs().double()) for w in model.parameters()]
+    def submit(self, key: Key, model: nn.Module, parts: list[Result] | None) -> None:
+        # Ranks that hold shards of the weights take their steps together.
+        whole = [weight for weight in model.parameters() if type(weight) is nn.Parameter]
+        lengths = [torch.linalg.vector_norm(w.detach().abs().double()) for w in whole]
         shard = Shard(parts, float(sum(lengths)))
         self._mail.post((key, shard))
         self._note(self.rank, key, shard)
 
-    def ready(self, patience: float = 0.0, key: Key | None = None) -> list[list[Any]]:
+    def ready(self, key: Key | None = None, patience: float | None = None) -> list[list[Result]]:
         """The parts of each key that all ranks have passed. `key` is waited for, and then given up on."""
         self._has_everyone_passed(_LAST)
         if key is not None:
@@ -153,18 +148,18 @@ class Shards:
         self._released = max([self._released, *due])
         return [self._agreeing(self.pending.pop(each)) for each in due]
 
-    def finish(self, patience: float) -> list[list[Any]]:
+    def finish(self, patience: float | None) -> list[list[Result]]:
         self._mail.post((_LAST, None))
         self._latest[self.rank] = _LAST
-        remaining = self.ready(patience, _LAST)
-        self._mail.close(min(patience, PATIENCE))
+        remaining = self.ready(_LAST, patience)
+        self._mail.close(0 if patience == 0 else None)
         return remaining
 
     def _has_everyone_passed(self, key: Key) -> bool:
         for rank, message in self._mail.arrivals():
             self._note(rank, *message)
         behind = [rank for rank, latest in enumerate(self._latest) if latest < key]
-        is_late = time.monotonic() > self._opened + PATIENCE
+        is_late = has_waited_since(self._opened)
         return not behind or (is_late and not any(map(self._mail.is_present, behind)))
 
     def _note(self, rank: int, key: Key, shard: Shard | None) -> None:
@@ -172,7 +167,7 @@ class Shards:
         if shard is not None and (key > self._released or rank == self.rank):
             self.pending.setdefault(key, {})[rank] = shard
 
-    def _agreeing(self, shards: dict[int, Shard]) -> list[Any]:
+    def _agreeing(self, shards: dict[int, Shard]) -> list[Result]:
         """In the order of the ranks. After uneven epochs, two ranks reach one step with different weights."""
         weights = shards.get(self.rank, shards[min(shards)]).weights
         kept = {
@@ -190,9 +185,11 @@ class Shards:
         return parts
 
 
-def gather_once(group: Any, model: nn.Module, measure: Callable[[], list[Analysis]]) -> list[Analysis]:
+def gather_once(
+    group: distributed.ProcessGroup, model: nn.Module, measure: Callable[[], list[Analysis]]
+) -> list[Analysis]:
     """A rank that has begun is waited for as long as a collective would be."""
-    shards, parts = Shards(group, "analyze"), None
+    shards, parts = Shards[Analysis](group, "analyze"), None
     try:
         parts = [part._light(Analysis, "cpu") for part in measure()]
     finally:

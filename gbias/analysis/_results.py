@@ -215,5 +215,6 @@ def check_any_measured(result: Measurement) -> None:
     if all(len(part.skipped) == len(part.spectrum) for part in everything):
         raise ValueError(
             f"No sample has a spectrum: {describe_skipped(result.skipped)}. Look for dead units, weights that "
-            "start at zero, or NaN in the inputs and weights." + "".join(f" {note}" for note in result._caveats)
+            "start at zero, or NaN in the inputs and weights. A deep model's gradient may also underflow: try "
+            "it in a wider dtype." + "".join(f" {note}" for note in result._caveats)
         )

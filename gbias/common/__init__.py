@@ -1,5 +1,6 @@
 """What every package needs: argument checks, tensors and HTML."""
 
+from gbias.common import _torch as torch_internals
 from gbias.common._checks import (
     GbiasWarning,
     name_samples,

@@ -1,61 +1,148 @@
 """Running a model with one tensor replaced by a part of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from gbias.common import as_tensor
+from gbias.common import as_tensor, html_lines, html_table
+from gbias.groups import IrrepNames
 from gbias.interventions._project import Projection
-from gbias.interventions._session import Session
-from gbias.models import Forward, Jacobian, Leaf, Samples, leaves, padded, replace_leaves
-from gbias.spaces import Action
+from gbias.models import (
+    Call,
+    Layer,
+    Model,
+    Options,
+    Output,
+    Path,
+    Replica,
+    Runner,
+    Samples,
+    Trace,
+    check_some,
+    is_keyed,
+    leaves,
+    names_weight,
+    padded,
+    signature_of,
+)
+from gbias.spaces import Action, SpaceLike
 
 Change = Callable[[Tensor], Tensor]
 
 
+@dataclass(frozen=True, repr=False)
+class Ablation:
+    """The loss of the unchanged model, with only the chosen part `kept`, and with that part `removed`."""
+
+    full: float
+    kept: float
+    removed: float
+    description: str
+
+    def __repr__(self) -> str:
+        return "\n".join([self.description, *(f"  {name:<14}{value:>10}" for name, value in self._rows())])
+
+    def _repr_html_(self) -> str:
+        return html_lines([self.description]) + html_table(self._rows())
+
+    def _rows(self) -> list[tuple[str, str]]:
+        losses = {"unchanged": self.full, "only those": self.kept, "without those": self.removed}
+        return [("", "loss"), *((name, f"{loss:.4g}") for name, loss in losses.items())]
+
+
 @dataclass(frozen=True)
 class _Site:
-    """The tensor that is replaced. `edges` has its node and number of rows each time that it is computed."""
+    """The tensor that is replaced. `run` calls the model with a change of it.
+
+    `owners` gives each row's sample, by the number of rows, where those are nodes or edges.
+    """
 
     action: Action
+    run: Callable[[Change], object]
+    owners: Mapping[int, Tensor | None]
     arrange: Change
-    edges: list[tuple[GradientEdge, int]]
-    run: Callable[[Change], Any]
 
 
-@torch.inference_mode(False)
-def losses_under(
-    session: Session, loss: Callable[[Any], Any], projection: Projection
-) -> tuple[list[float], Action]:
-    """Unchanged, with the projection, and with the rest."""
-    samples = session.call.samples
+def ablate(
+    model: Model,
+    inputs: object,
+    loss: Callable[..., Any],
+    space: SpaceLike | None = None,
+    *,
+    irreps: IrrepNames | None = None,
+    rank: int | None = None,
+    layer: str | None = None,
+    wrt: str | None = None,
+    batch: str | bool | None = None,
+    kwargs: Mapping[str, object] | None = None,
+) -> Ablation:
+    """Runs the model with its input, or with `layer`, replaced by its `project`ion and by the rest.
 
-    def measure(forward: Forward) -> tuple[list[float], Action]:
-        site = (_at_layer if session.analyzer.layers else _at_input)(session, forward)
-        owners = _owners_by_rows(forward, samples, site) if projection.is_by_sample else {}
+    `layer` names a module, whose output is replaced, or a weight. `space` is that of the tensor which is
+    replaced. `loss` maps the model's output to a number, or to numbers of which the mean is taken. Over a
+    loader it may take the labels too. The model runs as in `analyze`.
+    """
+    if not callable(loss):
+        raise TypeError("loss must be a function of the output, such as lambda out: cross_entropy(out, y).")
+    projection, place = Projection(irreps, rank, follows_directions=True), {str(layer): space}
+    if layer is None:
+        where, options = "the input", Options(space=space, wrt=wrt, batch=batch, kwargs=kwargs)
+    elif names_weight(model, layer):
+        where, options = f"the weight {layer!r}", Options(watch=place, wrt=False, batch=batch, kwargs=kwargs)
+    else:
+        where, options = (
+            f"the output of {layer!r}",
+            Options(layers=place, wrt=False, batch=batch, kwargs=kwargs),
+        )
+    parts = Runner(model, options).map(partial(_losses, loss, projection), inputs)
+    check_some(parts)
+    losses, counts, actions = zip(*parts, strict=True)
+    full, kept, removed = np.average(losses, axis=0, weights=np.divide(counts, sum(counts))).tolist()
+    return Ablation(full, kept, removed, f"{projection.describe()} of {where}, as {actions[0]}")
 
-        def by_sample(x: Tensor) -> Tensor:
-            if (owner := owners.get(len(x))) is None:
-                return projection(x, site.action)
-            return _through(
-                lambda rows: padded(rows, owner, samples.count)[0], x, partial(projection, action=site.action)
-            )
 
-        def kept(x: Tensor) -> Tensor:
-            return _through(site.arrange, x, by_sample)
+def _losses(
+    loss: Callable[..., Any], projection: Projection, replica: Replica
+) -> tuple[list[float], int, Action]:
+    """Unchanged, with the projection, and with the rest. And the number of samples."""
+    subject, call = replica.subject, Call(replica.subject, replica.arguments(replica.inputs))
+    wanted = len(set(signature_of(loss).required[1:]) & set(signature_of(loss).positional))
+    labels = (replica.labels or [replica.inputs] * is_keyed(replica.inputs))[:wanted]
+    if len(labels) < wanted:
+        raise TypeError(
+            "loss takes labels after the output, and the batch has too few. Pass a loader that yields them "
+            "after the inputs, or a loss of the output alone, such as lambda out: cross_entropy(out, y)."
+        )
+    find = _at_weight if subject.watched else _at_layer if subject.layers else _at_input
+    site = find(replica, call, projection.is_by_sample)
 
-        losses = (loss(site.run(change)) for change in (lambda x: x, kept, lambda x: x - kept(x)))
-        return [as_tensor(value, "The loss").double().mean().item() for value in losses], site.action
+    def by_sample(x: Tensor) -> Tensor:
+        if (owners := site.owners.get(len(x))) is None:
+            return projection(x, site.action)
+        return _through(
+            lambda rows: padded(rows, owners, call.samples.count)[0], x, partial(projection, action=site.action)
+        )
 
-    return session.watch(partial(_any_scores, samples), measure)
+    def kept(x: Tensor) -> Tensor:
+        return _through(site.arrange, x, by_sample)
+
+    losses = (
+        replica.twin(loss)(site.run(change), *labels) for change in (lambda x: x, kept, lambda x: x - kept(x))
+    )
+    return (
+        [as_tensor(value, "The loss").double().mean().item() for value in losses],
+        call.samples.count,
+        site.action,
+    )
 
 
-def _any_scores(samples: Samples, result: Any) -> Tensor:
+def _any_scores(samples: Samples, result: object) -> Tensor:
     """The first pass only finds spaces and samples, so any number of each sample will do."""
     real = [leaf.tensor for leaf in leaves(result) if leaf.tensor.is_floating_point()]
     total = torch.stack([tensor.sum() for tensor in real]).sum()
@@ -66,11 +153,11 @@ def _any_scores(samples: Samples, result: Any) -> Tensor:
     return total.expand(samples.count)
 
 
-def _owners_by_rows(forward: Forward, samples: Samples, site: _Site) -> dict[int, Tensor | None]:
-    jacobian, owners = Jacobian(forward.scores, forward.graph, samples), {}
-    for edge, rows in site.edges:
-        target = jacobian.target(edge, rows)
-        if target is None or jacobian.at([target], forward.dtypes)[0] is None:
+def _owners_by_rows(trace: Trace, edges: list[tuple[GradientEdge, int]]) -> dict[int, Tensor | None]:
+    owners = {}
+    for edge, rows in edges:
+        target = trace.jacobian.target(edge, rows)
+        if target is None or trace.jacobian.at([target])[0] is None:
             raise ValueError(
                 "rank= needs each sample's own tensor, but its axis 0 is not the batch, or samples interact "
                 "after it. Pass one sample at a time, or use irreps=."
@@ -86,45 +173,55 @@ def _through(arrange: Change, x: Tensor, change: Change) -> Tensor:
     return torch.autograd.grad(arranged, source, change(arranged), create_graph=x.requires_grad)[0]
 
 
-def _at_input(session: Session, forward: Forward) -> _Site:
-    x = forward.x
-    if x is None:
+def _at_input(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
+    trace = Trace(replica, call, partial(_any_scores, call.samples))
+    if (x := trace.x) is None:
         raise ValueError("The model has no input of real numbers. Name a layer with layer=.")
-    action, arrange = session.input_action(forward, x)
-    return _Site(action, arrange, [(get_gradient_edge(x), len(x))], lambda change: session.call.run(change(x)))
+    action, arrange, _ = trace.input_action(x)
+    owners = _owners_by_rows(trace, [(get_gradient_edge(x), len(x))] * is_by_sample)
+    return _Site(
+        action,
+        lambda change: replica.run(call.arguments(change(x))),
+        owners,
+        lambda x: arrange(x[:, None])[:, 0],
+    )
 
 
-def _at_layer(session: Session, forward: Forward) -> _Site:
-    layer, *others = session.analyzer.layers
+def _at_layer(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
+    layer, *others = replica.subject.layers
     if others:
         raise ValueError(f"layer= must name one module, but it matches {layer.name!r} and {len(others)} more.")
-    taps, lead = forward.taps.found, f"The layer {layer.name!r} cannot be ablated"
+    trace = Trace(replica, call, partial(_any_scores, call.samples))
+    taps, lead = trace.taps.found, f"The layer {layer.name!r} cannot be ablated"
     if not taps:
-        cause = forward.taps.left_out[layer].partition(". Pass")[0]
+        cause = trace.taps.left_out[layer].partition(". Pass")[0]
         raise ValueError(f"{lead}: {cause}. Check its name, or pass space=.")
     if len({tap.action.name for tap in taps}) > 1 or taps[0].name.endswith("]"):
         raise ValueError(f"{lead}: it returns several tensors, or spaces. Name a module inside it or after it.")
-    edges = [(tap.edge, tap.rows) for tap in taps if tap.edge.node in forward.graph]
+    edges = [(tap.edge, tap.rows) for tap in taps if tap.edge.node in trace.graph]
     if not edges:
         raise ValueError(f"{lead}: the output does not depend on it. Name another.")
 
-    def run(change: Change) -> Any:
-        versions: dict[Tensor, int] = {}
+    def visit(change: Change, layer: Layer, output: Output) -> dict[Path, Tensor]:
+        # The caller of a layer that works in place may go on with the tensor that it passed in.
+        real = [(leaf.path, leaf.tensor) for leaf in output.leaves if leaf.tensor.is_floating_point()]
+        return {path: y.copy_(change(y.clone())) if output.aliases.get(path) else change(y) for path, y in real}
 
-        def changed(leaf: Leaf) -> Tensor:
-            if not leaf.tensor.is_floating_point():
-                return leaf.tensor
-            # The caller of a layer that works in place may go on with the tensor that it passed in.
-            is_in_place = versions.get(leaf.tensor, leaf.tensor._version) != leaf.tensor._version
-            return leaf.tensor.copy_(change(leaf.tensor.clone())) if is_in_place else change(leaf.tensor)
+    owners = _owners_by_rows(trace, edges * is_by_sample)
+    return _Site(
+        taps[0].action,
+        lambda change: replica.run(call.arguments(), partial(visit, change)),
+        owners,
+        lambda x: x,
+    )
 
-        def note(module: Any, args: Any) -> None:
-            versions.update({leaf.tensor: leaf.tensor._version for leaf in leaves(args)})
 
-        with (
-            layer.module.register_forward_pre_hook(note),
-            layer.module.register_forward_hook(lambda _, args, result: replace_leaves(result, changed)),
-        ):
-            return session.call.run(None)
+def _at_weight(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
+    weight = replica.weight(*replica.subject.watched.values())
+    original = weight.tensor.detach()
 
-    return _Site(taps[0].action, lambda tensor: tensor, edges, run)
+    def run(change: Change) -> object:
+        weight.tensor.data = change(original).detach()
+        return replica.run(call.arguments())
+
+    return _Site(weight.action, run, {}, weight.arrange)

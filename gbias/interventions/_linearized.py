@@ -1,15 +1,16 @@
-"""Local linearizations that keep their graph."""
+"""The penalty on a model's local linearizations."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from gbias.interventions._session import Session
-from gbias.models import Forward, check_output, padded
-from gbias.spaces import Action
+from gbias.interventions._penalty import Penalty
+from gbias.models import Call, Model, Options, OutputChoice, Replica, Runner, Trace, check_some, padded
+from gbias.spaces import Action, SpaceLike
 
 _NO_CHECKPOINTS = (
     "The penalty cannot pass through a checkpoint, which would be recomputed in training mode later. "
@@ -17,29 +18,50 @@ _NO_CHECKPOINTS = (
 )
 
 
-@torch.inference_mode(False)
-def linearized(session: Session, output: Any, keeps_graph: bool) -> tuple[Tensor, Action]:
+def linearization_penalty(
+    model: Model,
+    inputs: object,
+    space: SpaceLike | None = None,
+    p: float = 1.0,
+    *,
+    output: OutputChoice = None,
+    relative: bool = False,
+    smoothing: float = 0.0,
+    wrt: str | None = None,
+    batch: str | bool | None = None,
+    kwargs: Mapping[str, object] | None = None,
+) -> Float[Tensor, " batch"]:
+    """`schatten_penalty` of each sample's local linearization, differentiable in the model's weights.
+
+    As in `analyze`, the model runs in evaluation mode, and its buffers and the random streams stay as they are.
+    """
+    penalty, keeps_graph = Penalty(p, relative, smoothing), torch.is_grad_enabled()
+    runner = Runner(model, Options(space=space, output=output, wrt=wrt, batch=batch, kwargs=kwargs))
+    parts = runner.map(
+        lambda replica: penalty(*_linearized(replica, keeps_graph)), inputs, is_linked=keeps_graph
+    )
+    check_some(parts)
+    return torch.cat(parts) if parts[1:] else parts[0]
+
+
+def _linearized(replica: Replica, keeps_graph: bool) -> tuple[Tensor, Action]:
     """One row a sample, and the action on them."""
-    check_output(output)
-    samples = session.call.samples
-
-    def differentiate(forward: Forward) -> tuple[Tensor, Action, Tensor]:
-        if forward.x is None or forward.scores.shape[1] > 1:
-            raise ValueError('The penalty is on one output a sample. Add up penalties in place of "all".')
-        if keeps_graph and forward._has_checkpoints:
-            raise RuntimeError(_NO_CHECKPOINTS)
-        (gradient,) = torch.autograd.grad(forward.scores.sum(), forward.x, create_graph=keeps_graph)
-        action, arrange = session.input_action(forward, forward.x)
-        return action._from_gradient(arrange(gradient)), action, forward.scores.detach()
-
+    call = Call(replica.subject, replica.arguments(replica.inputs))
     no_checkpoints = torch.autograd.graph.disable_saved_tensors_hooks(_NO_CHECKPOINTS)
     # The fused kernels of attention have no second derivative.
     with no_checkpoints if keeps_graph else nullcontext(), sdpa_kernel(SDPBackend.MATH):
-        gradient, action, scores = session.watch(output, differentiate, is_linked=keeps_graph)
-    if samples.nodes is not None:
-        if len(gradient) != len(samples.nodes):
+        trace = Trace(replica, call, replica.subject.options.output)
+        if trace.x is None or trace.scores.shape[1] > 1:
+            raise ValueError('The penalty is on one output a sample. Add up penalties in place of "all".')
+        if keeps_graph and trace.has_checkpoints:
+            raise RuntimeError(_NO_CHECKPOINTS)
+        (gradient,) = torch.autograd.grad(trace.scores.sum(), trace.x, create_graph=keeps_graph)
+    action, arrange, _ = trace.input_action(trace.x)
+    gradient = action._from_gradient(arrange(gradient[:, None])[:, 0])
+    if (nodes := call.samples.nodes) is not None:
+        if len(gradient) != len(nodes):
             raise ValueError("On graphs the penalty takes an input with one row a node. Name it with wrt=.")
-        gradient = padded(gradient, samples.nodes, samples.count)[0]
+        gradient = padded(gradient, nodes, call.samples.count)[0]
     # A ReLU has a finite gradient at NaN, which would pass for a linearization.
-    is_broken = ~scores.isfinite().view(-1, *[1] * (gradient.ndim - 1))
+    is_broken = ~trace.scores.isfinite().view(-1, *[1] * (gradient.ndim - 1))
     return gradient.masked_fill(is_broken, torch.nan), action

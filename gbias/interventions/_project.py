@@ -37,7 +37,8 @@ def project(
 
 
 class Projection:
-    def __init__(self, irreps: IrrepNames | None, rank: int | None) -> None:
+    def __init__(self, irreps: IrrepNames | None, rank: int | None, follows_directions: bool = False) -> None:
+        self._follows_directions = follows_directions
         if (irreps is None) == (rank is None):
             raise ValueError("Say what to keep: pass either irreps=, a list of labels, or rank=, a number.")
         self._names = [] if irreps is None else irrep_names(irreps)
@@ -62,7 +63,9 @@ class Projection:
             chosen = np.array(find_irreps(action.group, self._names), dtype=np.int64)
             change = partial(_keep_irreps, chosen if x.is_complex() else _with_conjugates(chosen, action))
         else:
-            change = partial(_keep_top, self._rank, max(default_floor(x.dtype), action._round_off))
+            change = partial(
+                _keep_top, self._rank, self._follows_directions, max(default_floor(x.dtype), action._round_off)
+            )
         result = map_blocks(working, action, change)
         return result.to(x.dtype) if x.is_floating_point() or x.is_complex() else result
 
@@ -86,13 +89,32 @@ def _with_conjugates(chosen: np.ndarray, action: Action) -> np.ndarray:
     return np.concatenate([chosen, *(s.irreps[size > least] for s, size in zip(stacks, sizes, strict=True))])
 
 
-def _keep_top(rank: int, floor: float, stacks: list[Stack]) -> Sequence[Tensor]:
-    """The directions are constants to autograd, since they have no gradient where values meet."""
+def _keep_top(rank: int, follows_directions: bool, floor: float, stacks: list[Stack]) -> Sequence[Tensor]:
+    """The directions have no gradient where values meet, so they are constants unless `follows_directions`."""
     factors = [torch.linalg.svd(stack.matrices.detach(), full_matrices=False) for stack in stacks]
     values = torch.cat([factor.S.flatten(1) for factor in factors], dim=1)
     weights = torch.cat([s.weights.repeat_interleave(min(s.matrices.shape[-2:])) for s in stacks])
     descending, order = values.sort(dim=1, descending=True)
     is_needed = weights[order].double().cumsum(dim=1) - weights[order] < rank
     least = descending.masked_fill(~is_needed, torch.inf).amin(dim=1) - floor * descending[:, 0]
-    kept = (factor.U * (least[:, None, None] <= factor.S).unsqueeze(-2) for factor in factors)
-    return [u @ (u.mH @ stack.matrices) for u, stack in zip(kept, stacks, strict=True)]
+    results = []
+    for (u, values, _), stack in zip(factors, stacks, strict=True):
+        is_kept = least[:, None, None] <= values
+        kept = u * is_kept.unsqueeze(-2)
+        result = kept @ (kept.mH @ stack.matrices)
+        is_followed = follows_directions and stack.matrices.requires_grad
+        results.append(result + _turn_of_span(stack.matrices, u, values, is_kept) if is_followed else result)
+    return results
+
+
+def _turn_of_span(blocks: Tensor, u: Tensor, values: Tensor, is_kept: Tensor) -> Tensor:
+    """Zero, with the gradient that P·B has through its projector P. That needs only the gap at the cut."""
+    fixed, squares = blocks.detach(), values.square()
+    change = (blocks - fixed) @ fixed.mH
+    change = change + change.mH  # of B·B†
+    gaps = squares.unsqueeze(-2) - squares.unsqueeze(-1)
+    inside = u.mH @ change @ u
+    across = is_kept.unsqueeze(-2) & ~is_kept.unsqueeze(-1)
+    outside = (change @ u - u @ inside) / squares.where(is_kept & (squares > 0), torch.inf).unsqueeze(-2)
+    turn = (u @ (inside / gaps.where(across, torch.inf)) + outside) @ u.mH
+    return (turn + turn.mH) @ fixed

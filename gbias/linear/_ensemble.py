@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from gbias.common import torch_internals
 from gbias.groups import check_entries
 from gbias.linear._descent import Flat
 from gbias.linear._network import Network, flatten, read_network, unflatten
@@ -36,7 +37,7 @@ class Ensemble:
     def call_hooks(self, x: Tensor) -> None:
         """Training computes without calling the networks, which a probe would never notice."""
         for network, weights in zip(self.networks, self.weights, strict=True):
-            if network._forward_pre_hooks:
+            if torch_internals.pre_hooks_of(network)[0]:
                 network._load(self.layers(weights))
                 network(network._vectors.to_signal(x.squeeze(1)).to(network.weights[0]))
 

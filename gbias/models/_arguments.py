@@ -1,20 +1,39 @@
 """From what a user passes as `inputs` to the arguments of one call of the model, or of many."""
 
 import inspect
+import itertools
+import operator
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from gbias.common import GbiasWarning
-from gbias.models._isolation import untouched_streams
-from gbias.models._trees import entries, is_graph_object, leaves, replace_leaves
+from gbias.models._isolation import Result, keeping_streams
+from gbias.models._samples import MAX_ENTRIES
+from gbias.models._trees import copied, entries, is_keyed, leaves
+from gbias.models._twins import uncompiled
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+MAX_BATCHES = 10_000
+_TAKE_SOME = "Pass a few batches, as in itertools.islice(inputs, 10)."
+
+
+class Arguments(NamedTuple):
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`labels` is what follows the inputs in a loader's tuple. A loaded batch goes to the model's device."""
+
+    inputs: object
+    labels: tuple[object, ...] = ()
+    is_loaded: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,8 +46,10 @@ class Signature:
     takes_more: bool = False
     takes_any_name: bool = False
 
-    def arguments(self, inputs: Any, kwargs: Mapping[str, Any]) -> Arguments:
+    def arguments(self, inputs: Any, kwargs: Mapping[str, object]) -> Arguments:
         """A tuple is several arguments, and so is a dict whose keys name them. All else is one."""
+        if isinstance(inputs, Arguments):
+            return inputs
         required = [name for name in self.required if name not in kwargs]
         if isinstance(inputs, tuple) and not hasattr(inputs, "_fields"):
             if len(inputs) > len(self.positional) and not self.takes_more:
@@ -36,15 +57,15 @@ class Signature:
                     f"inputs holds {len(inputs)} arguments, and the model takes {len(self.positional)}. "
                     "Leave out the labels. If the model takes the tuple whole, pass (inputs,)."
                 )
-            return inputs, dict(kwargs)
-        if isinstance(inputs, Mapping) or is_graph_object(inputs):
+            return Arguments(inputs, dict(kwargs))
+        if is_keyed(inputs):
             held = entries(inputs) or {}
             named = {key: held[key] for key in held if key in self.names or self.takes_any_name}
             has_required = all(name in held for name in required)
             is_all_named = isinstance(inputs, Mapping) and all(key in self.names for key in held)
             names_several = len(held.keys() & self.names) > 1
             if has_required and (names_several or is_all_named or not (self.positional or self.takes_more)):
-                return (), {**named, **kwargs}
+                return Arguments((), {**named, **kwargs})
         elif isinstance(inputs, list) and inputs and all(isinstance(part, Tensor) for part in inputs):
             if len(required) > 1 or len({part.shape for part in inputs}) > 1:
                 return self.arguments(tuple(inputs), kwargs)
@@ -54,10 +75,19 @@ class Signature:
                     "torch.stack(inputs) for samples, iter(inputs) for batches, or inputs[0] without labels."
                 )
             inputs = torch.stack(inputs)
-        return (inputs,), dict(kwargs)
+        return Arguments((inputs,), dict(kwargs))
 
-    def batch_arguments(self, batch: Any, kwargs: Mapping[str, Any]) -> Arguments:
+    def takes_apart(self, inputs: object) -> bool:
+        """Whether a list, dict or graph is read as anything else than one argument."""
+        return (
+            not self.arguments(inputs, {}).args
+            if is_keyed(inputs)
+            else isinstance(inputs, list) and bool(leaves(inputs))
+        )
+
+    def batch(self, batch: Any, kwargs: Mapping[str, object]) -> Batch:
         """What follows the required arguments in a loader's batch is taken for labels."""
+        labels: tuple[object, ...] = ()
         if isinstance(batch, tuple | list) and not hasattr(batch, "_fields"):
             taken = max(1, len([name for name in self.required if name not in kwargs]))
             if batch[taken:] and (unfilled := [name for name in self.positional[taken:] if name not in kwargs]):
@@ -67,18 +97,21 @@ class Signature:
                     GbiasWarning,
                     stacklevel=1,
                 )
-            batch = tuple(batch[:taken])
+            batch, labels = tuple(batch[:taken]), tuple(batch[taken:])
             batch = batch if len(batch) > 1 else batch[0]
-        return self.arguments(batch, kwargs)
+        return Batch(batch, labels, is_loaded=True)
 
 
-def signature_of(model: nn.Module) -> Signature:
-    forward: Any = getattr(model, "_orig_mod", model).forward
+def signature_of(model: Callable[..., object]) -> Signature:
+    forward: Any = uncompiled(model).forward if isinstance(model, nn.Module) else model
     if hasattr(forward, "schema"):
         scripted = forward.schema.arguments[1:]
         names = [argument.name for argument in scripted]
         return Signature(names, names, [each.name for each in scripted if not each.has_default_value()])
-    parameters = inspect.signature(forward).parameters.values()
+    try:
+        parameters = inspect.signature(forward).parameters.values()
+    except ValueError:  # A built-in function has none.
+        return Signature([], [], [], takes_more=True)
     kinds = {parameter.kind for parameter in parameters}
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     return Signature(
@@ -90,7 +123,7 @@ def signature_of(model: nn.Module) -> Signature:
     )
 
 
-def is_many_batches(inputs: Any) -> bool:
+def is_many_batches(inputs: object) -> bool:
     if isinstance(inputs, Dataset):
         raise TypeError("inputs is a Dataset. Wrap it in a DataLoader, which sets the size of a batch.")
     if isinstance(inputs, list) and inputs:
@@ -98,30 +131,61 @@ def is_many_batches(inputs: Any) -> bool:
     return isinstance(inputs, DataLoader | Iterator)
 
 
-def fixed_batches(signature: Signature, inputs: Any, kwargs: Mapping[str, Any]) -> list[Arguments]:
+def fixed_batches(signature: Signature, inputs: Any, kwargs: Mapping[str, object]) -> list[Batch]:
     """A loader is read once, now, so that every record sees the same batches and the loop may use it too."""
     if not is_many_batches(inputs):
-        # Copies, since the loop may refill the tensors.
-        return [replace_leaves(signature.arguments(inputs, kwargs), lambda leaf: leaf.tensor.detach().clone())]
+        return [Batch(copied(signature.arguments(inputs, kwargs)), is_loaded=True)]  # The loop may refill them.
     if getattr(inputs, "persistent_workers", False):
         raise ValueError(
             "Reading a loader with persistent workers would change its later batches. Pass another loader."
         )
-    with untouched_streams(inputs):
-        batches = [signature.batch_arguments(batch, kwargs) for batch in inputs]
-    if not batches:
-        raise ValueError("inputs has no batch. If it is an iterator, it may have been used up.")
+    is_sized, batches, size = operator.length_hint(inputs, -1) >= 0, list[Batch](), 0
+
+    def keep(batch: Batch) -> None:
+        nonlocal size
+        batches.append(Batch(signature.arguments(batch.inputs, kwargs), is_loaded=True))
+        size += sum(leaf.tensor.numel() for leaf in leaves(batch.inputs))
+        if not is_sized and (len(batches) > MAX_BATCHES or size > MAX_ENTRIES):
+            raise ValueError(
+                f"inputs has no length, and may be endless: it passed the limit of {MAX_BATCHES:,} batches or "
+                f"{MAX_ENTRIES:,} entries that a probe keeps. {_TAKE_SOME}"
+            )
+
+    check_some(map_batches(keep, signature, inputs, kwargs, progress=False))
     return batches
 
 
-def with_progress(batches: Iterable[Any], progress: bool | None) -> Iterable[Any]:
-    """With None, the bar appears after a second."""
-    if progress is False:
-        return batches
-    from tqdm.auto import tqdm  # Here, so that `import gbias` stays quick.
+def map_batches(
+    work: Callable[[Batch], Result],
+    signature: Signature,
+    loader: Any,
+    kwargs: Mapping[str, object],
+    progress: bool | None,
+) -> list[Result]:
+    """With `progress` None, a bar appears after a second."""
+    is_sized = operator.length_hint(loader, -1) >= 0
+    if not is_sized and isinstance(loader, itertools.cycle | itertools.repeat):
+        raise ValueError(f"inputs is an endless iterator. {_TAKE_SOME}")
 
-    return tqdm(batches, desc="gbias", unit="batch", delay=0 if progress else 1, leave=False)
+    def each() -> list[Result]:
+        results = []
+        for batch in loader if progress is False else _with_bar(loader, delay=0 if progress else 1):
+            results.append(work(signature.batch(batch, kwargs)))
+            if len(results) == MAX_BATCHES + 1 and not is_sized:
+                warnings.warn(
+                    f"inputs has no length, and may be endless. {_TAKE_SOME}", GbiasWarning, stacklevel=1
+                )
+        return results
+
+    return keeping_streams(each, loader)
 
 
-def on_device(arguments: Arguments, device: torch.device | None) -> Arguments:
-    return arguments if device is None else replace_leaves(arguments, lambda leaf: leaf.tensor.to(device))
+def _with_bar(batches: Iterable[object], delay: float) -> Iterable[object]:
+    from tqdm.auto import tqdm  # Here, since it is slow to import.
+
+    return tqdm(batches, desc="gbias", unit="batch", delay=delay, leave=False)
+
+
+def check_some(batches: Sized) -> None:
+    if not len(batches):
+        raise ValueError("inputs has no batch. If it is an iterator, it may have been used up.")

@@ -1,20 +1,20 @@
 """A model's depth: the most weighted layers on any path from the input to the output."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from gbias.common import torch_internals
 from gbias.models._declared import Declared
 from gbias.models._graph import Graph, Node, node_of, nodes_behind
-from gbias.models._modules import children_of, modules_of, weights_of
 from gbias.models._trees import leaves
+from gbias.models._twins import modules_of, weights_of
 from gbias.plugin import Plugin
 
-_LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd)
-_NOT_LAYERS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
+_LAYERS = (nn.Linear, nn.Bilinear, torch_internals.Convolution)
+_NOT_LAYERS = (torch_internals.Normalisation, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
 
 
 def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Module], list[str]]:
@@ -26,7 +26,11 @@ def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Mo
         answers = [plugin.is_layer(module) for plugin in plugins]
         is_layer = isinstance(module, _LAYERS) or any(answers)
         is_known = is_layer or isinstance(module, _NOT_LAYERS) or False in answers
-        own = [(name, weight) for name, weight in module._parameters.items() if weight is not None]
+        own = [
+            (name, weight)
+            for name, weight in torch_internals.parameters_of(module).items()
+            if weight is not None
+        ]
         # A layer inside a subclass of another may come before it, after it or beside it.
         if not is_known or (is_layer and is_in_layer):
             unknown.extend(prefix + name for name, weight in own if weight.numel() > 1 and "bias" not in name)
@@ -34,7 +38,7 @@ def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Mo
             layers[id(module)] = module
         if isinstance(module, Declared):
             return
-        for name, child in children_of(module):
+        for name, child in torch_internals.children_of(module):
             if not (is_known and name == "parametrizations"):
                 visit(child, f"{prefix}{name}.", is_in_layer or is_layer)
 
@@ -50,13 +54,19 @@ class DepthCounter:
     """Marks each layer's output in the autograd graph. So shortcuts, side branches and unused layers add
     nothing, and a layer that is called twice counts twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, layers: Sequence[nn.Module]) -> None:
         self._marked: dict[Node, int] = {}
+        self.misses_layers = False
+        for layer in layers:
+            if not isinstance(layer, torch.jit.ScriptModule):
+                # Ahead of the user's hooks, one of which may pass the output through a further layer.
+                layer.register_forward_hook(self._mark, prepend=True)
 
-    def mark(self, module: nn.Module, args: Any, result: Any) -> None:
+    def _mark(self, module: nn.Module, args: object, result: object) -> None:
+        self.misses_layers |= torch_internals.is_inside_function()
         for tensor in (leaf.tensor for leaf in leaves(result)[:1]):
             # An in-place activation on a view cuts the view's own node out of the graph.
-            node = (tensor if tensor._base is None else tensor._base).grad_fn
+            node = torch_internals.base_of(tensor).grad_fn
             self._marked[node] = module.depth if isinstance(module, Declared) else 1
 
     def longest(self, x: Tensor, y: Tensor, graph: Graph | None = None) -> int | None:
@@ -75,24 +85,28 @@ class DepthCounter:
 class StrayWeights:
     """Finds a layer that acts without being called, as in F.linear(x, layer.weight), and so leaves no mark.
 
-    Its weights require a gradient only outside its call, so only such a use puts them in the graph. They must
-    be the copies of an isolated model.
+    Its weights require a gradient only outside its call, so only such a use puts them in the graph. The modules
+    must be twins. The weights of their `originals` are in the graph only by such a use too.
     """
 
-    def __init__(self, modules: dict[str, nn.Module], layers: Sequence[nn.Module], hooks: ExitStack) -> None:
+    def __init__(
+        self, modules: Mapping[str, nn.Module], originals: Mapping[str, nn.Module], layers: Sequence[nn.Module]
+    ) -> None:
         self._names: dict[int, str] = {}
         known = set(map(id, layers))
         for name, module in modules.items():
             if id(module) in known or isinstance(module, nn.Embedding):
                 # escnn keeps the filter that it evaluates with in a buffer. e3nn's output_mask is no weight.
-                buffers = [buffer for key, buffer in module._buffers.items() if "mask" not in key]
+                buffers = [
+                    buffer for key, buffer in torch_internals.buffers_of(module).items() if "mask" not in key
+                ]
                 weights = list(weights_of(modules_of(module).values()))
                 weights += [buffer for buffer in buffers if buffer is not None and buffer.is_floating_point()]
-                self._names.update(dict.fromkeys(map(id, weights), name))
+                self._names.update(dict.fromkeys(map(id, [*weights, *weights_of([originals[name]])]), name))
                 _require_gradients(weights, True)
                 enter, leave = (partial(_require_gradients, weights, flag) for flag in (False, True))
-                hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+                module.register_forward_pre_hook(enter, prepend=True)
+                module.register_forward_hook(leave, always_call=True)
 
     def refuse_any_in(self, graph: Graph) -> None:
         for node, sources in graph.items():
@@ -100,6 +114,6 @@ class StrayWeights:
                 raise cannot_count(f"the weights of {name!r} are used outside a call of that module")
 
 
-def _require_gradients(weights: Sequence[Tensor], flag: bool, *hook_arguments: Any) -> None:
+def _require_gradients(weights: Sequence[Tensor], flag: bool, *hook_arguments: object) -> None:
     for weight in weights:
         weight.requires_grad_(flag)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from gbias.common import torch_internals
 from gbias.models._graph import Node
 
 _SYMPTOMS = ("backward through the graph a second time", "requires_grad flags of leaf variables")
@@ -44,7 +45,7 @@ class KeepGraph(TorchFunctionMode):
         self._detached: dict[int, tuple[Tensor, Tensor, int]] = {}  # the copy, its origin, its version
 
     def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+        self, function: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         if function is torch.autograd.grad:
@@ -65,7 +66,7 @@ class KeepGraph(TorchFunctionMode):
         return function(*args, **kwargs)
 
     def _remember(self, copy: Tensor, origin: Tensor) -> Tensor:
-        self._detached[id(copy)] = copy, origin, copy._version + origin._version
+        self._detached[id(copy)] = copy, origin, _versions(copy, origin)
         return copy
 
     def _origin(self, tensor: Tensor) -> Tensor | None:
@@ -73,4 +74,8 @@ class KeepGraph(TorchFunctionMode):
         if id(tensor) not in self._detached:
             return None
         copy, origin, version = self._detached[id(tensor)]
-        return origin if copy._version + origin._version == version else None
+        return origin if _versions(copy, origin) == version else None
+
+
+def _versions(*tensors: Tensor) -> int:
+    return sum(map(torch_internals.version_of, tensors))

@@ -1,12 +1,18 @@
 """Walks over the autograd graph of a forward pass."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils import checkpoint
 
-Node = Any
+from gbias.common import torch_internals
+
+Node = torch_internals.Node
 Graph = dict[Node, tuple[tuple[Node, int], ...]]
 """Nodes, each after its sources, with those sources and which of their results it takes."""
 
@@ -56,8 +62,8 @@ def loses_batch_axis(graph: Graph, starts: list[Node], batch: int, are_graphs: b
                 reached.add(node)
                 if not _may_reduce(type(node).__name__, are_graphs):
                     break
-                before = torch.Size(source._input_metadata[index].shape)
-                for after in (torch.Size(result.shape) for result in node._input_metadata):
+                before = torch.Size(torch_internals.results_of(source)[index].shape)
+                for after in (torch.Size(result.shape) for result in torch_internals.results_of(node)):
                     if _drops_rows(before, after) if are_graphs else _is_reduced(before, after, batch):
                         return True
     return False
@@ -76,3 +82,59 @@ def _is_reduced(source: torch.Size, result: torch.Size, batch: int) -> bool:
 
 def _drops_rows(source: torch.Size, result: torch.Size) -> bool:
     return result.numel() < source.numel() and result[:1] != source[:1]
+
+
+def checkpoints_in(graph: Graph) -> list[Node]:
+    """The reentrant ones, each of which hides a graph of its own."""
+    return [
+        node for node in graph if isinstance(node, BackwardCFunction) and torch_internals.is_checkpoint(node)
+    ]
+
+
+def graph_inside(saved: Node) -> Graph:
+    results = _repeated(saved)[1]
+    return {
+        node: sources for result in filter(_varies, results) for node, sources in nodes_behind(result).items()
+    }
+
+
+def open_checkpoints(graph: Graph) -> bool:
+    """Their own backward refuses torch.autograd.grad. Returns whether there was any."""
+    found = checkpoints_in(graph)
+    for node in found:
+        torch_internals.replace_backward(node, _ByInputsOnly)
+    return bool(found)
+
+
+class _ByInputsOnly(torch.autograd.Function):
+    @staticmethod
+    def backward(saved: Node, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        arguments, outputs = _repeated(saved)
+        pairs = zip(outputs, gradients, strict=True)
+        results, weights = zip(*(pair for pair in pairs if _varies(pair[0])), strict=True)
+        for result in results:
+            open_checkpoints(nodes_behind(result))
+        found = iter(torch.autograd.grad(results, list(filter(_varies, arguments)), weights, allow_unused=True))
+        return None, None, *(next(found) if _varies(argument) else None for argument in arguments)
+
+
+def _repeated(saved: Node) -> tuple[list[Tensor], Sequence[Tensor]]:
+    """A checkpoint's arguments and results, with the random numbers and the autocast of its first run."""
+    arguments = list(saved.inputs)
+    for place, tensor in zip(saved.tensor_indices, saved.saved_tensors, strict=True):
+        arguments[place] = tensor.detach().requires_grad_(tensor.requires_grad)
+    devices, kind = getattr(saved, "fwd_devices", []), saved.device_type
+    with torch.random.fork_rng(devices, device_type=kind), torch.enable_grad(), ExitStack() as casts:
+        if saved.preserve_rng_state:
+            torch.set_rng_state(saved.fwd_cpu_state)
+        if devices:
+            checkpoint.set_device_states(devices, saved.fwd_device_states, device_type=kind)
+        for name, settings in {kind: saved.device_autocast_kwargs, "cpu": saved.cpu_autocast_kwargs}.items():
+            if settings:
+                casts.enter_context(torch.autocast(name, **settings))
+        results = saved.run_function(*arguments)
+    return arguments, [results] if isinstance(results, Tensor) else results
+
+
+def _varies(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad

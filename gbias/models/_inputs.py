@@ -2,86 +2,57 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from gbias.common import as_tensor, check_not_empty
+from gbias.common import check_not_empty
 from gbias.fourier import Coefficients, inverse
-from gbias.models._arguments import Arguments, Signature
+from gbias.models._arguments import Arguments
 from gbias.models._declared import Declared
 from gbias.models._options import Options
 from gbias.models._samples import POSITIONS, find_samples
+from gbias.models._subject import Subject
 from gbias.models._trees import Leaf, leaves, replace_leaves
+from gbias.spaces import Space
 
 
 class Call:
-    """`input` is the tensor to differentiate by, or None if there is none. `weight` is any of the model's."""
+    """`input` is the tensor to differentiate by, or None if there is none."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        signature: Signature,
-        arguments: Arguments,
-        options: Options,
-        weight: Tensor | None,
-    ) -> None:
-        args, kwargs = arguments
-        self._model = model
+    def __init__(self, subject: Subject, arguments: Arguments) -> None:
+        (args, kwargs), signature, options = arguments, subject.signature, subject.options
         self._positional = [*signature.positional, *range(len(signature.positional), len(args))][: len(args)]
         if twice := kwargs.keys() & self._positional:
             raise TypeError(f"The argument {min(twice)!r} is in both inputs and kwargs. Leave one out.")
         self._keywords = list(dict.fromkeys([*(name for name in signature.names if name in kwargs), *kwargs]))
-        self._values: dict[Any, Any] = dict(zip(self._positional, args, strict=True))
+        self._values: dict[object, Any] = dict(zip(self._positional, args, strict=True))
         self._values |= {name: kwargs[name] for name in self._keywords}
         first = next(iter(self._values), None)
         if isinstance(self._values.get(first), Coefficients):
-            if not isinstance(model, Declared):
+            if not isinstance(subject.model, Declared):
                 raise TypeError(
                     "gbias differentiates by a tensor. Have the model take fourier.inverse(inputs)."
                 )
             self._values[first] = inverse(self._values[first])
         if self._values and not leaves(self._values[first]):
-            self._values[first] = _from_array(self._values[first], weight)
+            self._values[first] = subject.as_input(
+                self._values[first], "inputs", bool(options.layers or options.watch)
+            )
         found = leaves(self._values)
         if not found:
             raise TypeError("inputs must hold a tensor, but the model's arguments have none.")
         self.input = _choose_input(found, options)
         self.samples = find_samples(found, self.input, options.batch)
-        self.device = (self.input or found[0]).tensor.device
-        self.dtypes = {leaf.tensor.dtype for leaf in found}
-        self.holds_containers = any(len(leaf.path) > 1 for leaf in found)
-        self.is_one_tensor = len(found) == 1 and not self.holds_containers
-        # A surrounding autocast block hands half precision to weights that the analysis uses in full.
-        is_cast = torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(
-            self.device.type
+        self.is_one_tensor = len(found) == len(found[0].path) == 1
+
+    def arguments(self, x: Tensor | None = None) -> Arguments:
+        """With x in the place of the input."""
+        place = None if x is None or self.input is None else self.input.path
+        values = replace_leaves(
+            self._values, lambda leaf: x if x is not None and leaf.path == place else leaf.tensor.detach()
         )
-        self._cast = (
-            {torch.get_autocast_dtype(self.device.type): weight.dtype} if is_cast and weight is not None else {}
+        return Arguments(
+            tuple(map(values.get, self._positional)), {name: values[name] for name in self._keywords}
         )
-
-    def fresh_input(self) -> Tensor | None:
-        return None if self.input is None else self._copy(self.input).requires_grad_()
-
-    def run(self, x: Tensor | None) -> Any:
-        """With x for the input. The model gets copies of all tensors, since it may write to its arguments."""
-
-        def substitute(leaf: Leaf) -> Tensor:
-            is_input = x is not None and self.input is not None and leaf.path == self.input.path
-            return x.clone() if x is not None and is_input else self._copy(leaf)
-
-        values = replace_leaves(self._values, substitute)
-        return self._model(
-            *map(values.get, self._positional), **{name: values[name] for name in self._keywords}
-        )
-
-    def _copy(self, leaf: Leaf) -> Tensor:
-        return leaf.tensor.detach().to(self._cast.get(leaf.tensor.dtype, leaf.tensor.dtype), copy=True)
-
-
-def _from_array(value: Any, weight: Tensor | None) -> Any:
-    """An array takes the weights' dtype and device."""
-    tensor = as_tensor(value, "inputs")
-    return tensor if weight is None or tensor.is_complex() else tensor.to(weight.device, weight.dtype)
 
 
 def _choose_input(found: list[Leaf], options: Options) -> Leaf | None:
@@ -114,7 +85,7 @@ def _choose_input(found: list[Leaf], options: Options) -> Leaf | None:
     return real[0]
 
 
-def _fits(leaf: Leaf, space: Any) -> bool:
+def _fits(leaf: Leaf, space: Space | None) -> bool:
     try:
         return space is None or bool(space._bind(tuple(leaf.tensor.shape)))
     except ValueError:

@@ -1,168 +1,107 @@
-"""Running a model in evaluation mode without leaving a trace in it, or in the random streams."""
+"""Work that stays out of the caller's contexts, and leaves the random streams as they were."""
 
+import contextvars
 import random
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from operator import itemgetter
-from typing import Any
+import threading
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from gbias.common import full_precision
-from gbias.models._compiled import eager
+from gbias.common import torch_internals
 
-_TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
-_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
-_hook_stores = itemgetter(
-    *(name for name in _TORCH_ATTRIBUTES if name.startswith("_forward")), *_BACKWARD_HOOKS
-)
-# How to read and to set the state of each kind.
-_GENERATORS: dict[type, tuple[Any, Any]] = {
-    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
-    random.Random: (random.Random.getstate, random.Random.setstate),
-    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
-    np.random.Generator: (
-        lambda g: g.bit_generator.state,
-        lambda g, state: setattr(g.bit_generator, "state", state),
-    ),
-}
+Result = TypeVar("Result")
 
 
-@contextmanager
-def isolated(
-    model: nn.Module, modules: list[nn.Module], device: torch.device, is_linked: bool = False
-) -> Iterator[None]:
-    """Inside, the model evaluates on copies of its weights and buffers, with gradients on and autocast off.
-
-    With `is_linked` the copies pass their gradients on to the originals.
-    """
-    stores: list[Any] = [store for module in modules for store in (module._parameters, module._buffers)]
-    if any(nn.parameter.is_lazy(tensor) for store in stores for tensor in store.values()):
-        raise ValueError("The model has lazy layers that are not initialised. Run one forward pass first.")
-    with ExitStack() as stack:
-        stack.enter_context(torch.enable_grad())
-        stack.enter_context(full_precision(device))
-        stack.enter_context(eager())
-        stack.enter_context(untouched_streams())
-        if device.type != "cpu":
-            stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
-        stack.callback(_restore, list(map(_Snapshot, modules)))
-        _work_on_copies(modules, is_linked)
-        _suspend_backward_hooks(modules)
-        _enter_evaluation_mode(model, modules, is_linked)
-        yield
+def restoring(work: Callable[[], Result], restore: Callable[[], object]) -> Result:
+    """`restore` runs twice, so that it runs whole even if an interrupt lands in it."""
+    try:
+        try:
+            return work()
+        finally:
+            restore()
+    finally:
+        restore()
 
 
-@contextmanager
-def untouched_streams(loader: Any = None) -> Iterator[None]:
+def keeping_streams(work: Callable[[], Result], loader: object = None) -> Result:
     """Restores the host's random streams and a loader's, which draws a seed even if it does not shuffle."""
-    samplers = (
-        loader,
-        getattr(loader, "sampler", None),
-        getattr(getattr(loader, "batch_sampler", None), "sampler", None),
-    )
-    own = _among([getattr(sampler, "generator", None) for sampler in samplers], torch.Generator)
-    with ExitStack() as stack:
-        for generator in (torch.default_generator, *own):
-            stack.callback(generator.set_state, generator.get_state())
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        yield
+    batches = getattr(loader, "batch_sampler", None)
+    samplers = (loader, getattr(loader, "sampler", None), getattr(batches, "sampler", None))
+    own = [getattr(sampler, "generator", None) for sampler in samplers]
+    setters: list[Callable[[], object]] = [
+        *(
+            partial(g.set_state, g.get_state())
+            for g in (torch.default_generator, *own)
+            if type(g) is torch.Generator
+        ),
+        partial(random.setstate, random.getstate()),
+        partial(np.random.set_state, np.random.get_state()),
+    ]
+    return restoring(work, lambda: [setter() for setter in setters])
 
 
-class _Snapshot:
-    """A module's mode, hooks, attributes and tensors by identity, and what its containers and generators hold.
+def is_autocast(device: torch.device) -> bool:
+    return torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
 
-    Calling train() afterwards would not do: escnn drops and rebuilds buffers on each change of mode.
+
+class Aside:
+    """Runs work in a thread of its own, while the caller waits.
+
+    Autocast, checkpoints, no_grad and the compiler belong to a thread, so none of the caller's reaches the
+    work. Ctrl-C goes to the caller alone, so what the work has to restore is restored whole. After one,
+    `is_cancelled` asks the work to end.
     """
 
-    def __init__(self, module: nn.Module) -> None:
-        self._module, self._training = module, module.training
-        stores = (vars(module), module._parameters, module._buffers, module._modules)
-        own = [value for name, value in vars(module).items() if name not in _TORCH_ATTRIBUTES]
-        own = _among(own, dict, OrderedDict, defaultdict, set, list, deque, *_GENERATORS)
-        self._stores = [
-            (store, dict(store.items())) for store in (*stores, *_among(own, dict, OrderedDict, defaultdict))
+    def __init__(
+        self, modes: list[torch_internals.TorchDispatchMode], devices: Collection[torch.device]
+    ) -> None:
+        self.is_cancelled = False
+        self._modes, self._running = torch_internals.carried_modes(modes), threading.Lock()
+        self._is_cast = any(map(is_autocast, devices))
+        self._accelerators = [device for device in devices if device.type != "cpu"]
+        backends = {device: torch.get_device_module(device) for device in self._accelerators}
+        queued = {device: backend for device, backend in backends.items() if hasattr(backend, "set_stream")}
+        self._settings = [
+            *(
+                partial(backend.set_stream, backend.current_stream(device))
+                for device, backend in queued.items()
+            ),
+            *(partial(backend.set_device, backend.current_device()) for backend in queued.values()),
         ]
-        self._hooks = [(store, dict(store) if store else None) for store in _hook_stores(vars(module))]
-        self._sets = [(part, set(part)) for part in (module._non_persistent_buffers_set, *_among(own, set))]
-        self._lists = [(part, list(part)) for part in _among(own, list, deque)]
-        self._generators = [(part, _GENERATORS[type(part)][0](part)) for part in _among(own, *_GENERATORS)]
 
-    def restore(self) -> None:
-        for store, entries in self._stores:
-            _refill(store, entries)
-        for store, hooks in self._hooks:
-            if store or hooks:
-                _refill(store, hooks or {})
-        for part, members in self._sets:
-            part.clear()
-            part.update(members)
-        for part, items in self._lists:
-            part.clear()
-            part.extend(items)
-        for generator, state in self._generators:
-            _GENERATORS[type(generator)][1](generator, state)
-        self._module.training = self._training
+    def run(self, work: Callable[[], Result]) -> Result:
+        results: list[Result] = []
+        errors: list[BaseException] = []
 
+        def attempt() -> None:
+            with self._running:
+                try:
+                    results.extend([] if self.is_cancelled else [self._within(work)])
+                except BaseException as error:
+                    errors.append(error)
 
-def _restore(snapshots: list[_Snapshot]) -> None:
-    for snapshot in snapshots:
-        snapshot.restore()
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[attempt], daemon=True)
+        try:
+            thread.start()
+            thread.join()
+        finally:
+            self.is_cancelled = True
+            with self._running:
+                pass
+        if errors:
+            raise errors.pop()
+        return results.pop()
 
-
-def _among(values: list[Any], *kinds: type) -> list[Any]:
-    """Subclasses, such as a frozen configuration, may not let themselves be refilled."""
-    return [value for value in values if type(value) in kinds]
-
-
-def _refill(store: Any, entries: dict[str, Any]) -> None:
-    # A scripted module's stores are not dicts, and their keys cannot change.
-    if isinstance(store, dict):
-        store.clear()
-        store.update(entries)
-        return
-    for name, value in entries.items():
-        if name not in store or store[name] is not value:
-            store[name] = value
-
-
-def _work_on_copies(modules: list[nn.Module], is_linked: bool) -> None:
-    """eval() may merge weights in place and forward() may update buffers. A cached filter may hold a graph."""
-    copies: dict[int, Tensor] = {}
-    for module in modules:
-        own = [value for name, value in vars(module).items() if name not in _TORCH_ATTRIBUTES]
-        held = _among(own, dict, OrderedDict, defaultdict, list, deque)
-        stores: list[Any] = [module._parameters, module._buffers, vars(module), *held]
-        for store in stores:
-            for name, tensor in list(store.items() if hasattr(store, "items") else enumerate(store)):
-                if issubclass(type(tensor), Tensor):
-                    if id(tensor) not in copies:
-                        copy = (tensor if is_linked else tensor.detach()).clone()
-                        is_parameter = isinstance(tensor, nn.Parameter) and not is_linked
-                        copies[id(tensor)] = nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
-                    store[name] = copies[id(tensor)]
-
-
-def _suspend_backward_hooks(modules: list[nn.Module]) -> None:
-    """They are no part of the function. One may clip the gradient, or take ours for a training step's."""
-    for module in modules:
-        for name in _BACKWARD_HOOKS:
-            vars(module)[name].clear()
-
-
-def _enter_evaluation_mode(model: nn.Module, modules: list[nn.Module], is_linked: bool) -> None:
-    """Modules that already evaluate keep their buffers, so that they compute what they computed before."""
-    if is_linked:
-        # A filter that was cached earlier has a graph that only one backward pass can use.
-        model.train()
-        model.eval()
-    elif any(module.training for module in modules):
-        evaluating = [(module, dict(module._buffers.items())) for module in modules if not module.training]
-        with torch.no_grad():
-            model.eval()
-        for module, buffers in evaluating:
-            _refill(module._buffers, buffers)
+    def _within(self, work: Callable[[], Result]) -> Result:
+        for setting in self._settings:
+            setting()
+        if self._is_cast:  # Or else an autocast block in the work would clear the caller's cache as it ends.
+            torch.autocast_increment_nesting()
+        with self._modes(), torch_internals.eager_and_uncached(), ExitStack() as streams:
+            for device in self._accelerators:
+                streams.enter_context(torch.random.fork_rng([device], device_type=device.type))
+            return keeping_streams(work)

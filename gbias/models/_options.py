@@ -1,36 +1,39 @@
-"""The arguments that `analyze` and `attach` share, checked once."""
+"""The arguments that the calls on a model share, checked once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gbias.common import truth_value, whole_number
-from gbias.models._output import check_output, split_output
-from gbias.spaces import Space, as_space
+from gbias.models._output import OutputChoice, check_output, split_output
+from gbias.spaces import Space, SpaceLike, as_space
 from gbias.spectra import read_floor
+
+Names = str | Iterable[str] | Mapping[str, object]
+"""Names or patterns, or a dict from them to spaces."""
 
 
 class Options:
     def __init__(
         self,
         *,
-        space: Any,
-        depth: Any,
-        output: Any,
-        layers: Any,
-        activations: Any,
-        watch: Any,
-        wrt: Any,
-        batch: Any,
-        kwargs: Any,
-        floor: Any,
+        space: SpaceLike | None = None,
+        depth: int | None = None,
+        output: OutputChoice = None,
+        layers: Names | None = None,
+        activations: bool = False,
+        watch: Names | None = None,
+        wrt: str | bool | None = None,
+        batch: str | bool | None = None,
+        kwargs: Mapping[str, object] | None = None,
+        floor: float | None = None,
     ) -> None:
         self.space = _read_space(space)
         self.depth = None if depth is None else whole_number(depth, "depth")
         check_output(output)
         self.stacks_outputs = split_output(output)[0]
         self.output, self.floor = output, read_floor(floor)
-        self.layers = {name: _read_space(given) for name, given in _by_name(layers, "layers").items()}
-        self.watch = _by_name(watch, "watch")
+        self.layers = {name: _read_space(given) for name, given in by_name(layers, "layers").items()}
+        self.watch = by_name(watch, "watch")
         self.activations = truth_value(activations, "activations")
         if self.activations and not self.layers:
             raise ValueError(
@@ -50,11 +53,11 @@ class Options:
         self.wrt, self.batch, self.kwargs = wrt, batch, dict(kwargs or {})
 
 
-def _read_space(value: Any) -> Space | None:
+def _read_space(value: SpaceLike | None) -> Space | None:
     return None if value is None else as_space(value)
 
 
-def _by_name(value: Any, argument: str) -> dict[str, Any]:
+def by_name(value: Any, argument: str) -> dict[str, Any]:
     names = () if value is None else [value] if isinstance(value, str) else value
     names = list(names) if hasattr(names, "__iter__") else [names]
     if not all(isinstance(name, str) for name in names):

@@ -1,7 +1,8 @@
 """Which numbers of a model's output are differentiated."""
 
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, SupportsIndex
 
 from jaxtyping import Float
 from torch import Tensor
@@ -10,11 +11,14 @@ from gbias.models._samples import Samples
 from gbias.models._trees import entries, leaves
 from gbias.plugin import first_answer
 
+Picker = str | Callable[[Any], object]
+OutputChoice = SupportsIndex | Picker | tuple[str, Picker] | None
+
 _USUAL_KEYS = ("energy", "total_energy", "logits")
 _CHOICES = 'output must be "all", a key, an index, or a function from the output to one number a sample'
 
 
-def check_output(output: Any) -> None:
+def check_output(output: OutputChoice) -> None:
     is_index = hasattr(output, "__index__") and not isinstance(output, bool) and not getattr(output, "ndim", 0)
     if not (
         output is None
@@ -25,7 +29,9 @@ def check_output(output: Any) -> None:
         raise TypeError(f"{_CHOICES}, received {output!r:.60}.")
 
 
-def select_output(result: Any, output: Any, samples: Samples) -> tuple[Float[Tensor, "batch outputs"], str]:
+def select_output(
+    result: object, output: OutputChoice, samples: Samples
+) -> tuple[Float[Tensor, "batch outputs"], str]:
     """The numbers of each sample, and a description of them. There are several only for "all"."""
     takes_all, choice = split_output(output)
     picked, origin = _pick(result, choice, samples)
@@ -59,18 +65,18 @@ def select_output(result: Any, output: Any, samples: Samples) -> tuple[Float[Ten
     return values, ", ".join([description, *details])
 
 
-def split_output(output: Any) -> tuple[bool, Any]:
+def split_output(output: OutputChoice) -> tuple[bool, Any]:
     """Whether all numbers are taken, and what picks them."""
     if isinstance(output, tuple) and len(output) == 2 and output[0] == "all" and _is_picker(output[1]):
         return True, output[1]
     return (True, None) if isinstance(output, str) and output == "all" else (False, output)
 
 
-def _is_picker(choice: Any) -> bool:
+def _is_picker(choice: object) -> bool:
     return isinstance(choice, str) or callable(choice)
 
 
-def _pick(result: Any, choice: Any, samples: Samples) -> tuple[Any, str]:
+def _pick(result: object, choice: object, samples: Samples) -> tuple[object, str]:
     if callable(choice):
         return choice(result), f"the function {getattr(choice, '__name__', type(choice).__name__)}"
     held = result._asdict() if hasattr(result, "_asdict") else entries(result)
@@ -91,7 +97,7 @@ def _pick(result: Any, choice: Any, samples: Samples) -> tuple[Any, str]:
     return (held[keys[0]], f"entry {keys[0]!r} of the output") if held and len(keys) == 1 else (result, "")
 
 
-def _by_sample(result: Any, samples: Samples, source: str) -> tuple[Float[Tensor, "batch outputs"], bool]:
+def _by_sample(result: object, samples: Samples, source: str) -> tuple[Float[Tensor, "batch outputs"], bool]:
     """And whether they are sums over nodes."""
     values, _ = first_answer("unwrap", result) or (result, None)
     if not isinstance(values, Tensor) or not values.is_floating_point():

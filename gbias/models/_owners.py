@@ -10,7 +10,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from gbias.models._graph import Graph, Node
+from gbias.common import torch_internals
+from gbias.models._graph import Graph
 from gbias.models._samples import Samples
 
 
@@ -52,7 +53,7 @@ class OwnerFinder:
         nodes = self._samples.nodes
         if nodes is None:
             return []
-        indices = (_node_index(node, len(nodes)) for node in self._graph)
+        indices = (torch_internals.index_into_rows(node, len(nodes)) for node in self._graph)
         return [nodes[index] for index in indices if index is not None]
 
     def _trace(self, rows: int, gradient_of: Callable[[Tensor], Tensor | None]) -> Tensor | None:
@@ -69,19 +70,3 @@ class OwnerFinder:
                 return None
             owners = (owners | is_set.long() << bit).masked_fill(~(clear | is_set), -1)
         return owners
-
-
-def _node_index(node: Node, nodes: int) -> Tensor | None:
-    """The index with which this step reads from, or adds to, axis 0 of a tensor of nodes."""
-    kind = type(node).__name__
-    if kind == "IndexBackward0" and node._saved_self_sym_sizes[0] == nodes:
-        index, *others = node._saved_indices
-        is_plain = index is not None and index.ndim == 1 and not others
-        return index if is_plain and index.dtype in (torch.int64, torch.int32) else None
-    if kind == "IndexSelectBackward0" and node._saved_dim == 0 and node._saved_self_sym_sizes[0] == nodes:
-        return node._saved_index.flatten()
-    if kind in ("ScatterAddBackward0", "IndexAddBackward0") and node._saved_dim == 0:
-        index = node._saved_index
-        if index.ndim and node._input_metadata[0].shape[0] == nodes:
-            return index[(slice(None), *[0] * (index.ndim - 1))]
-    return None

@@ -1,8 +1,8 @@
 """What a sample is: a row of axis 0, or a graph, whose nodes and edges are rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -25,12 +25,12 @@ class Samples:
     edges: Owners = None
 
 
-def find_samples(found: list[Leaf], chosen: Leaf | None, batch: Any) -> Samples:
+def find_samples(found: list[Leaf], chosen: Leaf | None, batch: str | bool | None) -> Samples:
     first = (chosen or found[0]).tensor
     if batch is False or (batch is None and len(found) == len(found[0].path) == 1):
         return Samples(len(first) if first.ndim else 1)
     indices = {leaf.name: leaf.tensor for leaf in found if _is_index(leaf.tensor)}
-    nodes, edges = indices.get(batch or "batch"), indices.get("edge_index")
+    nodes, edges = indices.get(str(batch or "batch")), indices.get("edge_index")
     if batch is not None and (nodes is None or nodes.ndim != 1):
         raise ValueError(f"batch={batch!r} names no vector of integers among the inputs {', '.join(indices)}.")
     if edges is not None and edges.shape[:-1] != (2,):
@@ -70,7 +70,7 @@ def peaks(x: Tensor, owners: Owners, count: int) -> Float[Tensor, " batch"]:
     return rows if owners is None else rows.new_zeros(count).scatter_reduce_(0, owners, rows, "amax")
 
 
-def padded(x: Tensor, owners: Tensor, count: int) -> tuple[Float[Tensor, "batch rows ..."], Any]:
+def padded(x: Tensor, owners: Tensor, count: int) -> tuple[Float[Tensor, "batch rows ..."], np.ndarray]:
     """Each sample's rows and then zeros, which change no singular value. And how many rows each has."""
     sizes = torch.bincount(owners, minlength=count)
     on_host = sizes.cpu().numpy()

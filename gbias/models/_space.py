@@ -2,26 +2,16 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from torch import Tensor
 
 from gbias.models._depth import DepthCounter
-from gbias.models._inputs import Call
-from gbias.models._layers import Layer
-from gbias.models._samples import POSITIONS
+from gbias.models._samples import POSITIONS, Samples
+from gbias.models._sites import Arrival, Layer
+from gbias.models._trees import Leaf
+from gbias.plugin import Foreign
 from gbias.spaces import Action, Space, as_space, from_irreps
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """A tensor that entered a module which declares its type."""
-
-    module: str
-    feature_type: Any
-    tensor: Tensor
 
 
 def cannot_read(cause: str) -> ValueError:
@@ -32,20 +22,16 @@ def cannot_read(cause: str) -> ValueError:
     )
 
 
-def describe_module(name: str) -> str:
-    return f"module {name!r}" if name else "the model"
-
-
-def known_action(call: Call, space: Space | None, has_plugins: bool) -> Action | None:
+def known_action(x: Leaf | None, samples: Samples, space: Space | None, has_plugins: bool) -> Action | None:
     """The action on the input, unless a forward pass must find it."""
-    if call.input is None:
+    if x is None:
         return None
-    shape = tuple(call.input.tensor.shape)
+    shape = tuple(x.tensor.shape)
     if space is not None:
         return space._bind(shape)
-    if call.input.feature_type is not None:
-        return as_space(call.input.feature_type)._bind(shape, narrow=True)
-    if call.samples.nodes is not None and call.input.name in POSITIONS and shape[-1] == 3:
+    if x.feature_type is not None:
+        return as_space(x.feature_type)._bind(shape, narrow=True)
+    if samples.nodes is not None and x.name in POSITIONS and shape[-1] == 3:
         return _positions()._bind(shape)
     if not has_plugins:
         raise cannot_read("it has no escnn or e3nn module")
@@ -101,9 +87,9 @@ class LayerSpaces:
 
     def __init__(self, default: Space | None, serves_patterns: bool) -> None:
         self._default, self._serves_patterns = default, serves_patterns
-        self._actions: dict[tuple[Any, ...], tuple[Any, Action]] = {}
+        self._actions: dict[tuple[object, ...], tuple[Foreign, Action]] = {}
 
-    def action(self, layer: Layer, feature_type: Any, shape: tuple[int, ...]) -> tuple[Action, list[str]]:
+    def action(self, layer: Layer, feature_type: Foreign, shape: tuple[int, ...]) -> tuple[Action, list[str]]:
         """The user's space for this layer, or else its own type, or else the user's space for the input."""
         if layer.space is not None:
             return layer.space._bind(shape), []

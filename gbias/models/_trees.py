@@ -1,15 +1,15 @@
 """The tensors inside a model's arguments and results: in tuples, lists, dicts, graphs and wrappers."""
 
 import copy
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
-from gbias.plugin import first_answer, plugins_for
+from gbias.plugin import Foreign, first_answer, plugins_for
 
-Path = tuple[Any, ...]
+Path = tuple[Hashable, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,16 +18,20 @@ class Leaf:
 
     path: Path
     tensor: Tensor
-    feature_type: Any = None
+    feature_type: Foreign = None
 
     @property
     def name(self) -> str:
         return str(self.path[-1])
 
 
-def is_graph_object(value: Any) -> bool:
+def is_graph_object(value: object) -> bool:
     """torch_geometric's `Data` and `Batch`, and the copies of them that other libraries carry."""
     return all(hasattr(type(value), name) for name in ("to_dict", "__setitem__", "num_nodes"))
+
+
+def is_keyed(value: object) -> bool:
+    return isinstance(value, Mapping) or is_graph_object(value)
 
 
 def entries(value: Any) -> dict[Any, Any] | None:
@@ -39,7 +43,7 @@ def entries(value: Any) -> dict[Any, Any] | None:
     return dict(value) if isinstance(value, Mapping) else None
 
 
-def leaves(value: Any, path: Path = ()) -> list[Leaf]:
+def leaves(value: object, path: Path = ()) -> list[Leaf]:
     if isinstance(value, Tensor):
         return [Leaf(path, value)]
     if (held := entries(value)) is not None:
@@ -58,6 +62,10 @@ def replace_leaves(value: Any, change: Callable[[Leaf], Tensor], path: Path = ()
         tensor = change(Leaf(path, *unwrapped))
         return value if tensor is unwrapped[0] else plugins_for([value])[0].wrap(tensor, unwrapped[1])
     return value
+
+
+def copied(value: Any) -> Any:
+    return replace_leaves(value, lambda leaf: leaf.tensor.detach().clone())
 
 
 def _like(container: Any, parts: dict[Any, Any]) -> Any:

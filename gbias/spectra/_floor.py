@@ -28,15 +28,21 @@ def is_half(precision: torch.dtype) -> bool:
 
 
 def half_precision_cut(
-    shares: Float[Tensor, "batch values"], weights: Float[Tensor, " values"], precision: torch.dtype
+    shares: Float[Tensor, "batch values"],
+    weights: Float[Tensor, " values"],
+    precision: torch.dtype,
+    roundings: int,
 ) -> Float[Tensor, " batch"]:
     """The largest of the `shares`, σ² / norm(2)², that rounding to half precision may account for.
 
     A fixed share of half precision's size would wipe out a flat spectrum. Rounding moves at most (eps/2)² of
-    the energy, so drop only the smallest values that together hold no more.
+    the energy, so drop only the smallest values that together hold no more. Each step of a model's pass
+    moves about a third of that.
     """
     ascending, order = shares.detach().sort(dim=1)
-    within = (ascending * weights[order]).cumsum(dim=1) <= (torch.finfo(precision).eps / 2) ** 2
+    within = (ascending * weights[order]).cumsum(dim=1) <= max(1, roundings / 2) * (
+        torch.finfo(precision).eps / 2
+    ) ** 2
     return (ascending * within).amax(dim=1)
 
 

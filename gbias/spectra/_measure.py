@@ -17,7 +17,7 @@ from gbias.spectra._singular_values import squared_singular_values
 
 
 def measure_shares(
-    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int
+    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int, roundings: int
 ) -> tuple[Layout, Tensor, PerSample, PerSample, Signal, float, PerSample | None, int]:
     """The fields of a `Spectrum` that are computed, in its order."""
     root_mass = math.sqrt(action.group._mass)
@@ -32,7 +32,7 @@ def measure_shares(
     floor = max(default_floor(precision), action._round_off) if floor is None else floor
     shares, floors = torch.threshold_(shares, floor**2, 0), torch.full_like(scale, floor)
     if is_default and is_half(precision):
-        largest_dropped = half_precision_cut(shares, layout.weights.like(shares), precision)
+        largest_dropped = half_precision_cut(shares, layout.weights.like(shares), precision, roundings)
         shares = shares.where(shares > largest_dropped[:, None], 0)
         floors = floors.maximum(largest_dropped.sqrt())
     channels = samples.shape[1] // (outputs * math.prod(action.shape))

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-from gbias.common import name_samples
+from gbias.common import name_samples, torch_internals
 from gbias.spectra._norms import PerSample, log_norm_from_squares
 
 # For a norm(2) in here, the fourth power of any value above the floor is a normal single-precision number.
@@ -39,13 +39,13 @@ class Signal:
             self.is_zero = lengths == 0
             lengths = lengths.masked_fill(self.is_zero, 1)
         self.samples, self.lengths = samples, lengths
-        self._version = None if isinstance(self.unit, Tensor) else samples._version
+        self._version = None if isinstance(self.unit, Tensor) else torch_internals.version_of(samples)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """A copy of the samples counts its versions afresh."""
         vars(self).update(state)
         if self._version is not None:
-            self._version = self.samples._version
+            self._version = torch_internals.version_of(self.samples)
 
     def log_norm(self, p: float, floor: float) -> PerSample:
         squares = (self.samples.abs().double() / self.lengths[:, None]).square()
@@ -54,7 +54,8 @@ class Signal:
             weights = self._weights.repeat(len(weights) // len(self._weights))
         # The version misses a write through numpy or .data, and the length sees most of those.
         if self._version is not None and (
-            self._version != self.samples._version or ((squares @ weights - 1).abs() > 1e-3).any()
+            self._version != torch_internals.version_of(self.samples)
+            or ((squares @ weights - 1).abs() > 1e-3).any()
         ):
             raise ValueError("x has changed in place since its spectrum was taken. Pass x.clone() instead.")
         relative = log_norm_from_squares(torch.threshold(squares, floor**2, 0), weights, p)

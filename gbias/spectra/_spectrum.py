@@ -195,13 +195,15 @@ def spectrum(
 
 
 def measure(
-    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int = 1
+    x: Tensor, action: Action, floor: float | None, precision: torch.dtype, outputs: int = 1, roundings: int = 1
 ) -> Spectrum:
-    """`precision` is the dtype that the data came in, which sets the default floor.
+    """`precision` is the dtype that the data came in, after so many `roundings`, which sets the default floor.
 
     With several `outputs`, they stand on axis 1 of x and become further rows of each block.
     """
-    return Spectrum(action, *measure_shares(x, action, floor, precision, outputs), outputs, x.is_complex())
+    return Spectrum(
+        action, *measure_shares(x, action, floor, precision, outputs, roundings), outputs, x.is_complex()
+    )
 
 
 def chance_of(spectrum: Spectrum) -> Spectrum:

@@ -1,16 +1,15 @@
 """The paper's two conditions on an activation, and the action that Theorem 3.3 derives from the first."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from gbias.common import ArrayLike
 from gbias.groups import check_entries
-from gbias.models import isolated
+from gbias.models import Batch, Options, Replica, Runner
 from gbias.spaces import Element, Mover, Space, SpaceLike, as_space, mover_of
 from gbias.tn._activations import Activation, read_activation
 from gbias.tn._patches import check_finite, read_real
@@ -102,13 +101,16 @@ def _read(activation: str | Activation, space: SpaceLike, x: ArrayLike) -> tuple
         raise ValueError(f"x must be a batch of samples, (batch, ...), received {tuple(samples.shape)}.")
     check_finite(samples, "x")
     mover = mover_of(as_space(space), tuple(samples.shape), narrow=not isinstance(space, Space | str))
-    holder = function if isinstance(function, nn.Module) else nn.Module()
+
+    def apply(replica: Replica) -> Tensor:
+        replica.root.double()  # It is a twin.
+        with torch.no_grad():
+            return replica.run(replica.arguments(replica.inputs))
+
+    run = Runner(function, Options()).passes(apply)
 
     def eta(batch: Tensor) -> Tensor:
-        with isolated(holder, list(holder.modules()), batch.device), torch.no_grad():
-            for weight in itertools.chain(holder.parameters(), holder.buffers()):  # These are copies.
-                weight.data = weight.data.double() if weight.is_floating_point() else weight.data
-            features = function(batch.flatten(1).clone()).reshape(len(batch), -1).double()
+        features = run(Batch(batch.flatten(1))).reshape(len(batch), -1).double()
         check_finite(features, "the activation's output")
         return features
 

@@ -1,16 +1,23 @@
 """Where a probe's records go: to the other ranks, into the history, and to the sinks."""
 
+from __future__ import annotations
+
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import distributed, nn
 
-from gbias.analysis import PATIENCE, Key, Measurement, Record, Shards, check_any_measured, join
-from gbias.common import GbiasWarning
-from gbias.models import untouched_streams
+from gbias.analysis import Key, Measurement, Record, Shards, check_any_measured, join
+from gbias.common import GbiasWarning, torch_internals
+from gbias.models import keeping_streams
+from gbias.plugin import Foreign
+
+Logger = Callable[[dict[str, float]], object] | Foreign
+Log = Logger | Sequence[Logger] | None
+"""A function, a TensorBoard writer, or several."""
 
 Sink = Callable[[Record], None]
 """Gets each finished record, on the writing rank only."""
@@ -19,36 +26,36 @@ Sink = Callable[[Record], None]
 class History:
     """`ranks` is the process group to gather from, or None. Only its first rank feeds the `sinks`."""
 
-    def __init__(self, sinks: list[Sink], ranks: Any) -> None:
+    def __init__(self, sinks: list[Sink], ranks: distributed.ProcessGroup | None) -> None:
         self.records: list[Record] = []
         self.sinks, self.step = sinks, 0
         self.on_close: list[Callable[[int], None]] = []
         self.warned: set[str] = set()
-        self._shards = None if ranks is None else Shards(ranks, "attach")
+        self._shards = None if ranks is None else Shards[Record](ranks, "attach")
         self.is_writer = self._shards is None or self._shards.rank == 0
         self._key: Key = (-1, 0)
 
     def add(self, model: nn.Module, parts: list[Record] | None, wait: bool) -> None:
         """`parts` are this rank's, or None if it failed. Without `wait`, the others' are read later."""
-        if self._shards is None:
-            self._finish(parts or [])
-            return
-        self._key = (self.step, self._key[1] + 1 if self._key[0] == self.step else 0)
-        self._shards.submit(self._key, model, parts)
-        gathered = self._shards.ready(PATIENCE, self._key if wait else None)
-        self._finish_all(gathered[:-1])
-        self._finish(gathered[-1] if gathered else [])
+        with torch_internals.unseen_by_modes():
+            gathered = [parts or []]
+            if self._shards is not None:
+                self._key = (self.step, self._key[1] + 1 if self._key[0] == self.step else 0)
+                self._shards.submit(self._key, model, parts)
+                gathered = self._shards.ready(self._key if wait else None)
+            self._finish_all(gathered[:-1])
+            self._finish(gathered[-1] if gathered else [])
 
     def poll(self) -> None:
         if self._shards is not None and self._shards.pending:
-            with self.guard("could not reach the other ranks"):
+            with self.guard("could not reach the other ranks"), torch_internals.unseen_by_modes():
                 self._finish_all(self._shards.ready())
 
     def close(self, wait: bool) -> None:
         if self._shards is not None:
             shards, self._shards = self._shards, None
             with self.guard("could not reach the other ranks"):
-                self._finish_all(shards.finish(PATIENCE if wait else 0))
+                self._finish_all(shards.finish(None if wait else 0))
         self.sinks = []
         while self.on_close:
             with self.guard("could not finish its file"):
@@ -80,14 +87,14 @@ class History:
         check_any_measured(record)
         self.records.append(record)
         for sink in self.sinks if self.is_writer else ():
-            with self.guard("could not log a record"), untouched_streams():
-                sink(record)
+            with self.guard("could not log a record"):
+                keeping_streams(partial(sink, record))
         for concern in record._concerns():
             self.warn_once(concern)
 
 
-def read_log(log: Any) -> list[Sink]:
-    loggers = [] if log is None else list(log) if isinstance(log, list | tuple) else [log]
+def read_log(log: Log) -> list[Sink]:
+    loggers: list[Any] = [] if log is None else list(log) if isinstance(log, list | tuple) else [log]
     for logger in loggers:
         if not (hasattr(logger, "add_scalar") or callable(logger)):
             raise TypeError(
@@ -113,7 +120,7 @@ def _medians(part: Measurement) -> dict[str, float]:
     return {name: values.nanmedian().item() for name, values in figures.items()}
 
 
-def _to_function(function: Callable[[dict[str, float]], Any], record: Record) -> None:
+def _to_function(function: Callable[[dict[str, float]], object], record: Record) -> None:
     function({"step": record.step, **scalars_of(record)})
 
 

@@ -1,45 +1,47 @@
-"""The object that follows a training loop."""
+"""Recording analyses over a training loop."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import nn
-from torch.utils.module_tracker import ModuleTracker
 
 from gbias.analysis import Analyzer, Record, process_group
-from gbias.common import whole_number
-from gbias.models import Arguments, Options, cannot_read, leaves, outside_graphs
-from gbias.runs import Run, Writer, origin
-from gbias.training._history import History, read_log
+from gbias.common import torch_internals, whole_number
+from gbias.models import (
+    Arguments,
+    Batch,
+    Model,
+    Names,
+    Options,
+    OutputChoice,
+    Replica,
+    cannot_read,
+    fixed_batches,
+    leaves,
+    restoring,
+)
+from gbias.runs import FileName, Run, Writer, origin
+from gbias.spaces import SpaceLike
+from gbias.training._history import History, Log, read_log
+from gbias.training._hook import watch
 
 _INSIDE_GRAPH = (
-    "The model is inside torch.compile(fullgraph=True), where the probe cannot run and records nothing. "
-    "Attach to the module that torch.compile returns."
+    "The model is inside a compiled graph that may not break, as with fullgraph=True, where the probe cannot "
+    "run and records nothing. Attach to the module that torch.compile returns, or call probe.record()."
 )
 
 
 class Probe:
     """What `gbias.attach` returns. `history` lists the records, and `step` counts the training passes."""
 
-    def __init__(
-        self,
-        analyzer: Analyzer,
-        every: int,
-        fixed: list[Arguments] | None,
-        history: History,
-        hook: Callable[..., Any],
-    ) -> None:
+    def __init__(self, analyzer: Analyzer, every: int, fixed: list[Batch] | None, history: History) -> None:
         self._history, self._every, self._fixed = history, every, fixed
         self._analyzer: Analyzer | None = analyzer
         self._busy = False
         self._repeated: Arguments | None = None
-        self._tracker = ModuleTracker()
-        watcher = hook(outside_graphs(self._before_forward, partial(history.warn_once, _INSIDE_GRAPH)))
-        self._handle = analyzer.model.register_forward_pre_hook(watcher, prepend=True, with_kwargs=True)
+        self._unwatch = watch(analyzer.root, self._before_forward, lambda: history.warn_once(_INSIDE_GRAPH))
 
     @property
     def history(self) -> list[Record]:
@@ -55,13 +57,13 @@ class Probe:
     def step(self, step: int) -> None:
         self._history.step = whole_number(step, "step", minimum=0)
 
-    def record(self, inputs: Any = None) -> Record:
+    def record(self, inputs: object = None) -> Record:
         """Adds a record now, such as one after the last step. `inputs` defaults to those given to `attach`."""
         if self._analyzer is None:
             raise ValueError(
                 "The probe is detached. Call record() inside the with block, or use gbias.analyze."
             )
-        batches = self._fixed if inputs is None else self._analyzer.fixed_batches(inputs)
+        batches = self._fixed if inputs is None else _read_batches(self._analyzer, inputs)
         if batches is None:
             raise ValueError("There is no batch to look at. Pass one to record(), or inputs= to attach().")
         self._record(self._analyzer, batches, wait=True)
@@ -90,35 +92,49 @@ class Probe:
         return Run(self.history, "probe")._repr_html_()
 
     def _detach(self, wait: bool) -> None:
-        self._handle.remove()
+        self._unwatch()
+        self._unwatch = lambda: None
         self._analyzer = self._fixed = None
         self._history.close(wait)
 
-    def _before_forward(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before_forward(self, model: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         if self._repeated is not None:
             first, self._repeated = self._repeated, None
-            _check_not_rewritten(first, (args, kwargs))
+            _check_not_rewritten(first, Arguments(args, kwargs))
+        is_for_training = model.training and (torch.is_grad_enabled() or torch_internals.is_inside_function())
         # During a backward pass, a checkpoint is repeating a call that was already counted.
-        if self._busy or not model.training or not _is_for_training() or self._tracker.is_bw:
+        if self._busy or not is_for_training or torch_internals.is_in_backward():
             return
         self._history.poll()
         if self._analyzer is not None and self._history.step % self._every == 0:
             with self._history.guard():
-                self._record(self._analyzer, self._fixed, wait=False, passing=(args, kwargs))
+                self._record(self._analyzer, self._fixed or [Batch(Arguments(args, kwargs))], wait=False)
         self._history.step += 1
 
-    def _record(
-        self, analyzer: Analyzer, batches: list[Arguments] | None, wait: bool, passing: Any = None
-    ) -> None:
-        self._busy, self._repeated, parts = True, passing if batches is None else None, None
+    def _record(self, analyzer: Analyzer, batches: list[Batch], wait: bool) -> None:
+        def analyse(replica: Replica) -> Record:
+            self._repeated = None if batches[0].is_loaded else replica.inputs
+            return analyzer.analyse(replica)._light(Record, "cpu", step=self.step, **origin(analyzer.root))
+
+        def measure() -> list[Record]:
+            if torch_internals.is_under_transform() or (
+                torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+            ):
+                raise ValueError(
+                    "It cannot run inside torch.func or a CUDA graph. Call probe.record() outside."
+                )
+            self._busy = True
+            return list(map(analyzer.passes(analyse), batches))
+
+        parts = None
         try:
-            # Our own pair of hooks keeps a surrounding checkpoint from counting our pass as part of its own.
-            with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
-                results = [analyzer(passing)] if batches is None else analyzer.over(batches)
-            parts = [each._light(Record, "cpu", step=self.step, **origin(analyzer.model)) for each in results]
+            parts = restoring(measure, lambda: vars(self).update(_busy=False, _repeated=None))
         finally:
-            self._busy, self._repeated = False, None
-            self._history.add(analyzer.model, parts, wait)
+            self._history.add(analyzer.root, parts, wait)
+
+
+def _read_batches(analyzer: Analyzer, inputs: object) -> list[Batch]:
+    return fixed_batches(analyzer.signature, inputs, analyzer.options.kwargs)
 
 
 def _check_not_rewritten(first: Arguments, again: Arguments) -> None:
@@ -140,43 +156,24 @@ def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.shape == b.shape and bool(((a == b.to(a)) | (a != a)).all())
 
 
-def _is_for_training() -> bool:
-    """A reentrant checkpoint runs its first pass inside an autograd Function, which turns off both modes."""
-    return torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-
-
-class _Hook:
-    """A copy of the model gets an idle hook. Pickled models name this class, so it must stay here."""
-
-    def __init__(self, function: Callable[..., None] | None = None) -> None:
-        self._function = function
-
-    def __call__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._function is not None:
-            self._function(model, args, kwargs)
-
-    def __reduce__(self) -> tuple[type[_Hook], tuple[()]]:
-        return _Hook, ()
-
-
 def attach(
-    model: nn.Module,
-    space: Any = None,
+    model: Model,
+    space: SpaceLike | None = None,
     depth: int | None = None,
     every: int = 100,
-    inputs: Any = None,
-    path: Any = None,
+    inputs: object = None,
+    path: FileName | None = None,
     *,
     resume: bool | None = None,
-    output: Any = None,
-    layers: Any = None,
+    output: OutputChoice = None,
+    layers: Names | None = None,
     activations: bool = False,
-    watch: Any = None,
+    watch: Names | None = None,
     wrt: str | bool | None = None,
     batch: str | bool | None = None,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, object] | None = None,
     floor: float | None = None,
-    log: Any = None,
+    log: Log = None,
     gather: bool | None = None,
 ) -> Probe:
     """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
@@ -201,24 +198,30 @@ def attach(
         floor=floor,
     )
     analyzer, every, sinks = Analyzer(model, options), whole_number(every, "every"), read_log(log)
-    if isinstance(analyzer.model, torch.jit.ScriptModule):
+    if isinstance(analyzer.root, torch.jit.ScriptModule):
         raise TypeError("A scripted model takes no hooks. Attach before scripting, or call gbias.analyze.")
-    fixed = None if inputs is None else analyzer.fixed_batches(inputs)
+    if analyzer.root is not analyzer.model and (inputs is None or type(analyzer.root) is nn.ModuleList):
+        raise TypeError(
+            "A probe counts the calls of one module, and cannot see those of a function. Attach to the module, "
+            "or to a function of that module alone together with inputs=."
+        )
+    analyzer.check_safe()
+    fixed = None if inputs is None else _read_batches(analyzer, inputs)
     if fixed is not None:
-        analyzer.read(fixed[0])
+        analyzer.read(analyzer.signature.arguments(fixed[0].inputs, {}))
     elif kwargs:
         raise ValueError(
             "kwargs= goes with inputs=. Without them the probe repeats the training pass's own call."
         )
     elif options.space is None and not (analyzer.plugins or options.layers or options.watch):
         raise cannot_read("it has no escnn or e3nn module")
-    analyzer.check_depth()
+    analyzer.weighted()
     history = History(sinks, process_group(model, gather, unless_wrapped=True))
     if path is not None:
         writer = Writer(path, resume)
         history.step = writer.first_step
         if history.is_writer:
-            writer.start(options.space, options.depth, analyzer.model)
+            writer.start(options.space, options.depth, analyzer.root)
             history.sinks.append(writer)
             history.on_close.append(writer.close)
-    return Probe(analyzer, every, fixed, history, _Hook)
+    return Probe(analyzer, every, fixed, history)

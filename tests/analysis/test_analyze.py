@@ -231,7 +231,7 @@ def test_the_table_prints_a_norm_beyond_float64():
         ({"inputs": torch.ones(8)}, ValueError, r"x\[None\]"),
         ({"inputs": (torch.ones(4, 8), torch.ones(4))}, TypeError, "Leave out the labels"),
         ({"inputs": {"x": torch.ones(4, 8)}}, TypeError, "one tensor"),
-        ({"model": torch.sin}, TypeError, "torch.nn.Module"),
+        ({"model": "resnet"}, TypeError, "torch.nn.Module"),
         ({"model": nn.Sequential(mlp(), Lambda(lambda y: (y, y)))}, TypeError, "output="),
         ({"model": nn.LazyLinear(2)}, ValueError, "lazy"),
     ],

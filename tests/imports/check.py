@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,10 @@ import grimp
 
 ROOTS = {".": "gbias/**/*.py", "plugins": "**/*.py", "tests/third_party/clockwork/src": "**/*.py"}
 OF_FRAMEWORKS = {"_maximum_frequency", "_fc", "_Layer"}  # They have no public names for these.
+OF_TORCH = re.compile(
+    r"(?<![\w.])(torch|nn\.modules)(\.\w+)*\._[A-Za-z]\w*|(?<!self)\._(version|modules|parameters|buffers|orig_mod)\b"
+    r"|\._(input_metadata|saved_\w+|(for|back)ward_(\w*hooks|cls))|(?<!self)\._base (is|if|else|or)\b"
+)
 
 
 def find_modules() -> dict[str, Path]:
@@ -78,6 +83,14 @@ def private_attributes(modules: dict[str, Path]) -> Iterator[str]:
                 yield f"{path}:{node.lineno}: {node.attr} is a private attribute."
 
 
+def private_names_of_torch(modules: dict[str, Path]) -> Iterator[str]:
+    """They all stand in one file, which is what a new release of torch can break."""
+    for module, path in modules.items():
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
+            if module != "gbias.common._torch" and (found := OF_TORCH.search(line)):
+                yield f"{path}:{number}: {found[0]} is private to torch. Move it to gbias/common/_torch.py."
+
+
 def cycles(modules: dict[str, Path]) -> Iterator[str]:
     """Imports inside functions count. Those under TYPE_CHECKING never run, and do not."""
     sys.path[:0] = ROOTS
@@ -92,5 +105,10 @@ def cycles(modules: dict[str, Path]) -> Iterator[str]:
 
 if __name__ == "__main__":
     found = find_modules()
-    faults = [*faults_across_packages(found), *private_attributes(found), *cycles(found)]
+    faults = [
+        *faults_across_packages(found),
+        *private_attributes(found),
+        *private_names_of_torch(found),
+        *cycles(found),
+    ]
     sys.exit("\n".join(dict.fromkeys(faults)) or 0)

@@ -173,3 +173,29 @@ def test_the_penalty_can_be_differentiated_again_and_again(build, shape, space):
         penalty.sum().backward()
     assert_close(penalty, gbias.analyze(model, x, space, depth=2).norm, 1e-4)
     assert sum(weight.grad is not None and bool(weight.grad.any()) for weight in model.parameters()) >= 2
+
+
+@pytest.mark.parametrize(
+    ("space", "width", "rank"), [("2x0e + 2x1o + 2e", 13, 5), ("C3 x D3", 18, 7), ("C6", 6, 3)]
+)
+def test_under_a_cut_by_rank_the_forces_are_the_energys_gradient(space, width, rank):
+    class Potential(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.features, self.readout = nn.Linear(3, width), nn.Linear(width, 1)
+
+        def forward(self, x):
+            energy = self.readout(self.features(x.requires_grad_().sin()).tanh()).sum((1, 2))
+            return {
+                "energy": energy,
+                "slope": (torch.autograd.grad(energy.sum(), x)[0] * direction).sum((1, 2)),
+            }
+
+    model, (x, direction) = Potential().double(), torch.randn(2, 1, 2, 3, dtype=torch.float64)
+
+    def ablated(x, key):
+        result = gbias.ablate(model, x, lambda out: out[key], space, rank=rank, layer="features")
+        return torch.tensor([result.full, result.kept, result.removed], dtype=torch.float64)
+
+    ahead, behind = (ablated(x + step * direction, "energy") for step in (1e-6, -1e-6))
+    assert_close(ablated(x, "slope"), (ahead - behind) / 2e-6, 1e-6)

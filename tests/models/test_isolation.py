@@ -1,4 +1,7 @@
+import gc
 import random
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,38 +10,10 @@ from torch import nn
 
 import gbias
 from gbias import groups
-from tests.cases import Lambda, mlp
-from tests.reference import state_of
+from tests.cases import Lambda, Restless, mlp
+from tests.reference import assert_close, state_of
 
 SQUARE = groups.dihedral(4)
-
-
-class Restless(nn.Linear):
-    """Changes all that it can: its weights on eval(), as LoRA does, and the rest on every call."""
-
-    def __init__(self):
-        super().__init__(8, 8)
-        self.register_buffer("calls", torch.zeros(()))
-        self.merged = False
-        self.log, self.latest_by_name, self.total = [], {}, torch.zeros(())
-        self.generator, self.rng = torch.Generator(), np.random.default_rng(0)
-        self.state = {"h": torch.zeros(())}
-
-    def train(self, mode=True):
-        if self.merged == mode:
-            self.weight.data += -0.1 if mode else 0.1
-            self.merged = not mode
-        return super().train(mode)
-
-    def forward(self, x):
-        self.calls += 1
-        self.log.append(len(x))
-        self.state["h"].add_(1 + self.rng.random())
-        self.latest_by_name["x"] = x
-        self.total += torch.rand((), generator=self.generator)
-        self.register_buffer("latest", x.detach(), persistent=False)
-        self.noise = torch.rand(()) + random.random() + np.random.rand()
-        return super().forward(x.mul_(2))
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -87,3 +62,123 @@ def test_an_analysis_between_forward_and_backward_changes_no_gradient():
     gbias.analyze(model, x, SQUARE)
     loss.backward()
     assert all(torch.equal(weight.grad, e) for weight, e in zip(model.parameters(), expected, strict=True))
+
+
+class Helper:
+    def __init__(self, **parts):
+        vars(self).update(parts)
+
+
+class Registry:
+    pass
+
+
+def by_closure(model):
+    return lambda x: model.inner(x)
+
+
+def by_class(model):
+    Registry.inner = model.inner
+    return lambda x: Registry.inner(x)
+
+
+PATHS = {
+    "closure": by_closure,
+    "method": lambda model: model.inner.forward,
+    "partial": lambda model: partial(nn.Sequential.__call__, model.inner),
+    "list": lambda model: (lambda held: lambda x: held["a"][0](x))({"a": [model.inner]}),
+    "weak reference": lambda model: (lambda held: lambda x: held()(x))(weakref.ref(model.inner)),
+    "object": lambda model: (lambda held: lambda x: held.inner(x))(Helper(inner=model.inner)),
+    "nested objects": lambda model: (lambda held: lambda x: held.a.b.c(x))(
+        Helper(a=Helper(b=Helper(c=model.inner)))
+    ),
+    "global": lambda model: eval("lambda x: inner(x)", {"inner": model.inner}),
+    "default": lambda model: lambda x, inner=model.inner: inner(x),
+    "compiled": lambda model: torch.compile(model.inner.forward, backend="eager"),
+}
+
+
+def indirect(path):
+    model = Lambda(None)
+    model.inner = nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(), mlp())
+    model.function = path(model)
+    return model
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_model_that_reaches_its_modules_by_a_detour_is_measured_and_not_touched(path):
+    model, x = indirect(PATHS[path]), torch.randn(4, 8)
+    before = state_of(model)
+    assert torch.equal(gbias.analyze(model, x, SQUARE).norm, gbias.analyze(model.inner, x, SQUARE).norm)
+    assert state_of(model) == before
+
+
+def test_a_class_whose_forward_names_the_model_is_measured():
+    class Outside(nn.Module):
+        def forward(self, x):
+            return inner(x)
+
+    model, inner, x = Outside(), nn.Sequential(nn.BatchNorm1d(8), mlp()), torch.randn(4, 8)
+    model.inner = inner
+    assert torch.equal(gbias.analyze(model, x, SQUARE).norm, gbias.analyze(inner, x, SQUARE).norm)
+    assert inner[0].num_batches_tracked == 0
+
+
+def test_a_detour_that_cannot_be_followed_is_refused_before_it_does_harm():
+    model, x = indirect(by_class), torch.randn(4, 8)
+    before = state_of(model)
+    with pytest.raises(ValueError, match="a path that gbias cannot follow"):
+        gbias.analyze(model, x, SQUARE)
+    assert state_of(model) == before
+
+
+def test_a_twin_does_not_release_what_the_model_holds():
+    class Closing(nn.Linear):
+        def __del__(self):
+            closed.append(True)
+
+    closed, model = [], Closing(8, 1)
+    gbias.analyze(model, torch.randn(2, 8), SQUARE)
+    gc.collect()
+    assert not closed
+
+
+def test_the_cache_of_parametrized_weights_gets_none_of_the_twins():
+    model, x = nn.utils.parametrizations.weight_norm(nn.Linear(8, 1)), torch.randn(2, 8)
+    with gbias.attach(model, SQUARE), nn.utils.parametrize.cached():
+        model(x).sum().backward()
+    assert all(weight.grad is not None for weight in model.parameters())
+
+
+def large(first):
+    model = nn.Sequential(first, nn.Linear(8, 1))
+    model.ballast = nn.Embedding(2**12, 2**12 + 1, _weight=torch.empty(2**12, 2**12 + 1))
+    model.forward = lambda x: model[1](model[0](x))
+    return model
+
+
+def test_a_large_model_lends_its_weights():
+    model, seen = large(nn.Linear(8, 8)), []
+    model[1].register_forward_hook(lambda module, args, result: seen.append(module.weight.data_ptr()))
+    x = torch.randn(4, 8)
+    assert_close(gbias.analyze(model, x, SQUARE).linearization[0], (model[1].weight @ model[0].weight)[0], 1e-6)
+    assert seen == [model[1].weight.data_ptr()]
+
+
+class Renormalising(nn.Embedding):
+    def forward(self, x):
+        return x @ super().forward(torch.arange(8))
+
+
+@pytest.mark.parametrize("first", [Restless, lambda: Renormalising(8, 8, max_norm=1.0)])
+def test_a_large_model_that_writes_to_its_weights_gets_copies(first):
+    model, x = large(first()), torch.randn(4, 8)
+    small = nn.Sequential(model[0], model[1])
+    before = state_of(small)
+    assert torch.equal(gbias.analyze(model, x, SQUARE, 2).norm, gbias.analyze(small, x, SQUARE, 2).norm)
+    assert state_of(small) == before
+
+
+def test_a_model_without_values_is_refused():
+    with pytest.raises(ValueError, match="meta device"):
+        gbias.attach(nn.Linear(8, 1, device="meta"), SQUARE)

@@ -1,4 +1,4 @@
-"""What each of the two processes of test_distributed.py runs: python -m tests.training.ranks RANK FOLDER."""
+"""What each of the two processes of test_distributed.py runs: python -m tests.training.ranks RANK 2 FOLDER."""
 
 import contextlib
 import pickle
@@ -13,8 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 import gbias
-from gbias.analysis import _ranks
-from gbias.training import _history
+from gbias.models import _sharded
 from tests.cases import mlp
 
 OPTIONS = {"space": gbias.groups.dihedral(4), "layers": "0", "activations": True, "watch": "0"}
@@ -66,7 +65,7 @@ def uneven_epochs(rank, model, shard):
 
 
 def only_rank_zero(rank, model, shard):
-    _ranks.PATIENCE = _history.PATIENCE = 0.0
+    _sharded.PATIENCE = 0.0
     return training(rank, model, shard, is_watched=rank == 0)
 
 
@@ -94,4 +93,4 @@ def main(rank, folder):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), Path(sys.argv[3]))

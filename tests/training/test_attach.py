@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import gc
+import itertools
 import pickle
 import weakref
 
@@ -122,3 +123,16 @@ def test_wrong_arguments_are_refused_before_training():
         gbias.attach(mlp(), groups.cyclic(7), inputs=torch.ones(2, 8))
     with pytest.raises(TypeError, match="scripted"):
         gbias.attach(torch.jit.script(mlp()), SQUARE, depth=2)
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        itertools.cycle,
+        lambda batches: itertools.repeat(batches[0]),
+        lambda batches: iter(lambda: batches[0], None),
+    ],
+)
+def test_an_endless_iterator_is_refused(endless):
+    with pytest.raises(ValueError, match=r"endless.*islice"):
+        gbias.attach(mlp(), SQUARE, inputs=endless([torch.ones(2, 8)]))

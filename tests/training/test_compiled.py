@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -50,3 +53,43 @@ def test_inside_a_full_graph_the_probe_warns_at_once_and_training_goes_on():
     expected, compiled = model(x), torch.compile(model, backend="aot_eager", fullgraph=True)
     with gbias.attach(model, SQUARE), pytest.warns(gbias.GbiasWarning, match="module that torch.compile"):
         assert torch.equal(compiled(x), expected)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="torch has no such switch")
+def test_where_a_graph_break_is_an_error_the_probe_warns_and_training_goes_on():
+    model, x = Wrapper(), torch.randn(4, 8)
+
+    @torch.compile(backend="eager")
+    def step(x):
+        with torch._dynamo.error_on_graph_break(True):
+            return model(x).sum()
+
+    expected = model(x).sum()
+    with gbias.attach(model, SQUARE, every=1), pytest.warns(gbias.GbiasWarning, match="may not break"):
+        assert torch.equal(step(x), expected)
+
+
+TRACERS = {
+    "script a copy": lambda model, x: torch.jit.script(copy.deepcopy(model)),
+    "script a loaded copy": lambda model, x: torch.jit.script(pickle.loads(pickle.dumps(model))),
+    "export": lambda model, x: torch.export.export(model, (x,), strict=False).module(),
+    "export strictly": lambda model, x: torch.export.export(model, (x,), strict=True).module(),
+    "trace": torch.jit.trace,
+    "fx": lambda model, x: torch.fx.symbolic_trace(nn.Sequential(model)),
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_watched_model_is_scripted_exported_and_traced(tracer):
+    model, x = Wrapper(), torch.randn(4, 8)
+    with gbias.attach(model, SQUARE, every=1) as probe, gbias.attach(model, SQUARE, every=2):
+        made = TRACERS[tracer](model, x)
+        assert torch.equal(made(x), model(x))
+    assert probe.step == len(probe.history) == 1
+
+
+def test_inside_a_transform_the_probe_warns_and_the_result_stands():
+    model, x = Wrapper(), torch.randn(4, 2, 8)
+    expected = torch.vmap(model)(x)
+    with gbias.attach(model, SQUARE), pytest.warns(gbias.GbiasWarning, match="torch.func"):
+        assert torch.equal(torch.vmap(model)(x), expected)

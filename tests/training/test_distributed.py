@@ -1,13 +1,8 @@
-import os
-import pickle
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 import gbias
+from tests.programs import results_of_ranks
 from tests.reference import assert_same_figures
 from tests.training.ranks import OPTIONS, setting, train
 
@@ -17,17 +12,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     """What two gloo processes found, with 5 and 2 samples of each batch."""
-    folder = tmp_path_factory.mktemp("ranks")
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
-    options = {"cwd": Path(__file__).parents[2], "env": os.environ | loopback}
-    program = [sys.executable, "-m", "tests.training.ranks"]
-    processes = [subprocess.Popen([*program, rank, folder], **options) for rank in "01"]
-    try:
-        assert [process.wait(240) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in (0, 1)]
+    return results_of_ranks("tests.training.ranks", 2, tmp_path_factory.mktemp("ranks"))
 
 
 def test_every_rank_gets_the_analysis_of_one_process(ranks):

@@ -5,37 +5,63 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from gbias.models._layers import uncompiled_name
+from gbias.models._sites import uncompiled_name
 from gbias.spaces import Action, Space, as_space
+
+_TABLES = (nn.Embedding, nn.EmbeddingBag)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """`arrange` makes a batch of one of `tensor`, on which the `action` is."""
+
+    tensor: Tensor
+    arrange: Callable[[Tensor], Tensor]
+    action: Action
+    notes: list[str]
 
 
 @dataclass(frozen=True)
 class Watched:
-    read: Callable[[nn.Module], Any]
-    space: Space
+    """`place` is the module's name and the attribute, where the tensor was named."""
 
-    def sample(self, name: str, model: nn.Module) -> tuple[Tensor, Action, list[str]]:
-        """As a batch of one. The group acts on the last axes, or on a matrix's rows if only they fit."""
-        with torch.no_grad():
-            tensor = self.read(model)
+    name: str
+    read: Callable[[nn.Module], object]
+    space: Space
+    place: tuple[str, str] | None
+
+    def laid_out(self, model: nn.Module, tensor: object) -> Weight:
+        """The group acts on the last axes, on an embedding's rows, or on a matrix's rows if only they fit."""
         if not isinstance(tensor, Tensor) or not tensor.numel():
-            raise TypeError(f"watch: {name!r} must be a tensor with entries, received {tensor!r:.60}.")
-        causes = []
+            raise TypeError(f"watch: {self.name!r} must be a tensor with entries, received {tensor!r:.60}.")
+        is_table = self.place is not None and isinstance(model.get_submodule(self.place[0]), _TABLES)
+        views = [_as_given, _by_rows][: 1 + (tensor.ndim == 2)][:: -1 if is_table else 1]
         # A transposed view shows that the axis was chosen.
-        is_unclear = tensor.ndim == 2 and len(tensor) == tensor.shape[1] and tensor.is_contiguous()
-        doubts = [
-            f"Both axes of {name!r} fit the group, and the last is taken. For its rows, watch its transpose."
-        ]
-        for view in (tensor, tensor.mT) if tensor.ndim == 2 else (tensor,):
+        is_unclear = (
+            len(views) == 2 and len(tensor) == tensor.shape[1] and tensor.is_contiguous() and not is_table
+        )
+        doubt = f"Both axes of {self.name!r} fit the group, and the last is taken. "
+        doubt += "For its rows, watch its transpose."
+        causes = []
+        for view in views:
             try:
-                action = self.space._bind((1, *view.shape))
-                return view.detach().clone()[None], action, doubts * (is_unclear and len(action.shape) == 1)
+                action = self.space._bind(tuple(view(tensor).shape))
+                return Weight(tensor, view, action, [doubt] * (is_unclear and len(action.shape) == 1))
             except ValueError as error:
                 causes.append(error)
-        raise ValueError(f"watch: {name!r} of shape {tuple(tensor.shape)} does not fit its space. {causes[0]}")
+        raise ValueError(
+            f"watch: {self.name!r} of shape {tuple(tensor.shape)} does not fit its space. {causes[0]}"
+        )
+
+
+def _as_given(tensor: Tensor) -> Tensor:
+    return tensor[None]
+
+
+def _by_rows(matrix: Tensor) -> Tensor:
+    return matrix.mT[None]
 
 
 def read_watch(model: nn.Module, wanted: Mapping[str, Any], default: Space | None) -> dict[str, Watched]:
@@ -43,13 +69,14 @@ def read_watch(model: nn.Module, wanted: Mapping[str, Any], default: Space | Non
     watched = {}
     for name, value in wanted.items():
         is_pair = type(value) is tuple and len(value) == 2
-        source, space = value if is_pair else (partial(_tensor_named, _resolve(model, name)), value)
+        place = None if is_pair else _resolve(model, name)
+        source, space = value if place is None else (partial(_tensor_named, place), value)
         if space is None and default is None:
             raise ValueError(f"watch: say how the group acts on {name!r}, as in watch={{{name!r}: group}}.")
         if not (callable(source) or isinstance(source, Tensor)):
             raise TypeError(f"watch: the pair for {name!r} must be (tensor, space) or (function, space).")
         read = source if callable(source) else partial(_itself, source)
-        watched[name] = Watched(read, as_space(default if space is None else space))
+        watched[name] = Watched(name, read, as_space(default if space is None else space), place)
     return watched
 
 
@@ -68,9 +95,7 @@ def _resolve(model: nn.Module, name: str) -> tuple[str, str]:
 
 
 def _tensor_named(place: tuple[str, str], model: nn.Module) -> Tensor:
-    module = model.get_submodule(place[0])
-    tensor = getattr(module, place[1])
-    return tensor.mT if isinstance(module, nn.Embedding | nn.EmbeddingBag) else tensor
+    return getattr(model.get_submodule(place[0]), place[1])
 
 
 def _itself(tensor: Tensor, model: nn.Module) -> Tensor:
