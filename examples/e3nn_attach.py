@@ -32,7 +32,7 @@ def main() -> None:
             nn.functional.mse_loss(model(x), target).backward()
             optimizer.step()
     for record in probe.history:
-        print(f"step {record.step:3}: effective rank {record.effective_rank.median():.1f}")
+        print(f"step {record.step:3}: effective rank {record.summary().median:.1f}")
     print(f"\n{probe.history[-1]}")
 
 

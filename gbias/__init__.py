@@ -7,13 +7,13 @@ from gbias import _moved, fourier, groups, plugin, spaces
 from gbias.common import GbiasWarning
 from gbias.groups import as_group
 from gbias.spaces import as_space
-from gbias.spectra import Spectrum, spectrum
+from gbias.spectra import Spectrum, Summary, spectrum
 
 if TYPE_CHECKING:
     from gbias import linear, report, tn
     from gbias.analysis import Analysis, Record, analyze, invariance_error
     from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
-    from gbias.runs import Run, load
+    from gbias.runs import Comparison, Run, compare, load
     from gbias.training import Probe, attach
 
 __version__ = "0.1.0"
@@ -23,16 +23,19 @@ _moved.keep_pickles_loading()
 __all__ = [
     "Ablation",
     "Analysis",
+    "Comparison",
     "GbiasWarning",
     "Probe",
     "Record",
     "Run",
     "Spectrum",
+    "Summary",
     "ablate",
     "analyze",
     "as_group",
     "as_space",
     "attach",
+    "compare",
     "fourier",
     "groups",
     "invariance_error",
@@ -53,7 +56,7 @@ _PACKAGES = ("linear", "probe", "report", "tn")
 _HOMES = {
     **dict.fromkeys(["Analysis", "Record", "analyze", "invariance_error"], "analysis"),
     **dict.fromkeys(["Probe", "attach"], "training"),
-    **dict.fromkeys(["Run", "load"], "runs"),
+    **dict.fromkeys(["Comparison", "Run", "compare", "load"], "runs"),
     **dict.fromkeys(
         ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"], "interventions"
     ),

@@ -36,6 +36,16 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("path", type=Path, metavar="RUN")
     show.add_argument("--step", type=int, help="show the record of this step")
     show.set_defaults(run=_show)
+    compare = commands.add_parser("compare", help="print the difference between runs, with a 95%% interval")
+    compare.add_argument("first", nargs="+", metavar="RUN", help="two runs, or the first side's seeds")
+    compare.add_argument("--against", nargs="+", metavar="RUN", help="the second side's seeds")
+    compare.add_argument("--figure", help="by default effective_rank; also effective_rank_p1, norm, rank, ...")
+    compare.add_argument("--layer", help="a layer or a watched tensor, by name")
+    compare.add_argument("--irrep", help="compare this irrep's share of the energy")
+    compare.add_argument("--step", type=int, action="append", help="by default the last; twice for one a side")
+    compare.add_argument("--depth", type=int, help="give the figure at p = 2/DEPTH")
+    compare.add_argument("--paired", action=argparse.BooleanOptionalAction, help="pair the seeds or samples")
+    compare.set_defaults(run=_compare)
     group = commands.add_parser("group", help="print a group's order and irreps")
     group.add_argument("name", nargs="+", help='such as D4, "C28 x C28 x D4" or "SO(3) up to degree 8"')
     group.add_argument(
@@ -58,6 +68,15 @@ def _show(options: argparse.Namespace) -> str:
         nearest = min((record.step for record in run), key=lambda step: abs(step - options.step))
         raise ValueError(f"There is no record of step {options.step:,}. The nearest is of step {nearest}.")
     return f"{run!r}\n\n{chosen[-1]}"
+
+
+def _compare(options: argparse.Namespace) -> str:
+    sides = (options.first, options.against) if options.against else options.first
+    if len(sides) != 2:
+        raise ValueError("Pass two runs, or one side's seeds, then --against and the other's.")
+    step = options.step[0] if len(options.step or ()) == 1 else options.step
+    chosen = {name: getattr(options, name) for name in ("figure", "layer", "irrep", "depth", "paired")}
+    return repr(gbias.compare(sides[0], sides[1], step=step, **chosen))
 
 
 def _group(options: argparse.Namespace) -> str:

@@ -4,4 +4,13 @@ from gbias.analysis._analyze import analyze
 from gbias.analysis._analyzer import Analyzer
 from gbias.analysis._meter import invariance_error
 from gbias.analysis._ranks import Key, Shards, process_group
-from gbias.analysis._results import SECTIONS, Analysis, Measurement, Record, check_any_measured, join
+from gbias.analysis._results import (
+    AT_DEPTH,
+    FIGURES,
+    SECTIONS,
+    Analysis,
+    Measurement,
+    Record,
+    check_any_measured,
+    join,
+)

@@ -11,12 +11,24 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from gbias.common import name_samples
+from gbias.common import name_samples, one_of
 from gbias.groups import Group
 from gbias.spaces import Space
-from gbias.spectra import PerSample, Spectrum, Table, exp_or_warn, join_spectra, spectrum_table, summary_table
+from gbias.spectra import (
+    PerSample,
+    Spectrum,
+    Summary,
+    Table,
+    exp_or_warn,
+    join_spectra,
+    spectrum_table,
+    summarize,
+    summary_table,
+)
 
 SECTIONS = ("layers", "activations", "watched")
+AT_DEPTH = ("effective_rank", "norm", "log_norm", "relative_norm", "real_norm")
+FIGURES = (*AT_DEPTH, "effective_rank_p1", "rank", "beyond_band")
 
 _HOW_TO_READ = (
     "Chance is Gaussian noise in the same space. An effective rank below it means that the model leans on "
@@ -83,9 +95,32 @@ class Measurement:
         return self.spectrum.effective_rank(self.p)
 
     @cached_property
+    def effective_rank_p1(self) -> PerSample:
+        """The effective rank at p = 1, (Σ σ)² / Σ σ². At great depth p = 2/depth counts every value alike."""
+        return self.spectrum.effective_rank(1)
+
+    @cached_property
     def real_norm(self) -> PerSample:
         """The norm in real space, (Σ |v|^p)^(1/p)."""
         return exp_or_warn(self._log_real(), "Use a smaller depth.")
+
+    def summary(self, figure: str = "effective_rank") -> Summary:
+        """The median and the spread of a figure over the samples that have one, and the count of the others."""
+        return summarize(self._figure(one_of(figure, FIGURES, "figure")))
+
+    def _figure(self, name: str, depth: int | None = None) -> PerSample:
+        if name == "real_norm" and depth not in (None, self.depth):
+            raise ValueError(f"real_norm is kept only for the depth that was measured, {self.depth}.")
+        if name in ("real_norm", "effective_rank_p1"):
+            return getattr(self, name)
+        if name in AT_DEPTH:
+            return getattr(self.spectrum, name)(2 / (depth or self.depth))
+        return self.spectrum.rank().double() if name == "rank" else self.spectrum.beyond_band
+
+    def _named(self, layer: str | None) -> Measurement | None:
+        """A part by its name, as "activations/name", or by its subject."""
+        found = (one for kind, name, one in self._parts() if layer in (name, f"{kind}/{name}", one.subject))
+        return self if layer is None else next(found, self if layer == self.subject else None)
 
     def _log_real(self) -> PerSample:
         return self.spectrum.log_real_norm(self.p) if self._log_real_norm is None else self._log_real_norm

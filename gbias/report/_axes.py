@@ -10,7 +10,7 @@ import numpy as np
 
 from gbias.analysis import Measurement, Record
 from gbias.common import whole_number
-from gbias.report._summaries import named_parts, read_run, select_part
+from gbias.report._summaries import named_parts, read_run
 from gbias.runs import Run
 from gbias.spectra import Spectrum
 from gbias.training import Probe
@@ -61,7 +61,7 @@ def read_spectrum(result: ResultLike, layer: str | None) -> Spectrum:
 
 def parts_named(results: Sequence[Whole], layer: str | None) -> list[tuple[Whole, Measurement]]:
     """Each result that has the layer, and its part."""
-    found = [(result, part) for result in results if (part := select_part(result, layer)) is not None]
+    found = [(result, part) for result in results if (part := result._named(layer)) is not None]
     if not found:
         known = dict.fromkeys(name for _, name, _ in results[-1]._parts()) or named_parts(results[-1])
         raise ValueError(f"No layer {layer!r} was measured. There are {', '.join(map(repr, known))}.")

@@ -53,13 +53,6 @@ def named_parts(result: Measurement) -> dict[str, Measurement]:
     return {result.subject: result} | further
 
 
-def select_part(result: Measurement, layer: str | None) -> Measurement | None:
-    if layer is None:
-        return result
-    named = (part for _, name, part in result._parts() if name == layer)
-    return next(named, None) or named_parts(result).get(layer)
-
-
 def by_step(run: Run) -> list[Record]:
     """Of a step that was repeated after a checkpoint, the later record."""
     return sorted({record.step: record for record in run}.values(), key=lambda record: record.step)
@@ -80,12 +73,27 @@ def read_runs(runs: Any) -> dict[str, Run]:
     if isinstance(runs, Mapping):
         pairs = [(str(name), read_run(run, str(name))) for name, run in runs.items()]
     else:
-        is_many = isinstance(runs, list | tuple) and bool(runs) and not isinstance(runs[0], Record)
-        pairs = [(run.name, run) for run in map(read_run, runs if is_many else [runs])]
+        pairs = [(run.name, run) for run in map(read_run, _each(runs))]
     if not pairs:
         raise ValueError("Pass at least one run.")
     names = [name for name, _ in pairs]
     return {name if names.count(name) == 1 else f"{name} ({n + 1})": run for n, (name, run) in enumerate(pairs)}
+
+
+def read_seeds(runs: Any) -> dict[str, list[Run]]:
+    """As `read_runs`, where a dict may give a list of runs for a name: its seeds."""
+    if not isinstance(runs, Mapping) or not runs:
+        return {name: [run] for name, run in read_runs(runs).items()}
+    names = [str(name) for name in runs]
+    return {
+        name if names.count(name) == 1 else f"{name} ({n + 1})": [read_run(run, name) for run in _each(seeds)]
+        for n, (name, seeds) in enumerate(zip(names, runs.values(), strict=True))
+    }
+
+
+def _each(runs: Any) -> Sequence[Any]:
+    is_many = isinstance(runs, list | tuple) and bool(runs) and not isinstance(runs[0], Record)
+    return runs if is_many else [runs]
 
 
 def _listed(records: Any) -> Sequence[Record]:

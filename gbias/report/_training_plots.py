@@ -6,59 +6,69 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
+from gbias.analysis import Measurement
 from gbias.common import one_of, whole_number
 from gbias.report._axes import RunLike, draw_heat, given_or_new, literal, parts_named, read_irrep_count
-from gbias.report._summaries import COLOURS, by_step, energy_by_label, leading, read_run, read_runs
+from gbias.report._summaries import COLOURS, by_step, energy_by_label, leading, read_run, read_seeds
+from gbias.runs import Run, check_comparable
+from gbias.spectra import summarize
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FIGURES = ("effective_rank", "norm", "relative_norm")
+_FIGURES = ("effective_rank", "norm", "relative_norm", "effective_rank_p1")
 _LINES = ("-", "--", "-.")
 
 
 def plot_training(
-    runs: RunLike | Sequence[RunLike] | Mapping[str, RunLike],
+    runs: RunLike | Sequence[RunLike] | Mapping[str, RunLike | Sequence[RunLike]],
     figure: str = "effective_rank",
     *,
     depth: int | None = None,
     layer: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The median of "effective_rank", "norm" or "relative_norm" by step, with 10% to 90% of the samples.
+    """The median of "effective_rank", "effective_rank_p1", "norm" or "relative_norm" by step, in a band.
 
-    `runs` is a run, a list of runs, or a dict of them by name. A run is a file, a probe or its history. The
-    chance level is dotted; a norm depends on the scale and has none.
+    `runs` is a run, a list of runs, or a dict of them by name. A run is a file, a probe or its history, and its
+    band holds 10% to 90% of the samples. A dict may give a list of runs for a name, one a seed: the line is
+    then their mean, and the band goes from the lowest seed to the highest. The chance level is dotted; a norm
+    depends on the scale and has none.
     """
-    figure, named = one_of(figure, _FIGURES, "figure"), read_runs(runs)
-    depth = None if depth is None else whole_number(depth, "depth")
-    curves = {name: parts_named(by_step(run), layer) for name, run in named.items()}
-    depths = {name: depth or parts[-1][1].depth for name, parts in curves.items()}
+    figure, depth = one_of(figure, _FIGURES, "figure"), None if depth is None else whole_number(depth, "depth")
+    is_at_one = figure == "effective_rank_p1"
+    figure, depth = ("effective_rank", 2) if is_at_one else (figure, depth)
+    curves = {name: _by_shared_step(name, seeds, layer, depth) for name, seeds in read_seeds(runs).items()}
+    depths = {name: depth or parts[max(parts)][0].depth for name, parts in curves.items()}
     is_one_depth, ax, lines, chances = len(set(depths.values())) == 1, given_or_new(ax), {}, []
     for index, (name, parts) in enumerate(curves.items()):
-        steps, p, colour = [record.step for record, _ in parts], 2 / depths[name], COLOURS[index % len(COLOURS)]
-        values = [getattr(part.spectrum, figure)(p) for _, part in parts]
-        low, median, high = torch.stack(list(map(_spread, values))).T
-        label = literal(name) + ("" if is_one_depth else f", depth {depths[name]}")
+        steps, p, colour = list(parts), 2 / depths[name], COLOURS[index % len(COLOURS)]
+        centre, low, high = np.array(
+            [_line_and_band(seeds, figure, depths[name]) for seeds in parts.values()]
+        ).T
+        count = len(parts[steps[0]])
+        label = (
+            literal(name) + f" ({count} seeds)" * (count > 1) + f", depth {depths[name]}" * (not is_one_depth)
+        )
         dashes, marker = _LINES[index % len(_LINES)], "o" if len(steps) == 1 else None
-        (lines[label],) = ax.plot(steps, median, color=colour, ls=dashes, marker=marker)
+        (lines[label],) = ax.plot(steps, centre, color=colour, ls=dashes, marker=marker)
         ax.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
         if figure != "norm":
-            levels = {id(part.spectrum.chance._shares): part.spectrum.chance for _, part in parts}
+            noise = [[part.spectrum.chance for part in seeds] for seeds in parts.values()]
+            levels = {id(chance._shares): chance for seeds in noise for chance in seeds}
             medians = {key: getattr(chance, figure)(p).median().item() for key, chance in levels.items()}
-            chances.append((steps, [medians[id(part.spectrum.chance._shares)] for _, part in parts], colour))
+            chances.append(
+                (steps, [np.mean([medians[id(c._shares)] for c in seeds]) for seeds in noise], colour)
+            )
     is_shared = len({round(level, 6) for _, curve, _ in chances for level in curve}) == 1
     for steps, curve, colour in chances:
         (line,) = ax.plot(
             steps, curve, ":", color="grey" if is_shared else colour, marker="_" * (len(steps) == 1)
         )
         lines.setdefault("chance", line)
-    ax.set(
-        xlabel="training step",
-        ylabel=figure.replace("_", " ") + f" at depth {max(depths.values())}" * is_one_depth,
-    )
+    exponent = " at p = 1" if is_at_one else f" at depth {max(depths.values())}" * is_one_depth
+    ax.set(xlabel="training step", ylabel=figure.replace("_", " ") + exponent)
     ax.set(**({"yscale": "log"} if figure == "norm" else {"ylim": (0, None)}))
     # matplotlib hides a label that starts with an underscore.
     ax.legend(lines.values(), [f" {label}" if label[:1] == "_" else label for label in lines], fontsize="small")
@@ -85,8 +95,22 @@ def plot_irreps(run: RunLike, *, layer: str | None = None, irreps: int = 24, ax:
     return ax
 
 
-def _spread(values: torch.Tensor) -> torch.Tensor:
-    """Samples' own figures, as in the printed table."""
-    return torch.stack(
-        [values.nanquantile(q, interpolation="higher" if q > 0.5 else "lower") for q in (0.1, 0.5, 0.9)]
-    )
+def _by_shared_step(
+    name: str, seeds: list[Run], layer: str | None, depth: int | None
+) -> dict[int, list[Measurement]]:
+    """Only steps that all seeds have, or the line would jump where one ends."""
+    runs = [{record.step: part for record, part in parts_named(by_step(run), layer)} for run in seeds]
+    shared = {step: [run[step] for run in runs] for step in runs[0] if all(step in run for run in runs)}
+    if not shared:
+        raise ValueError(f"The seeds of {name!r} have no step in common. Draw each under its own name.")
+    check_comparable(shared[max(shared)], needs_depth=depth is None)
+    return shared
+
+
+def _line_and_band(seeds: list[Measurement], figure: str, depth: int) -> tuple[float, float, float]:
+    first, *others = (summarize(part._figure(figure, depth)) for part in seeds)
+    if not others:
+        return first.median, first.low, first.high
+    medians = np.array([each.median for each in (first, *others)])
+    # A norm is drawn on a logarithmic axis.
+    return np.exp(np.log(medians).mean()) if figure == "norm" else medians.mean(), medians.min(), medians.max()

@@ -257,10 +257,11 @@ def spectrum_table(
 
 def summary_table(heading: str, spectra: Mapping[str, Spectrum], p: float) -> list[str]:
     """One line of medians for each spectrum."""
-    rows = [[heading, "norm", "effective rank", "chance", "of", "group"]]
+    exponents = dict.fromkeys([p, 1])
+    rows = [[heading, "norm", "effective rank", "chance", *["at p = 1", "chance"] * (p != 1), "of", "group"]]
     for name, spectrum in spectra.items():
-        logarithms = (spectrum.log_norm(p), *(s.effective_rank(p).log() for s in (spectrum, spectrum.chance)))
-        medians = [quantiles(figure)[1] for figure in logarithms]
+        ranks = (s.effective_rank(each).log() for each in exponents for s in (spectrum, spectrum.chance))
+        medians = [quantiles(figure)[1] for figure in (spectrum.log_norm(p), *ranks)]
         rows.append([name, *medians, f"{spectrum.full_rank:,}", spectrum.group.name])
     return columns(rows)
 
@@ -278,6 +279,7 @@ def _figures(spectrum: Spectrum, p: float) -> list[str]:
             row(f"norm, p = {p:.3g}", lambda s: s.log_norm(p), by_chance=False),
             row("relative norm", lambda s: s._log_relative_norm(p)),
             row(f"effective rank, of {spectrum.full_rank:,}", lambda s: s.effective_rank(p).log()),
+            *([] if p == 1 else [row("effective rank, p = 1", lambda s: s.effective_rank(1).log())]),
             row("rank", lambda s: s.rank().double().log()),
         ]
     )

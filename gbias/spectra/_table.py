@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from gbias.common import html_lines, html_table
+from gbias.spectra._summary import summarize
 
 _WIDTH = 88
 
@@ -31,13 +32,8 @@ class _Columns(list[str]):
 
 
 def quantiles(logarithms: Tensor) -> list[str]:
-    # The mean of two logarithms is not the logarithm of the mean, so take a sample's own figure.
-    levels = logarithms.new_tensor([0.1, 0.5, 0.9])
-    methods = ("lower", "lower", "higher")
-    return [
-        _from_logarithm(logarithms.nanquantile(level, interpolation=method).item())
-        for level, method in zip(levels, methods, strict=True)
-    ]
+    summary = summarize(logarithms)
+    return [_from_logarithm(each) for each in (summary.low, summary.median, summary.high)]
 
 
 def _from_logarithm(logarithm: float) -> str:

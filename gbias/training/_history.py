@@ -116,6 +116,8 @@ def _medians(part: Measurement) -> dict[str, float]:
         "relative_norm": part.relative_norm,
         "effective_rank": part.effective_rank,
         "chance_effective_rank": part.spectrum.chance.effective_rank(part.p),
+        "effective_rank_p1": part.effective_rank_p1,
+        "chance_effective_rank_p1": part.spectrum.chance.effective_rank(1),
     }
     return {name: values.nanmedian().item() for name, values in figures.items()}
 

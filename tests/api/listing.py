@@ -18,18 +18,8 @@ PLUGINS = ("gbias_e3nn", "gbias_escnn", "gbias_lie_learn")
 INTERNAL = ("analysis", "cli", "common", "interventions", "models", "probe", "runs", "spectra", "training")
 # Users get these from gbias, so their constructors are not public.
 BUILT_BY_GBIAS = {
-    *(
-        "Ablation",
-        "Analysis",
-        "Probe",
-        "Record",
-        "Spectrum",
-        "Conditions",
-        "LearntGroup",
-        "Space",
-        "Action",
-        "Sphere",
-    ),
+    *("Ablation", "Analysis", "Probe", "Record", "Spectrum", "Conditions", "LearntGroup", "Space", "Sphere"),
+    *("Action", "Comparison", "Summary"),
     *("Coefficients", "FiniteGroup", "Group", "Irrep", "LieGroup", "SampledGroup"),
     *("Certificate", "Compression", "History", "Solution", "StationaryPoint", "Uncertainty"),
 }

@@ -1,0 +1,73 @@
+"""The 95% interval of a difference, between seeds or between samples."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+Values = Float[np.ndarray, " units"]
+
+
+class Estimate(NamedTuple):
+    """Each side's figure, and the standard error of their difference with its degrees of freedom."""
+
+    first: float
+    second: float
+    error: float
+    freedom: float
+
+    @property
+    def margin(self) -> float:
+        from scipy import stats  # It takes a second to import.
+
+        return float(stats.t.ppf(0.975, self.freedom) * self.error) if self.freedom else math.inf
+
+
+def between_seeds(first: Values, second: Values, is_paired: bool) -> Estimate:
+    """Of the means: the paired t, or Welch's. A lone seed is taken to vary as the other side's do."""
+    means, counts = (float(first.mean()), float(second.mean())), np.array([len(first), len(second)])
+    if is_paired:
+        return Estimate(*means, _deviation(first - second) / math.sqrt(len(first)), len(first) - 1)
+    if counts.min() == 1:
+        return Estimate(
+            *means, _deviation(max(first, second, key=len)) * np.hypot(*counts**-0.5), counts.max() - 1
+        )
+    errors = np.array([_deviation(first), _deviation(second)]) / np.sqrt(counts)
+    error = np.hypot(*errors)
+    return Estimate(*means, error, 1 / ((errors / error) ** 4 / (counts - 1)).sum() if error else 1)
+
+
+def between_samples(first: Values, second: Values, is_paired: bool) -> Estimate:
+    """Of the Harrell-Davis medians, by the bootstrap.
+
+    Plain medians jump from sample to sample, and their paired interval holds the truth up to 100% of the time.
+    """
+    from scipy import stats
+
+    shapes = {count: [(count + 1) / 2] * 2 for count in (len(first), len(second))}
+    weights = {n: np.diff(stats.beta.cdf(np.linspace(0, 1, n + 1), *shape)) for n, shape in shapes.items()}
+
+    def median(values: np.ndarray) -> np.ndarray:
+        return (np.sort(values) * weights[values.shape[-1]]).sum(axis=-1)
+
+    medians = float(median(first)), float(median(second))
+    if min(weights) == 1:
+        return Estimate(*medians, math.inf, 0)
+    with np.errstate(over="ignore"):  # in its own standard error, which is not used
+        draws = stats.bootstrap(
+            (first, second),
+            lambda a, b, axis: median(a) - median(b),
+            n_resamples=1000,
+            batch=max(2**20 // max(weights), 1),
+            paired=is_paired,
+            method="percentile",
+            rng=np.random.default_rng(0),
+        ).bootstrap_distribution
+    return Estimate(*medians, _deviation(draws), min(weights) - 1)
+
+
+def _deviation(values: Values) -> float:
+    """The square of a deep model's norm would overflow."""
+    scale = np.abs(values).max() or 1
+    return float(scale * (values / scale).std(ddof=1))
