@@ -40,6 +40,7 @@ def draw(trials, seeds, samples, own, seed_effect):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seeds", "samples", "own", "seed_effect", "paired"),
     [

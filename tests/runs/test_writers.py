@@ -17,6 +17,8 @@ from gbias import cli
 from tests.programs import PROCESSES
 from tests.runs.cases import assert_same_records, full_disk, record_run
 
+pytestmark = pytest.mark.slow
+
 BUSY = partial(pytest.raises, FileExistsError, match="Another probe is writing")
 
 
