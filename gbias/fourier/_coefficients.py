@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gbias.common import ArrayLike, as_tensor, full_precision, to_working_dtype, with_exact_products
 from gbias.fourier._base import Stack, transform_of
-from gbias.groups import OTHER_GRID, GroupLike, SampledGroup, as_group
+from gbias.groups import OTHER_GRID, GroupLike, SampledGroup, as_group, factor_axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,6 +114,8 @@ def check_coefficients(coefficients: object, symbols: Sequence[str] = ()) -> Non
 
 def as_signal(x: ArrayLike, group: SampledGroup) -> Inexact[Tensor, "... grid"]:
     signal = as_tensor(x, "The signal")
+    if axes := factor_axes(group, signal.shape):
+        signal = signal.flatten(-len(axes))
     if signal.shape[-len(group.grid_shape) :] != group.grid_shape:
         point, remedy = "element", "Flatten the group's axes into the last one."
         if math.isinf(group.order):

@@ -30,7 +30,7 @@ from gbias.groups.finite._dihedral import Dihedral, dihedral
 from gbias.groups.finite._enumerated import group_of_table, quaternion
 from gbias.groups.finite._orbits import OrbitType, orbit_types
 from gbias.groups.finite._permutations import from_permutations
-from gbias.groups.finite._product import Product
+from gbias.groups.finite._product import Product, factor_axes
 from gbias.groups.finite._semidirect import Semidirect, semidirect_product
 from gbias.groups.finite._symmetric import Symmetric, symmetric
 from gbias.groups.finite._table import from_elements, from_table

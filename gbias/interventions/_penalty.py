@@ -56,6 +56,8 @@ class Penalty:
         powers = (shares.square() + self._smoothing**2) ** (self._p / 2) - self._smoothing**self._p
         total = (powers * is_counted * weights).sum(dim=1)
         scale = 1 if self._relative else (length[:, 0] * peaks.where(is_usable.flatten(), 1)) ** self._p
+        if action._gain != 1 and not self._relative:
+            total = total.double() * action._gain**self._p
         return (total * scale).masked_fill(~peaks.isfinite(), math.nan)
 
 

@@ -30,7 +30,7 @@ def data_tensor(x: ArrayLike, group: GroupLike, depth: int) -> Float[Tensor, "..
         read_count(depth, "depth", _MOST_AXES),
         as_tensor(x, "x"),
     )
-    as_signal(signal, group)
+    signal = signal.reshape(as_signal(signal, group).shape)
     entries = max(signal.numel(), group.order) * group.order ** (depth - 1)
     check_entries(entries, "The data tensor", "Use a smaller group, depth or batch.")
     products = elements = np.arange(group.order)

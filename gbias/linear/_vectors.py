@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gbias.common import ArrayLike, as_tensor, full_precision, to_working_dtype
 from gbias.fourier import Coefficients, real_fourier
-from gbias.groups import FiniteGroup, SampledGroup
+from gbias.groups import FiniteGroup, SampledGroup, factor_axes
 
 Inputs = ArrayLike | Coefficients
 
@@ -36,6 +36,8 @@ class Vectors(ABC):
 
     def read(self, x: Tensor | Coefficients, dtype: torch.dtype, axes: Sequence[int | str]) -> Vector:
         """`axes` are those that the caller expects before the group's, for the message."""
+        if isinstance(x, Tensor) and (factors := factor_axes(self.group, x.shape)):
+            x = x.flatten(-len(factors))
         if isinstance(x, Tensor) and x.shape[-len(self.group.grid_shape) :] != self.group.grid_shape:
             raise self.wrong_shape(x, axes)
         with full_precision(template_of(x).device):

@@ -5,13 +5,15 @@ from gbias.spaces._blocks import Blocks, Stack, exact, map_blocks, split
 from gbias.spaces._convert import SpaceLike, as_space, from_coefficients, read_tensor, to_coefficients
 from gbias.spaces._disc import disc
 from gbias.spaces._fields import from_matrices
-from gbias.spaces._grid import Grid, grid, image
+from gbias.spaces._grid import Grid, grid, image, volume
 from gbias.spaces._irreps import from_irreps
+from gbias.spaces._layouts import rearranged, tokens
 from gbias.spaces._matching import Move, matching_move, read_mover, with_fibre
 from gbias.spaces._movers import Element, GridMover, Mover, mistaken_for_image, mover_of
 from gbias.spaces._periodic import FrequencyPlane, frequency_plane
 from gbias.spaces._point_groups import fit, move_cells
 from gbias.spaces._regular import Regular, regular
+from gbias.spaces._sets import SetMover, sets
 from gbias.spaces._sphere import Sphere, sphere
 from gbias.spaces._vectors import point_cloud, vector_field
 
@@ -26,8 +28,12 @@ __all__ = [
     "grid",
     "image",
     "point_cloud",
+    "rearranged",
     "regular",
+    "sets",
     "sphere",
     "to_coefficients",
+    "tokens",
     "vector_field",
+    "volume",
 ]

@@ -40,6 +40,10 @@ class Space(ABC):
         """With `narrow`, a space may drop the elements that do not fit the shape."""
         return self.bind(shape)
 
+    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
+        """Warnings for a shape that fits, but may well be laid out otherwise. Each says what to write."""
+        return []
+
     def _following(self, shape: tuple[int, ...], is_from_grid: bool) -> Space:
         """The space in which an output of this shape follows a move of the model's input."""
         return self
@@ -75,6 +79,8 @@ class Action(Space):
     """Whether the blocks may hold only a part of a tensor."""
     _band_name: str | None = None
     """What holds that part, where it is not a band of irreps."""
+    _gain: float = 1
+    """A further factor of the singular values, which is applied in double precision."""
     _has_shortcut = False
     """Whether `_split` of a real tensor keeps only the singular values, or leaves out conjugate irreps."""
 
@@ -95,14 +101,14 @@ class Action(Space):
         """
         if type(self)._split is Action._split:
             raise NotImplementedError(f"{type(self).__name__} must say how a tensor splits: write its split.")
-        return blocks_by_label(self._read(x, "x"), self)
+        return blocks_by_label(*self._read(x, "x"))
 
     def merge(self, blocks: Mapping[str, ArrayLike], like: ArrayLike) -> Tensor:
         """The tensor with these blocks, and zero for the others, in the shape and precision of `like`.
 
         If `like` is real, it is the real part of that tensor.
         """
-        return merge_blocks(blocks, self._read(like, "like"), self)
+        return merge_blocks(blocks, *self._read(like, "like"))
 
     def act(self, element: Element, x: ArrayLike) -> Tensor:
         """g·x, for a finite group's index or a Lie group's matrix. What lies beyond a band is dropped.
@@ -112,13 +118,12 @@ class Action(Space):
         tensor([4, 1, 2, 3])
         """
         x = as_tensor(x, "x")
-        self.bind(x.shape if x.shape != self.shape else (1, *x.shape))
-        return self._act(self._mover.read(element), x.reshape(-1, *self.shape)).reshape(x.shape)
+        action = self if x.shape == self.shape else self.bind(x.shape)
+        return action._act(action._mover.read(element), x.reshape(-1, *action.shape)).reshape(x.shape)
 
-    def _read(self, data: ArrayLike, name: str) -> Tensor:
+    def _read(self, data: ArrayLike, name: str) -> tuple[Tensor, Action]:
         x = to_working_dtype(as_tensor(data, name))
-        self.bind(x.shape)
-        return x
+        return x, self.bind(x.shape)
 
     def _split(self, x: Inexact[Tensor, "batch channels ..."]) -> list[Blocks]:
         """`split` in stacks of one shape. gbias's own spaces write this one, which is faster."""

@@ -1,12 +1,13 @@
 """Users' spaces and tensors as gbias's, and features as the coefficients of a signal on their group."""
 
 import math
+import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from gbias.common import ArrayLike, as_tensor, check_not_empty, plain_name
+from gbias.common import ArrayLike, GbiasWarning, as_tensor, check_not_empty, plain_name
 from gbias.fourier import Coefficients, check_coefficients, from_columns, to_columns
 from gbias.groups import GroupLike, as_group, find_group, find_irreps
 from gbias.plugin import Foreign, first_answer, plugins_for
@@ -48,7 +49,10 @@ def read_tensor(
     if space is None and feature_type is None:
         raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
     check_not_empty(plain, "x")
-    action = as_space(feature_type if space is None else space)._bind(tuple(plain.shape), narrow=space is None)
+    chosen, shape = as_space(feature_type if space is None else space), tuple(plain.shape)
+    action = chosen._bind(shape, narrow=space is None)
+    for doubt in chosen._doubts(shape) if feature_type is None else ():
+        warnings.warn(doubt, GbiasWarning, stacklevel=3)
     if feature_type is None:
         return plain, action, lambda result: result
     return plain, action, lambda result: plugins_for([x])[0].wrap(result, feature_type)

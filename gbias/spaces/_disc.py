@@ -21,6 +21,7 @@ from gbias.spaces._base import Action, Space, read_shape, wrong_shape
 from gbias.spaces._blocks import Blocks
 from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._fields import Field, Fields, check_matrix_entries, split_field
+from gbias.spaces._grid import doubts_of_image
 from gbias.spaces._planar import PlanarAction, planar_action, turns_by
 
 _SMALLEST_GRID = 4
@@ -88,6 +89,9 @@ class Disc(Space):
         if min(shape[-2:]) < _SMALLEST_GRID:
             raise ValueError(f"A disc needs at least {_SMALLEST_GRID} pixels each way, received {shape}.")
         return _action(self, shape[-2:])
+
+    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
+        return [] if self.planar.fibre_shape else doubts_of_image(shape)
 
 
 class OnDisc(Action):

@@ -7,7 +7,7 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from gbias.common import ArrayLike, as_array, plain_name
+from gbias.common import ArrayLike, as_array, one_of, plain_name, truth_value
 from gbias.groups import Abelian, FiniteGroup, SampledGroup, Semidirect, check_order, orbit_types
 from gbias.spaces._base import Action, Space, read_shape, wrong_shape
 from gbias.spaces._fields import Field, Fields, SplitField, T, check_representation, split_field, tabulate
@@ -26,12 +26,14 @@ from gbias.spaces._point_groups import (
 
 _POINT_GROUPS = {"c1": "p1", "c2": "p2", "c4": "p4", "d1": "pm", "d2": "pmm", "d4": "p4m"}
 _FULL_SYMBOLS = {"p211": "p2", "p1m1": "pm", "c1m1": "cm", "p2mm": "pmm", "c2mm": "cmm", "p4mm": "p4m"}
+_CHANNELS = "Channels must stand before the grid's axes: x.movedim(-1, 1) puts them there."
 
 
 class Grid(Space):
     """`fibre` says how each symmetry mixes the channels before the grid's axes. Without it, none does."""
 
     _round_off = 0.0
+    _given_name: str | None = None
 
     def __init__(
         self,
@@ -41,12 +43,13 @@ class Grid(Space):
         fibre: Sequence[Field] = (),
         notes: Sequence[str] = (),
         whole: PlanarAction | None = None,
+        name: str | None = None,
     ) -> None:
-        self._whole = whole
+        self._whole, self._given_name = whole, name
         self.symmetries, self.translations, self.fibre, self.notes = symmetries, translations, fibre, notes
         self.fibre_shape = (sum(field.channels.size for field in fibre),) if fibre else ()
         point_group, _, plane_name = identify(symmetries)
-        self.name = plane_name if translations else point_group.name
+        self.name = name or (plane_name if translations else point_group.name)
 
     def bind(self, shape: Sequence[int]) -> Action:
         return self._bind(read_shape(shape))
@@ -57,12 +60,20 @@ class Grid(Space):
         if len(shape) <= axes or 0 in grid or before[len(before) - len(self.fibre_shape) :] != self.fibre_shape:
             raise wrong_shape(self, (*self.fibre_shape, *("depth", "height", "width")[-axes:]), shape)
         if not narrow and not fit(self.symmetries, grid).all():
+            if self._given_name:
+                raise ValueError(f"{self.name} needs a cube, received {_describe(grid)}. Pad it. {_CHANNELS}")
             raise ValueError(
                 f"{self.name} needs a square grid, received {_describe(grid)}: an oblong one has no quarter "
-                'turns or diagonal mirrors. Pad it, or name a subgroup such as "pmm", "p2" or "D2". Channels '
-                "must stand before the grid's axes: x.movedim(-1, 1) puts them there."
+                'turns or diagonal mirrors. Pad it, or name a subgroup such as "pmm", "p2" or "D2". '
+                + _CHANNELS
             )
         return _action(self, grid)
+
+    def turns_only(self) -> Space:
+        return Grid(self.symmetries, translations=False, fibre=self.fibre, notes=self.notes)
+
+    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
+        return [] if self.fibre or self.symmetries.shape[-1] != 2 else doubts_of_image(shape)
 
     def _planar_action(self) -> PlanarAction:
         return self._whole or super()._planar_action()
@@ -71,7 +82,7 @@ class Grid(Space):
         if self.fibre:
             return super()._vector_field()
         vectors = Field(self.symmetries.astype(float), np.arange(self.symmetries.shape[-1])[None])
-        return Grid(self.symmetries, translations=self.translations, fibre=[vectors])
+        return Grid(self.symmetries, translations=self.translations, fibre=[vectors], name=self._given_name)
 
 
 @lru_cache(maxsize=32)
@@ -80,6 +91,8 @@ def _action(space: Grid, grid: tuple[int, ...]) -> Action:
     check_order(len(fitting) * math.prod(grid), f"{space.name} on a {_describe(grid)} grid")
     point_group, order, plane_name = identify(space.symmetries[fitting])
     symmetries = space.symmetries[fitting[order]]
+    if space._given_name and len(fitting) == len(space.symmetries):
+        point_group.name = plane_name = space._given_name
     name = f"{plane_name if space.translations else point_group.name} on a {_describe(grid)} grid"
     scalar = Field(np.ones((len(order), 1, 1)), np.array([[0]]))
     fibre = [field.restricted(fitting[order]) for field in space.fibre] or [scalar]
@@ -111,6 +124,27 @@ def _cell_orbits(group: FiniteGroup, images: np.ndarray, fibre: Sequence[Field])
 
 def _describe(grid: tuple[int, ...]) -> str:
     return "x".join(map(str, grid))
+
+
+def doubts_of_image(shape: tuple[int, ...]) -> list[str]:
+    """Channels last: a square, or much longer axes, before the last. Tokens: a square number and a few more."""
+    *_, before, height, width = shape
+    if len(shape) > 3 and (
+        2 < before == height != width or (width in (1, 3, 4) and min(before, height) > max(4, 2 * width))
+    ):
+        question = 'Do the channels come last? Then pass spaces.rearranged(space, "b h w c -> b c h w")'
+    elif (
+        len(shape) == 3
+        and height != width >= 16
+        and (prefix := height - math.isqrt(height) ** 2) in (0, 1, 2, 5)
+        and height > 3
+    ):
+        question = f"Is it (batch, tokens, width)? Then pass spaces.tokens(group, prefix={prefix})"
+    else:
+        return []
+    return [
+        f"The shape {shape} is read as a {height}x{width} grid. {question}, and otherwise space.bind(x.shape)."
+    ]
 
 
 def grid(
@@ -173,3 +207,22 @@ def image(group: str) -> Space:
 @cache
 def _image(plane_name: str, translations: bool) -> Space:
     return Grid(planar_symmetries(*PLANE_GROUPS[plane_name]), translations=translations)
+
+
+def volume(group: str, translations: bool = False) -> Space:
+    """Cubes (batch, ..., depth, height, width) under their 24 turns, "O", or with the mirrors too, "Oh".
+
+    >>> volume("Oh", translations=True).bind((8, 4, 4, 4)).group
+    Pm-3m (order 3,072)
+    """
+    return _volume(one_of(group, ("O", "Oh"), "group"), truth_value(translations, "translations"))
+
+
+@cache
+def _volume(name: str, translations: bool) -> Space:
+    choices = itertools.product(itertools.permutations(np.eye(3, dtype=np.int64)), *[(1, -1)] * 3)
+    symmetries = np.array([np.multiply(rows, signs) for rows, *signs in choices])
+    kept = symmetries if name == "Oh" else symmetries[np.linalg.det(symmetries) > 0]
+    return Grid(
+        kept, translations=translations, name={"O": "P432", "Oh": "Pm-3m"}[name] if translations else name
+    )

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from gbias.common import plain_name
+from gbias.common import one_of, plain_name
 from gbias.groups import Compact, Irrep
 from gbias.plugin import Foreign
 from gbias.spaces._base import Action
@@ -13,8 +13,19 @@ from gbias.spaces._fields import Fields, SplitField
 MAX_SIZE = 2**24
 
 
-def from_irreps(irreps: str | Foreign, group: str = "O(3)") -> Action:
+class OnIrreps(Fields):
+    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
+        doubt = (
+            f"Two axes of {shape} fit {self.name}, and the last is taken. Say which is meant: "
+            'spaces.rearranged(space, "n m c -> n c m") for the first, or "n c m -> n c m" for the last.'
+        )
+        return [doubt] * (len(shape) > 2 and shape[-2] == shape[-1] > 3)
+
+
+def from_irreps(irreps: str | Foreign, group: str = "O(3)", *, layout: str = "mul_ir") -> Action:
     """e3nn `Irreps`, or their text, on the last axis. Under "SO(3)" the two parities of a degree are one irrep.
+
+    Each entry lies as (copies, 2l + 1), or with the `layout` "ir_mul" as (2l + 1, copies).
 
     >>> from_irreps("4x0e + 2x1o + 1e", "SO(3)").group.irreps
     (Irrep(label='l=0', dim=1, indicator=1), Irrep(label='l=1', dim=3, indicator=1))
@@ -22,6 +33,7 @@ def from_irreps(irreps: str | Foreign, group: str = "O(3)") -> Action:
     name = {"o3": "O(3)", "so3": "SO(3)"}.get(plain_name(str(group)))
     if name is None:
         raise ValueError(f'group must be "O(3)" or "SO(3)", received {group!r}.')
+    is_transposed = one_of(getattr(layout, "name", layout), ("mul_ir", "ir_mul"), "layout") == "ir_mul"
     entries = [entry for entry in map(_read_entry, str(irreps).split("+")) if entry[0]]
     size = sum(copies * (2 * degree + 1) for copies, degree, _ in entries)
     if not 0 < size <= MAX_SIZE:
@@ -36,12 +48,12 @@ def from_irreps(irreps: str | Foreign, group: str = "O(3)") -> Action:
     fields, start = [], 0
     for (copies, degree, _), kind in zip(entries, kinds, strict=True):
         dim = 2 * degree + 1
-        channels = start + np.arange(copies * dim).reshape(copies, dim)
+        channels = start + np.arange(copies * dim).reshape(copies, dim, order="F" if is_transposed else "C")
         fields.append(SplitField(None, np.full(dim, distinct.index(kind)), np.arange(dim), channels))
         start += channels.size
     lie_group = Compact(name, [Irrep(label, 2 * degree + 1, 1) for degree, label in distinct])
     text = "+".join(f"{copies}x{degree}{parity}" for copies, degree, parity in entries)
-    return Fields(lie_group, fields, (size,), f"{name} on {text}")
+    return OnIrreps(lie_group, fields, (size,), f"{name} on {text}" + " as ir_mul" * is_transposed)
 
 
 def _read_entry(text: str) -> tuple[int, int, str]:

@@ -12,6 +12,8 @@ from gbias.spaces._base import Space
 from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._grid import Grid
 from gbias.spaces._movers import Element, GridMover, Mover, mover_of
+from gbias.spaces._relaid import Relaid
+from gbias.spaces._sets import SetMover
 
 Move = Callable[[Element, Tensor], Tensor]
 
@@ -19,9 +21,9 @@ Move = Callable[[Element, Tensor], Tensor]
 def read_mover(value: SpaceLike, shape: tuple[int, ...], source: Mover | None = None) -> Mover:
     """A framework's field type stands for its turns and mirrors, as it does in that framework."""
     space, is_named = as_space(value), isinstance(value, Space | str)
-    space = space._following(shape, isinstance(source, GridMover))
+    space = space._following(shape, isinstance(_plain(source), GridMover))
     if isinstance(space, Grid) and not is_named:
-        space = Grid(space.symmetries, translations=False, fibre=space.fibre, notes=space.notes)
+        space = space.turns_only()
     return mover_of(space, shape, narrow=not is_named)
 
 
@@ -47,7 +49,17 @@ def with_fibre(transform: SpaceLike, declared: SpaceLike | None) -> SpaceLike:
 
 def matching_move(source: Mover, target: Mover) -> Move:
     """Takes an element of `source`."""
-    if isinstance(source, GridMover) and isinstance(target, GridMover):
+    if isinstance(source.action, Relaid):
+        inner = source.action.inner._mover
+        move = matching_move(inner, target)
+        return lambda element, y: move(inner.own(element), y)
+    if isinstance(outer := target.action, Relaid):
+        move = matching_move(source, outer.inner._mover)
+        return lambda element, y: outer.through(partial(move, element), y)
+    if isinstance(source, SetMover) or isinstance(target, SetMover):
+        if type(source) is type(target) and source.action.shape == target.action.shape:
+            return target
+    elif isinstance(source, GridMover) and isinstance(target, GridMover):
         if source.symmetries.shape[1:] == target.symmetries.shape[1:]:
             same = (source.symmetries[:, None] == target.symmetries).all(axis=(2, 3))
             if same.any(axis=1).all():
@@ -68,6 +80,10 @@ def matching_move(source: Mover, target: Mover) -> Move:
         f"The input is moved by {source.action.name}, which cannot be matched with {target.action.name}. "
         'Say how the output moves with output_transform= or layers={name: space}, or pass "invariant" there.'
     )
+
+
+def _plain(mover: Mover | None) -> Mover | None:
+    return _plain(mover.action.inner._mover) if mover and isinstance(mover.action, Relaid) else mover
 
 
 def _on_grid(source: GridMover, target: GridMover, turns: np.ndarray, element: Element, y: Tensor) -> Tensor:

@@ -149,10 +149,10 @@ class Mover:
         if min(self.order, most) > _MOST_TRIALS:
             raise ValueError(f"elements is {most:,}, and the limit is {_MOST_TRIALS:,}. Use fewer.")
         if self.order <= most:
-            return list(range(int(self.order)))
+            return self._everyone()
         generator = torch.Generator().manual_seed(0)
         if self.lie is None:
-            first = self.generators()
+            first = self._spanning()
             return [*first, *self.draw(max(most - len(first), 0), generator)]
         if not self.lie.symbol.startswith("O"):
             return self.draw(most, generator)
@@ -161,6 +161,16 @@ class Mover:
         for index, matrix in enumerate(drawn):
             matrix[0] *= (-1) ** index * matrix.det().sign()
         return list(drawn)
+
+    def own(self, element: Element) -> Element:
+        """The group's element as this mover numbers it."""
+        return element
+
+    def _everyone(self) -> list[Element]:
+        return list(range(int(self.order)))
+
+    def _spanning(self) -> list[Element]:
+        return list(self.generators())
 
 
 class GridMover(Mover):
@@ -186,10 +196,13 @@ class GridMover(Mover):
         return self.turn(turn, x).roll(shift, tuple(range(-len(shift), 0)))
 
     def act(self, element: Element, x: Tensor) -> Tensor:
+        return self(self.own(element), x)
+
+    def own(self, element: Element) -> Element:
         own, shift = self.parts(int(element))
         turn, last = self._places[own], np.array(self.grid) - 1
         shifted = shift + (self.symmetries[turn] @ last - last) // 2 * (self.shifts > 1)
-        return self(turn * self.shifts + int(np.ravel_multi_index(shifted, self.grid, mode="wrap")), x)
+        return int(turn * self.shifts + np.ravel_multi_index(shifted, self.grid, mode="wrap"))
 
     def parts(self, element: int) -> tuple[int, tuple[int, ...]]:
         turn, cell = divmod(element, self.shifts)

@@ -1,5 +1,6 @@
 """Signals on a group, under left translation. The blocks are its Fourier blocks, up to unitary factors."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +9,13 @@ from torch import Tensor
 
 from gbias.common import one_of
 from gbias.fourier import short_axes, transform_of
-from gbias.groups import FiniteGroup, GroupLike, SampledGroup, Semidirect, as_group
-from gbias.spaces._base import Action, BandLimited
+from gbias.groups import FiniteGroup, GroupLike, SampledGroup, Semidirect, as_group, factor_axes
+from gbias.spaces._base import Action, BandLimited, read_shape
 from gbias.spaces._blocks import Blocks, channels_to_columns
 from gbias.spaces._fields import Field
 from gbias.spaces._movers import Element
 from gbias.spaces._periodic import Periodic, find_inversion
+from gbias.spaces._relaid import Relaid
 
 _LARGEST_FIBRE = 48
 
@@ -27,6 +29,12 @@ class Regular(Action):
         self.name = f"signals on {group.name}"
         self.shape = group.grid_shape
         self._transform, self._short_axes = transform_of(group), short_axes(group)
+
+    def bind(self, shape: Sequence[int]) -> Action:
+        axes = factor_axes(self.group, read_shape(shape)[1:])
+        if axes and axes not in self._cache:
+            self._cache[axes] = Relaid(self, np.arange(self.shape[0]), axes, self.name)
+        return self._cache[axes] if axes else super().bind(shape)
 
     def _split(self, x: Tensor) -> list[Blocks]:
         if x.is_complex():

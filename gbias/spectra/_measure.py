@@ -26,7 +26,7 @@ def measure_shares(
         signal = Signal(samples, root_mass, point_weights(action, x.device))
         squares, layout = _squared_values(signal.samples, action, outputs)
     norms = signal.lengths * root_mass
-    shares, scale = squares.div_(norms.square()[:, None]), norms.double() * signal.unit
+    shares, scale = squares.div_(norms.square()[:, None]), norms.double() * signal.unit * action._gain
     beyond = share_beyond(shares, layout, signal, precision) if action._is_band_limited else None
     is_default = floor is None
     floor = max(default_floor(precision), action._round_off) if floor is None else floor

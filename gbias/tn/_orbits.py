@@ -10,7 +10,7 @@ from torch import Tensor
 from gbias.common import Constant
 from gbias.fourier import cross_correlate
 from gbias.groups import check_entries
-from gbias.spaces import GridMover, Mover, Regular, split
+from gbias.spaces import GridMover, Mover, Regular, SetMover, Stack, split
 from gbias.tn._permutation import SMALLER, permutation_table, permutes
 
 Patches = Float[Tensor, "batch channels *patch"]
@@ -73,7 +73,7 @@ class InBlocks(Expanded):
         fine = None if mover.lie is None else mover.lie.quadrature(power)
         self.size = int(mover.order) if fine is None else math.prod(fine.grid_shape)
         check_entries(self.size * entries, "The templates' orbits", SMALLER)
-        stacks = split(torch.zeros(1, *mover.action.shape, dtype=torch.float64, device="cpu"), mover.action)
+        stacks = self._split(torch.zeros(1, *mover.action.shape, dtype=torch.float64, device="cpu"))
         squares = sum(len(stack.irreps) * stack.matrices.shape[-2] ** 2 for stack in stacks)
         check_entries(self.size * squares, "The irreps' matrices on the orbits", SMALLER)
         elements = torch.arange(self.size, device="cpu") if fine is None else fine.grid().flatten(0, -3)
@@ -85,7 +85,7 @@ class InBlocks(Expanded):
         ]
 
     def _expand(self, templates: Templates) -> Tensor:
-        pairs = zip(self._matrices, split(templates, self._action), strict=True)
+        pairs = zip(self._matrices, self._split(templates), strict=True)
         scaled = [
             matrices.like(templates)
             @ (stack.matrices * (stack.weights / self._action.group._mass)[:, None, None])
@@ -94,7 +94,10 @@ class InBlocks(Expanded):
         return torch.cat([_real(part).flatten(2) for part in scaled], dim=2)
 
     def _coordinates(self, x: Patches) -> Tensor:
-        return torch.cat([_real(stack.matrices).flatten(1) for stack in split(x, self._action)], dim=1)
+        return torch.cat([_real(stack.matrices).flatten(1) for stack in self._split(x)], dim=1)
+
+    def _split(self, x: Tensor) -> list[Stack]:
+        return split(x, self._action, in_full=not self._action._is_band_limited)
 
 
 class Translated(Orbit):
@@ -127,6 +130,10 @@ class Correlated(Orbit):
 
 def orbit_of(mover: Mover, power: int, shape: tuple[int, ...]) -> Orbit:
     """For templates of this shape. A Lie group's quadrature is exact for the responses to this power."""
+    if isinstance(mover, SetMover):
+        raise ValueError(
+            "A node pools over each element, and spaces.sets lists none. Use spaces.from_matrices."
+        )
     if mover.lie is None:
         check_entries(int(mover.order) * shape[0], "The responses to one patch", SMALLER)
     is_gathered = permutes(mover)

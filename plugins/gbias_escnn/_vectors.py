@@ -13,6 +13,7 @@ from torch import Tensor
 from gbias import groups, spaces
 from gbias.fourier import Coefficients, check_coefficients
 from gbias_escnn._groups import KINDS, band_of, finite_group, lie_group
+from gbias_steerable import channels_of
 
 Readers = dict[str, np.ndarray]
 """For each irrep in a representation, the rows (size, dim, copies) that read its coordinates."""
@@ -50,14 +51,6 @@ class Continuous(groups.Group):
     @property
     def irreps(self) -> tuple[groups.Irrep, ...]:
         return self._irreps
-
-
-def channels_of(field_type: FieldType) -> dict[Representation, np.ndarray]:
-    """Each distinct representation, with the channels of its copies."""
-    starts: dict[Representation, list[int]] = {}
-    for representation, start in zip(field_type.representations, field_type.fields_start, strict=True):
-        starts.setdefault(representation, []).append(int(start))
-    return {rep: np.add.outer(firsts, np.arange(rep.size)) for rep, firsts in starts.items()}
 
 
 def vector_space(field_type: FieldType) -> Vectors:

@@ -189,3 +189,19 @@ def test_a_large_group_never_builds_its_regular_representation():
     source = group.direct_product(group.cyclic_group(40), group.dihedral_group(13))
     assert gbias.spectrum(torch.ones(1, 1040), source).rank() == 1
     assert "regular" not in source.representations
+
+
+def test_a_field_type_of_the_original_model_serves_the_exported_one():
+    gspace = gspaces.flipRot2dOnR2(4)
+    scalar, hidden = gspace.type(gspace.trivial_repr), gspace.type(gspace.regular_repr, gspace.regular_repr)
+    layers = [
+        enn.R2Conv(scalar, hidden, 3, padding=1),
+        enn.ReLU(hidden),
+        enn.R2Conv(hidden, scalar, 3, padding=1),
+    ]
+    model, x = enn.SequentialModule(*layers).eval(), torch.randn(3, 1, 6, 6)
+    exported, turns = model.export(), gbias.spaces.image("D4")
+    assert gbias.invariance_error(exported, x, turns, layers={"1": hidden}, output_transform=scalar)["1"] < 1e-5
+    original = gbias.analyze(model, x, output=lambda y: y.tensor.sum((1, 2, 3)), layers=["1"])
+    plain = gbias.analyze(exported, x, scalar, output=lambda y: y.sum((1, 2, 3)), layers={"1": hidden})
+    assert_close(plain.layers["1"].norm, original.layers["1"].norm, 1e-4)

@@ -95,6 +95,25 @@ def on_tiles(name):
     return Case(gbias.analyze(layer, torch.randn(1, 1, 3, 6).double(), output=0).space, (1, 3, 6), moved)
 
 
+def on_tokens(name, prefix):
+    def moved(group, g, x):
+        patches = on_image(name, (3, 3)).moved(group, g, x[:, prefix:].mT.unflatten(-1, (3, 3)))
+        return torch.cat([x[:, :prefix], patches.flatten(-2).mT], dim=1)
+
+    return Case(spaces.tokens(name, prefix), (prefix + 9, 2), moved)
+
+
+def rearranged_sphere():
+    plain = on_sphere()
+
+    def moved(group, g, x):
+        return plain.moved(group, g, x.movedim(-1, 1).contiguous()).movedim(1, -1)
+
+    return Case(
+        spaces.rearranged(plain.space, "b r s c -> b c r s"), (8, 8, 2), moved, plain.weights[..., None]
+    )
+
+
 def e3nn_irreps(text):
     from e3nn import o3
 
@@ -153,6 +172,15 @@ BUILDERS = {
     "wind": (on_sphere, True),
     **{f"disc {name}": (Case, spaces.disc(name), (2, 7, 7)) for name in ("SO(2)", "O(2)", "C8")},
     "disc D4": (Case, spaces.disc("D4"), (6, 6), on_image("D4", (6, 6)).moved),
+    "channels last": (lambda: Case(spaces.rearranged("p4m", "b h w c -> b c h w"), (4, 4, 2), channels_last),),
+    "rearranged sphere": (rearranged_sphere,),
+    **{f"tokens {name}": (on_tokens, name, 2) for name in ("D4", "p4m", "p1")},
+    "tokens, no prefix": (on_tokens, "C4", 0),
+    "ir_mul": (Case, spaces.from_irreps("2x0e + 3x1o + 2x2e", layout="ir_mul"), (2, 21)),
+    "volume O": (Case, spaces.volume("O"), (2, 3, 3, 3)),
+    "volume Oh": (Case, spaces.volume("Oh", translations=True), (2, 2, 2)),
+    "vectors in a volume": (Case, spaces.vector_field(spaces.volume("Oh")), (3, 2, 2, 2)),
+    "factors": (lambda: Case(group_named("D3 x D4"), (2, 6, 8), by_factors),),
     **{f"tiles {name}": (on_tiles, name) for name in ("D4", "p4")},
 }
 if find_spec("e3nn"):
@@ -164,6 +192,14 @@ if find_spec("escnn"):
 
 each_case = pytest.mark.parametrize("name", BUILDERS)
 each_dtype = pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+
+
+def channels_last(group, g, x):
+    return on_image("p4m", (4, 4)).moved(group, g, x.movedim(-1, 1)).movedim(1, -1)
+
+
+def by_factors(group, g, x):
+    return left_translates(x.flatten(-2), group)[g].view(x.shape)
 
 
 def right_translate(group, g, x):
@@ -230,7 +266,7 @@ def test_act_is_the_groups_action_and_split_intertwines_it(name, dtype):
                 assert_close(new.mH @ new, old.mH @ old)
 
 
-@pytest.mark.parametrize("name", ["p4m", "so3", "matrices", "tiles p4", "S4"])
+@pytest.mark.parametrize("name", ["p4m", "so3", "matrices", "tiles p4", "S4", "tokens p4m", "factors"])
 def test_an_action_is_differentiable_and_pickles(name):
     _, action, x = in_band(name, torch.float64)
     g = pairs_and_products(action.group)[-1][0]

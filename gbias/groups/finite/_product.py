@@ -2,13 +2,14 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Sequence
 from functools import cached_property, reduce
 from typing import cast
 
 import numpy as np
 
-from gbias.groups._group import Family
+from gbias.groups._group import Family, SampledGroup
 from gbias.groups._limits import MAX_FACTORS, check_order
 from gbias.groups.finite._abelian import Abelian
 from gbias.groups.finite._base import FiniteGroup, as_factor
@@ -84,6 +85,25 @@ def product_of(groups: Sequence[FiniteGroup]) -> FiniteGroup:
     if isinstance(product, Product):
         product.name, product._given_factors = name, groups
     return product
+
+
+def factor_axes(group: SampledGroup, shape: Sequence[int]) -> tuple[int, ...]:
+    """The last axes of `shape`, if there are several and each stands for factors of a direct product."""
+    if not shape or shape[-1] >= group.order:
+        return ()
+    bounds = set(itertools.accumulate(reversed(_factor_orders(getattr(group, "_whole", group))), operator.mul))
+    for count, size in enumerate(itertools.accumulate(reversed(shape), operator.mul), start=1):
+        if size not in bounds:
+            break
+        if size == group.order:
+            return tuple(shape[-count:])
+    return ()
+
+
+def _factor_orders(group: SampledGroup) -> list[float]:
+    if isinstance(group, Product):
+        return _factor_orders(group.left) + _factor_orders(group.right)
+    return list(group.moduli) if isinstance(group, Abelian) and group._cells is None else [group.order]
 
 
 def _merge_abelian(factors: list[Abelian]) -> Abelian:

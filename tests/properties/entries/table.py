@@ -94,9 +94,11 @@ SPACES = {
     "wind": (spaces.vector_field(SPHERE), (3, *SPHERE.grid_shape)),
     "irreps": ("2x0e + 3x1o", (11,)),
     "cloud": (spaces.point_cloud("SO(2)"), (5, 2)),
+    "tokens": (spaces.tokens("p4m", prefix=1), (5, 2)),
+    "sets": (spaces.sets(), (2, 5)),
     "matrices": (spaces.from_matrices("C4", TURNS), (2, 2)),
 }
-SOME_SPACES = {name: SPACES[name] for name in ("C7", "C3 x C4 x D4", "so3", "p4m", "irreps")}
+SOME_SPACES = {name: SPACES[name] for name in ("C7", "C3 x C4 x D4", "so3", "p4m", "irreps", "tokens", "sets")}
 
 ENTRIES = {}
 
