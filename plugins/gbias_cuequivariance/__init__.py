@@ -52,7 +52,7 @@ def _kind(module: Module) -> str | None:
 
 
 def _declared(module: Module, port: str, end: str) -> Space | None:
-    """A module transposes each argument from the caller's layout, and its result to it."""
+    """A module transposes from and to the caller's layout."""
     if _kind(module) == "BatchNorm":
         return _space(module.irreps, module.layout) if port in ("in", "out") else None
     irreps, transpose = (getattr(module, f"{name}_{port}", None) for name in ("irreps", "transpose"))
@@ -61,10 +61,10 @@ def _declared(module: Module, port: str, end: str) -> Space | None:
 
 def _space(irreps: cue.Irreps, layout: cue.IrrepsLayout | None) -> Space:
     if not issubclass(irreps.irrep_class, cue.O3 | cue.SO3):
-        raise ValueError(f"Expected irreps of O3 or SO3, received those of {irreps.irrep_class.__name__}.")
+        raise ValueError(f"Expected irreps of O3 or SO3, not {irreps.irrep_class.__name__}.")
     if layout is None and not irreps.layout_insensitive():
         raise ValueError(
-            f"The irreps {irreps} do not say how their copies lie. Pass cue.IrrepsAndLayout(irreps, cue.ir_mul), "
+            f"The irreps {irreps} do not say their layout. Pass cue.IrrepsAndLayout(irreps, cue.ir_mul), "
             "or the same with cue.mul_ir."
         )
     text = "+".join(f"{copies}x{irrep.l}{'eo'[getattr(irrep, 'p', 1) < 0]}" for copies, irrep in irreps)

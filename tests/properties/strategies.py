@@ -122,7 +122,7 @@ def on_an_image(draw, dtype):
     name, height = draw(st.sampled_from(list(POINT_ORBITS))), draw(st.integers(1, 7))
     width = draw(st.integers(1, 7)) if name in ("p1", "p2", "pm", "pmm") else height
     x = noise(draw, (*draw(AXES), height, width), dtype)
-    return Orbit(spaces.image(name), with_shifts(torch.stack(POINT_ORBITS[name](x))))
+    return Orbit(spaces.image(name).bind((1, *x.shape)), with_shifts(torch.stack(POINT_ORBITS[name](x))))
 
 
 @st.composite

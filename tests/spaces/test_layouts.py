@@ -118,7 +118,7 @@ def test_a_model_is_analysed_ablated_saved_and_drawn(name, tmp_path):
     orbit, trivial = orbit_of(x[0]), live.group.irreps[0].label
     if live.group.order < math.inf:
         ablation = gbias.ablate(model, x[:1], torch.sum, space, irreps=trivial, layer="0")
-        assert_close(ablation.kept, model(orbit).mean(), 1e-7)
+        assert ablation.kept == pytest.approx(model(orbit).mean().item(), 1e-9)
 
 
 @each_case
