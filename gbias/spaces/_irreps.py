@@ -19,7 +19,8 @@ class OnIrreps(Fields):
             f"Two axes of {shape} fit {self.name}, and the last is taken. Say which is meant: "
             'spaces.rearranged(space, "n m c -> n c m") for the first, or "n c m -> n c m" for the last.'
         )
-        return [doubt] * (len(shape) > 2 and shape[-2] == shape[-1] > 3)
+        is_harmonics = shape[-1] == sum(irrep.dim for irrep in self.group.irreps)
+        return [doubt] * (is_harmonics and len(shape) > 2 and shape[-2] == shape[-1] > 3)
 
 
 def from_irreps(irreps: str | Foreign, group: str = "O(3)", *, layout: str = "mul_ir") -> Action:

@@ -113,7 +113,7 @@ def test_a_model_is_analysed_ablated_saved_and_drawn(name, tmp_path):
         assert_matches_orbit(result.layers["0"].spectrum, orbit_of(weight))
         assert result.space.name in " ".join(str(result).split())
     drawn = report.plot_irreps(run, irreps=999, ax=Figure().add_subplot()).collections[0].get_array()
-    assert_close(drawn.sum(), 1.0, 1e-6)
+    assert_close(drawn.max(), live.spectrum.energy()[0].max(), 1e-6)
     report.write_page([run], tmp_path / "page.html")
     orbit, trivial = orbit_of(x[0]), live.group.irreps[0].label
     if live.group.order < math.inf:
