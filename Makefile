@@ -30,9 +30,9 @@ quick: $(READY)
 oldest-test: $(OLDEST)/.ready
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal
 
-# Needs chromium on PATH.
+# Needs chromium and firefox-esr on PATH.
 browser-test: $(READY)
-	$(BIN)/python -m pytest -q tests/browser/test_page.py
+	$(BIN)/python -m pytest -q tests/browser
 
 # Tests the wheel in a temporary environment of its own.
 wheel-test: $(READY)

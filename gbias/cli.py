@@ -1,13 +1,17 @@
 """The `gbias` command."""
 
 import argparse
+import glob
 import math
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from os.path import expanduser
 from pathlib import Path
 
 import gbias
+from gbias.common import whole_number
 from gbias.report import read_run
 
 _IRREPS_SHOWN = 40
@@ -29,12 +33,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=gbias.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     report = commands.add_parser("report", help="write one HTML page that compares saved runs")
-    report.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    report.add_argument(
+        "runs", nargs="+", metavar="RUN", help="a file, or NAME=FILES for seeds, as in 'trained=seed*.gbias'"
+    )
     report.add_argument("-o", "--output", type=Path, help="by default the first run's name, ending in .html")
     report.set_defaults(run=_report)
     show = commands.add_parser("show", help="print the table of a saved run's last record")
     show.add_argument("path", type=Path, metavar="RUN")
     show.add_argument("--step", type=int, help="show the record of this step")
+    show.add_argument("--depth", type=int, help="give the figures at p = 2/DEPTH, by default the run's own")
     show.set_defaults(run=_show)
     compare = commands.add_parser("compare", help="print the difference between runs, with a 95%% interval")
     compare.add_argument("first", nargs="+", metavar="RUN", help="two runs, or the first side's seeds")
@@ -56,9 +63,26 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _report(options: argparse.Namespace) -> str:
-    stems = Counter(path.stem for path in options.runs)
-    runs = {path.stem if stems[path.stem] == 1 else str(path): gbias.load(path) for path in options.runs}
-    return f"Wrote {gbias.report.write_page(runs, options.output or options.runs[0].with_suffix('.html'))}"
+    files = _files_by_name(options.runs)
+    first = next(iter(files.values()))[0]
+    return f"Wrote {gbias.report.write_page(files, options.output or first.with_suffix('.html'))}"
+
+
+def _files_by_name(words: Sequence[str]) -> dict[str, list[Path]]:
+    """Each word is a file, or NAME=FILES with a file or a pattern. The files of one NAME are its seeds."""
+    named: dict[str, list[Path]] = {}
+    stems = Counter(Path(word).stem for word in words)
+    for word in words:
+        name, equals, pattern = word.partition("=")
+        # Sweeps name their folders lr=0.1, so a file that exists comes first.
+        if Path(word).exists() or not (name and equals):
+            name, files = Path(word).stem if stems[Path(word).stem] == 1 else word, [word]
+        elif not (files := [pattern] if Path(pattern).is_file() else sorted(glob.glob(expanduser(pattern)))):
+            raise FileNotFoundError(
+                f"No such file: {word!r}, and none matches {pattern!r} as seeds of {name!r}."
+            )
+        named[name] = list(dict.fromkeys([*named.get(name, []), *map(Path, files)]))
+    return named
 
 
 def _show(options: argparse.Namespace) -> str:
@@ -67,7 +91,11 @@ def _show(options: argparse.Namespace) -> str:
     if not chosen:
         nearest = min((record.step for record in run), key=lambda step: abs(step - options.step))
         raise ValueError(f"There is no record of step {options.step:,}. The nearest is of step {nearest}.")
-    return f"{run!r}\n\n{chosen[-1]}"
+    record = chosen[-1]
+    if options.depth is not None:
+        read = [name for name in record._read_from_model if name != "depth"]
+        record = replace(record, depth=whole_number(options.depth, "--depth"), _read_from_model=read)
+    return f"{run!r}\n\n{record}"
 
 
 def _compare(options: argparse.Namespace) -> str:

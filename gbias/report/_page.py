@@ -1,37 +1,83 @@
 """One self-contained HTML page for several runs."""
 
+import base64
+import gzip
 import json
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
+from string import Template
 from typing import Any
 
-from gbias.report._page_data import PLANE_DECADES, USUAL_DEPTHS, run_data
-from gbias.report._summaries import COLOURS, read_runs
-from gbias.runs import writable
+import numpy as np
 
-# A spectrum takes up to 3 kB of the page, which is to stay under 5 MB.
-_MOST_SPECTRA, _MOST_RUNS = 1400, 50
+from gbias.report._axes import RunLike
+from gbias.report._page_data import page_data
+from gbias.report._page_findings import findings
+from gbias.report._summaries import read_seeds
+from gbias.runs import FileName, check_comparable, writable
+
+# In an order in which each finds what it needs.
+_SCRIPTS = (
+    *("data", "tables", "charts", "findings"),
+    *("panel-parts", "panels-of-runs", "panels-of-layers", "panels-of-irreps", "panels", "page"),
+)
+
+_MOST_BYTES, _MOST_RUNS = 10**7, 50
+_PAGE_START = rb"<!DOCTYPE html>.{0,1000}<title>gbias report</title>"
 
 
-def write_page(runs: Any, path: Any) -> Path:
-    """Compares a run, a list of runs or a dict of them by name. A run is a file, a probe or its history."""
-    file, named = writable(path), read_runs(runs)
-    if len(named) > _MOST_RUNS:
-        raise ValueError(f"A page holds up to {_MOST_RUNS} runs, received {len(named):,}. Make several pages.")
-    depths = sorted({*USUAL_DEPTHS, *(run[-1].depth for run in named.values())})
-    most_spectra = _MOST_SPECTRA * (len(USUAL_DEPTHS) + 20) // (len(depths) + 20) // len(named)
-    data = {
-        "depths": depths,
-        "colours": COLOURS,
-        "planeDecades": PLANE_DECADES,
-        "runs": [run_data(name, run, depths, most_spectra) for name, run in named.items()],
+def write_page(
+    runs: RunLike | Sequence[RunLike] | Mapping[str, RunLike | Sequence[RunLike]], path: FileName
+) -> Path:
+    """Compares a run, a list of runs or a dict of them by name. A run is a file, a probe or its history.
+
+    In a dict, a list of runs under one name are its seeds. The first name is compared with each of the others.
+    The only file that is replaced is an earlier page.
+    """
+    file, named = writable(path, "page", _PAGE_START), read_seeds(runs)
+    if (count := sum(map(len, named.values()))) > _MOST_RUNS:
+        raise ValueError(f"A page holds up to {_MOST_RUNS} runs, received {count:,}. Make several pages.")
+    for seeds in named.values():
+        check_comparable([run[-1] for run in seeds], needs_depth=False)
+    library = files("plotly").joinpath("package_data", "plotly.min.js").read_bytes()
+    fixed = {
+        "style": _asset("page.css"),
+        "scripts": "\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+        "licence": library[: library.find(b"*/")].decode().strip("/*\n"),
+        "library": _packed(library, level=3),
     }
-    # Escaped, so that no name can end the script element. The scripts put names in the page as text only.
-    text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
-    scripts = f"const DATA = {text};\n{_asset('charts.js')}\n{_asset('page.js')}"
-    file.write_text(_asset("page.html").replace("/* scripts */", scripts), encoding="utf-8")
+    template, found = Template(_asset("page.html")), findings(named)
+    room = _MOST_BYTES - len(template.safe_substitute(fixed).encode())
+    # The budget counts the arrays, which base64 makes a third longer. Names and notes may need a second try.
+    budget = 0.7 * room
+    while sum(map(len, (data := _encoded(page_data(named, budget) | {"findings": found})).values())) > room:
+        if (budget := 0.7 * budget) < room / 100:
+            raise ValueError(f"The names and notes alone pass {_MOST_BYTES / 1e6:.0f} MB. Make several pages.")
+    file.write_text(template.substitute(fixed | data), encoding="utf-8", newline="\n")
     return file
 
 
+def _encoded(data: dict[str, Any]) -> dict[str, str]:
+    """JSON, and apart from it the bytes of its arrays, so that no number is rounded and no name is markup."""
+    starts: dict[bytes, int] = {}
+    arrays = bytearray()
+
+    def describe(array: np.ndarray) -> dict[str, Any]:
+        width = 8 if array.dtype == np.float64 else 4
+        content = array.astype(f"<f{width}").tobytes()
+        if content not in starts:
+            starts[content] = len(arrays)
+            arrays.extend(content + bytes(-len(content) % 8))
+        return {"$array": [width, starts[content], array.size]}
+
+    text = json.dumps(data, default=describe, allow_nan=False)
+    return {"description": _packed(text.encode(), level=6), "arrays": _packed(bytes(arrays), level=1)}
+
+
+def _packed(content: bytes, level: int) -> str:
+    return base64.b64encode(gzip.compress(content, level, mtime=0)).decode()
+
+
 def _asset(name: str) -> str:
-    return files("gbias.report").joinpath(name).read_text(encoding="utf-8")
+    return files("gbias.report").joinpath("page", name).read_text(encoding="utf-8")

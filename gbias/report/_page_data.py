@@ -1,146 +1,145 @@
-"""A run, reduced to the numbers that its page shows."""
+"""Which steps, tensors and irreps a page holds, within its budget of bytes."""
 
-import base64
-import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from gbias.analysis import Measurement
-from gbias.report._summaries import by_step, energy_by_label, leading, mean_energy, mean_shares, named_parts
+from gbias.analysis import SECTIONS, Measurement, Record
+from gbias.report._page_series import Detail, Part, Reduction, evenly
+from gbias.report._summaries import COLOURS, by_step, named_parts
 from gbias.runs import Run
-from gbias.spaces import frequency_plane
-from gbias.spectra import Spectrum
 
-USUAL_DEPTHS = (1, 2, 3, 4, 6, 8, 12)
-PLANE_DECADES = 5
+LEAD = "local linearizations"
 
-_IRREPS, _VALUES, _PLANE_SIDE = 20, 4, 32
-_RECORDS_THAT_CHOOSE_IRREPS = 8
+_USUAL_DEPTHS = (1, 2, 3, 4, 6, 8, 12)
+_MOST_STEPS, _STEPS_BEFORE_IRREPS = 1000, 12
+_DETAILS = (Detail(4096, 8), Detail(1024, 8), Detail(256, 4), Detail(64, 4), Detail(24, 2))
+
+Timeline = dict[int, dict[str, Measurement]]
+"""By step and by tensor. A step without a record is empty."""
 
 
-def run_data(name: str, run: Run, depths: Sequence[int], most_spectra: int) -> dict[str, Any]:
-    """Of at most `most_spectra` spectra: a long run is thinned to evenly spaced records."""
-    ordered = by_step(run)
-    subjects = list(named_parts(ordered[-1]))[: max(most_spectra // 2, 1)]
-    records = _evenly(ordered, most_spectra // len(subjects))
-    parts = [named_parts(record) for record in records]
-    across = leading([energy_by_label(parts[-1][subject].spectrum) for subject in subjects], _IRREPS)
+def page_data(named: Mapping[str, Sequence[Run]], budget: float) -> dict[str, Any]:
+    """The runs' leading tensors get up to a third of the budget, so that many layers do not thin them."""
+    records = {name: [by_step(run) for run in runs] for name, runs in named.items()}
+    timelines = {name: list(map(_timeline, seeds)) for name, seeds in records.items()}
+    every_run = [run for seeds in records.values() for run in seeds]
+    depths = sorted({*_USUAL_DEPTHS, *(run[-1].depth for run in every_run)})
+    sections = _sections(every_run)
+    leads = list(dict.fromkeys(tensor_name(run[-1]) for run in every_run))
+    others = [name for name in sections if name not in leads]
+    steps = {name: sorted(set().union(*seeds)) for name, seeds in timelines.items()}
+    tensors = []
+    for names, share in ((leads, 1 / 3 if others else 1), (others, 1)):
+        widths = [_widths(seeds, names) for seeds in timelines.values()]
+        names, count, detail, cost = _plan(
+            names, widths, list(map(len, steps.values())), depths, share * budget
+        )
+        steps = {name: _thinned(steps[name], seeds, count) for name, seeds in timelines.items()}
+        budget -= cost
+        for name in names:
+            parts = [[_parts(seed, name, steps[group]) for seed in timelines[group]] for group in named]
+            described = {"name": name, "section": sections[name], "steps": list(steps.values())}
+            tensors.append(described | Reduction(parts, depths, detail).data())
     return {
-        "name": name,
+        "depths": depths,
+        "colours": COLOURS,
+        "tensors": tensors,
+        "tensorCount": len(sections),
+        "groups": [
+            {"name": name, "runs": list(map(_describe, runs, records[name]))} for name, runs in named.items()
+        ],
+    }
+
+
+def tensor_name(part: Measurement) -> str:
+    """The subject names the input only where a model has several, which should not keep two models apart."""
+    return LEAD if part.subject.startswith(LEAD) else part.subject
+
+
+def _parts(timeline: Timeline, name: str, steps: Sequence[int]) -> list[Part]:
+    return [(timeline[step].get(name) or False) if timeline.get(step) else None for step in steps]
+
+
+def _describe(run: Run, records: Sequence[Record]) -> dict[str, Any]:
+    return {
+        "name": run.name,
         "model": run.model,
         "theorem": run.theorem,
         "versions": run.versions[-1] if run.versions else {},
         "depth": records[-1].depth,
-        "steps": [record.step for record in records],
-        "stored": {"steps": len(ordered), "parts": len(named_parts(ordered[-1]))},
-        "across": across,
-        "parts": [_Part([one.get(subject) for one in parts], depths, across).data() for subject in subjects],
+        "first": records[0].step,
+        "last": records[-1].step,
+        "records": len(records),
     }
 
 
-def _evenly(items: Sequence[Any], count: int) -> list[Any]:
-    places = np.linspace(0, len(items) - 1, min(max(count, 2), len(items)))
-    return [items[index] for index in places.round().astype(int)]
+def _timeline(records: Sequence[Record]) -> Timeline:
+    """A probe writes nothing at a step where no sample has a spectrum. In an even run that shows as a hole."""
+    timeline = {r.step: {tensor_name(part): part for part in named_parts(r).values()} for r in records}
+    gaps = [later - earlier for earlier, later in pairwise(timeline)]
+    if gaps and 2 * gaps.count(every := min(statistics.multimode(gaps))) >= max(len(gaps), 3):
+        # Where the even spacing does not resume, the schedule has changed.
+        last_even = len(gaps) - 1 - gaps[::-1].index(every)
+        for earlier, later in list(pairwise(timeline))[: last_even + 2]:
+            if later - earlier >= 2 * every:
+                timeline |= {earlier + every: {}, later - every: {}}
+    return timeline
 
 
-class _Part:
-    """One subject over the steps. A record may lack it, or have it in another space."""
+def _sections(runs: Sequence[Sequence[Record]]) -> dict[str, str]:
+    """The section of every tensor in any record, in the order of a record's table."""
+    order = ("model", *SECTIONS)
+    found = {
+        tensor_name(part): section
+        for run in runs
+        for record in reversed(run)
+        for section, _, part in (("model", "", record), *record._parts())
+    }
+    return dict(sorted(found.items(), key=lambda pair: order.index(pair[1])))
 
-    def __init__(self, results: list[Measurement | None], depths: Sequence[int], across: list[str]) -> None:
-        self._results, self._depths, self._across = results, depths, across
-        present = [result for result in results if result is not None]
-        self._last, few = present[-1], _evenly(present, _RECORDS_THAT_CHOOSE_IRREPS)
-        self._labels = leading([energy_by_label(result.spectrum) for result in few], _IRREPS)
-        self._known: dict[Any, Any] = {}
 
-    def data(self) -> dict[str, Any]:
-        last = self._last
-        return {
-            "subject": last.subject,
-            "space": str(last.space),
-            "order": None if math.isinf(last.group.order) else last.group.order,
-            "output": last.output,
-            "notes": last.notes,
-            "irrepCount": len(last.group.irreps),
-            "irreps": self._labels,
-            "chanceValues": self._values(last.spectrum.chance, mean_shares(last.spectrum.chance)),
-            "records": [result and self._record(result.spectrum) for result in self._results],
-        }
+def _widths(seeds: Sequence[Timeline], names: Sequence[str]) -> list[dict[str, int]]:
+    """For each seed, how many irreps each of its tensors has."""
+    parts = [{name: part for record in seed.values() for name, part in record.items()} for seed in seeds]
+    return [{name: len(some[name].group.irreps) for name in names if name in some} for some in parts]
 
-    def _record(self, spectrum: Spectrum) -> dict[str, Any]:
-        shares, chance = mean_shares(spectrum), spectrum.chance
-        energy = np.append(mean_energy(spectrum, shares), np.nan)
-        ranks, norms = _figures(spectrum, self._depths)
-        noise = self._once(id(chance._shares), lambda: _rounded(_figures(chance, self._depths)[0][:, 1], 4))
-        return {
-            "rank": _rounded(ranks, 4),
-            "logNorm": _rounded(norms, 6),
-            "chance": noise,
-            "fullRank": spectrum.full_rank,
-            "energy": _rounded(energy[self._places(spectrum, self._labels)], 3),
-            "across": _rounded(energy[self._places(spectrum, self._across)], 3),
-            "values": self._values(spectrum, shares),
-            "plane": self._plane(spectrum, energy[:-1]),
-        }
 
-    def _once(self, key: Any, make: Any) -> Any:
-        if key not in self._known:
-            self._known[key] = make()
-        return self._known[key]
+def _plan(
+    names: list[str],
+    widths: Sequence[Sequence[Mapping[str, int]]],
+    lengths: Sequence[int],
+    depths: Sequence[int],
+    budget: float,
+) -> tuple[list[str], int, Detail, int]:
+    """The tensors, the number of steps, the detail and their cost. Steps give way first, and tensors last."""
+    while True:
+        for detail in _DETAILS:
+            rows = [
+                sum(detail.size(seed[name], len(depths)) for seed in seeds for name in names if name in seed)
+                for seeds in widths
+            ]
+            count = min(int(max(budget, 0) // max(sum(rows), 1)), _MOST_STEPS)
+            if count >= min(max(lengths), _STEPS_BEFORE_IRREPS):
+                break
+        if count >= min(max(lengths), 2) or len(names) <= 1:
+            count = max(count, 2)
+            return names, count, detail, sum(r * min(n, count) for r, n in zip(rows, lengths, strict=True))
+        names = names[: len(names) * 9 // 10]
 
-    def _places(self, spectrum: Spectrum, labels: list[str]) -> list[int]:
-        """In the group's irreps, or -1."""
-        index = self._once(spectrum.group, lambda: {i.label: n for n, i in enumerate(spectrum.group.irreps)})
-        return [index.get(label, -1) for label in labels]
 
-    def _values(self, spectrum: Spectrum, shares: np.ndarray) -> list[Any]:
-        layout, places = spectrum._layout, self._places(spectrum, self._labels)
-        columns = self._once(
-            layout, lambda: [layout.columns.array[layout.owners.array == p][:_VALUES] for p in places]
-        )
-        values = np.sqrt(shares)
-        return [_rounded(values[some], 3) for some in columns]
-
-    def _plane(self, spectrum: Spectrum, energy: np.ndarray) -> dict[str, Any] | None:
-        """The central frequencies, as one byte each: the logarithm of the energy, from 1e-5 to 1."""
-        if (plane := self._once(spectrum._action, lambda: frequency_plane(spectrum._action))) is None:
-            return None
-        shares = np.nan_to_num(plane.spread(energy))
-        centre = shares[
-            tuple(slice(max(n // 2 - _PLANE_SIDE // 2, 0), n // 2 + _PLANE_SIDE // 2) for n in shares.shape)
+def _thinned(steps: list[int], seeds: Sequence[Timeline], count: int) -> list[int]:
+    """Evenly spaced, and with the steps at which a tensor comes or goes, so that thinning hides no gap."""
+    if len(steps) <= count:
+        return steps
+    present = [
+        [
+            {name for name, part in seed.get(step, {}).items() if len(part.skipped) < len(part.spectrum)}
+            for seed in seeds
         ]
-        levels = 255 * (1 + np.log10(centre.clip(10.0**-PLANE_DECADES, 1)) / PLANE_DECADES)
-        return {
-            "shape": centre.shape,
-            "levels": base64.b64encode(levels.round().astype(np.uint8).tobytes()).decode(),
-        }
-
-
-def _figures(spectrum: Spectrum, depths: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The effective rank and log10 of the norm: by depth, at 10%, 50% and 90% of the samples."""
-    shares, weights = spectrum._shares.numpy(), spectrum._layout.weights.array
-    totals = shares @ weights.astype(shares.dtype)
-    if not (is_measured := totals > 0).any():
-        return np.full((len(depths), 3), np.nan), np.full((len(depths), 3), np.nan)
-    # One logarithm serves all depths. Spectrum's own methods would take three times as long.
-    energies, weights = shares[is_measured] / totals[is_measured, None], weights.astype(shares.dtype)
-    logs = np.log(energies, out=np.full_like(energies, -np.inf), where=energies > 0)
-    sums = np.log([np.exp(logs / depth) @ weights for depth in depths], dtype=float)
-    column = np.array(depths)[:, None]
-    ranks = np.exp(sums * column / np.maximum(column - 1, 1))
-    ranks[column[:, 0] == 1] = np.exp(-(energies * np.maximum(logs, -1e4)) @ weights)
-    log_norms = (
-        sums * column / 2 + np.log(spectrum._scale.numpy()[is_measured]) + np.log(totals[is_measured]) / 2
-    )
-    # A sample's own figures, as in the printed table.
-    last = len(energies) - 1
-    places = [int(0.1 * last), last // 2, math.ceil(0.9 * last)]
-    return np.sort(ranks)[:, places], np.sort(log_norms)[:, places] / math.log(10)
-
-
-def _rounded(values: np.ndarray, digits: int) -> Any:
-    if values.ndim > 1:
-        return [_rounded(row, digits) for row in values]
-    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in values.tolist()]
+        for step in steps
+    ]
+    changes = [n for n in range(1, len(steps)) if present[n] != present[n - 1]]
+    edges = evenly(sorted({steps[n - back] for n in changes for back in (0, 1)}), (count - 1) // 2)
+    return sorted({*edges, *evenly(steps, count - len(edges))})

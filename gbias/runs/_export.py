@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,8 @@ Cell = str | float
 
 _KEYS = ("run", "step", "section", "name")
 _MAX_ROWS = 2**24
+_CSV_START = rb"run,step,section,name\b"
+_JSON_START = rb'\[(\]\Z|\{"run": ".*", "step": \d+, "section": )'
 
 
 def columns(run: Sequence[Record], name: str, by: str, depth: int | None) -> Table:
@@ -115,7 +118,7 @@ def to_frame(table: Table) -> "pandas.DataFrame":
 
 
 def to_csv(table: Table, path: FileName) -> None:
-    with writable(path).open("w", newline="", encoding="utf-8") as file:
+    with writable(path, "CSV export", _CSV_START).open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(table)
         writer.writerows(map(_as_cell, row) for row in _rows(table))
@@ -123,14 +126,20 @@ def to_csv(table: Table, path: FileName) -> None:
 
 def to_json(table: Table, path: FileName) -> None:
     rows = [dict(zip(table, map(_finite_or_none, row), strict=True)) for row in _rows(table)]
-    writable(path).write_text(json.dumps(rows), encoding="utf-8")
+    writable(path, "JSON export", _JSON_START).write_text(json.dumps(rows), encoding="utf-8")
 
 
-def writable(path: FileName) -> Path:
-    """A slip of the file name must not cost a run."""
+def writable(path: FileName, kind: str, start: bytes) -> Path:
+    """A slip of the name must cost no file. It replaces only an earlier `kind`, which begins as `start`."""
     file = Path(path).expanduser()
-    if file.is_file() and starts_as_database(file):
-        raise FileExistsError(f"{file} is a saved run or another database. Write to another file.")
+    if file.is_file() and file.stat().st_size:
+        if starts_as_database(file):
+            raise FileExistsError(f"{file} is a saved run or another database. Write to another file.")
+        with file.open("rb") as earlier:
+            if not re.match(start, earlier.read(2**16), re.DOTALL):
+                raise FileExistsError(
+                    f"{file} exists, and is no earlier {kind} of gbias. Write to another file, or delete it."
+                )
     file.parent.mkdir(parents=True, exist_ok=True)
     return file
 

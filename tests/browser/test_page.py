@@ -1,13 +1,23 @@
 """The report in headless Chromium, which must be on PATH."""
 
+import csv
+import re
 import shutil
+import warnings
+from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 import torch
+from matplotlib import image
 from playwright.sync_api import sync_playwright
+from torch import nn
 
 import gbias
-from tests.runs.cases import AWKWARD, record_run
+from gbias.cli import main
+from tests.runs.cases import AWKWARD, convolutional, record_run
+
+MIDDLE = "gradients at 'middle'"
 
 
 @pytest.fixture(scope="module")
@@ -17,63 +27,323 @@ def browser():
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
+class Report:
+    """The page, as a reader uses it."""
+
+    def __init__(self, page, path):
+        self.page, self.path = page, path
+
+    def open(self, runs, address=""):
+        self.page.goto("about:blank")  # Or the same address would not load the new page.
+        self.page.goto(f"{gbias.report.write_page(runs, self.path).as_uri()}#{address}")
+        return self.settled()
+
+    def settled(self):
+        self.page.wait_for_selector("main[aria-busy=false]")
+        return self
+
+    def choose(self, **controls):
+        for name, value in controls.items():
+            (self.page.fill if name in ("step", "since") else self.page.select_option)(f"#{name}", str(value))
+        return self.settled()
+
+    def press(self, panel, label):
+        self.page.click(f'#{panel} button:text-is("{label}")')
+        return self.settled()
+
+    def table(self, panel):
+        script = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+        names, *rows = self.page.eval_on_selector_all(f"#{panel} tr", script)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def download(self, panel, label):
+        with self.page.expect_download() as download:
+            self.press(panel, label)
+        return download.value.path()
+
+    def csv(self, panel):
+        return list(csv.DictReader(self.download(panel, "CSV").read_text(encoding="utf-8").splitlines()))
+
+    def texts(self, selector):
+        return self.page.locator(selector).all_text_contents()
+
+    def drawn(self, panel):
+        """Plotly's traces, with None for a gap."""
+        return self.page.eval_on_selector(f"#{panel} .chart", "node => JSON.parse(JSON.stringify(node.data))")
+
+
 @pytest.fixture
-def open_page(browser, tmp_path):
-    page, problems, requests = browser.new_context(offline=True).new_page(), [], []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("dialog", lambda dialog: problems.append(dialog.dismiss()))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def open_runs(runs):
-        page.goto(gbias.report.write_page(runs, tmp_path / "page.html").as_uri())
-        return page
-
-    yield open_runs
+def report(browser, tmp_path):
+    with browser.new_context(offline=True, viewport={"width": 1280, "height": 900}) as context:
+        page, problems, requests = context.new_page(), [], []
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        page.on("dialog", lambda dialog: problems.append(dialog.dismiss()))
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("request", lambda request: requests.append(request.url))
+        yield Report(page, tmp_path / "page.html")
     assert not problems
-    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    assert {url.partition("#")[0] for url in requests if not url.startswith(("data:", "blob:"))} == {
+        (tmp_path / "page.html").as_uri()
+    }
 
 
-def cells(page, row):
-    return page.locator("#comparison tr").nth(row).locator("td").all_text_contents()
+@pytest.fixture(scope="module")
+def seeds():
+    torch.manual_seed(0)
+    return {name: [record_run(steps=steps).history for _ in range(3)] for name, steps in (("a", 7), ("b", 4))}
 
 
-def test_it_compares_runs_at_the_chosen_step_and_depth(open_page):
-    first, second = record_run().history, record_run(steps=4).history
-    page = open_page({"first": first, "second": second})
-    assert page.locator("#rank path.run").count() == 2
-    assert page.locator("main section:visible svg").count() == 6
-    assert [float(text) for text in cells(page, 0)[2:5]] == pytest.approx(
-        [6, first[2].norm.median().item(), first[2].effective_rank.median().item()], rel=0.01
+def numbers(rows, column):
+    return [float(row[column]) for row in rows]
+
+
+def test_it_has_the_digits_that_show_prints(report, tmp_path, capsys):
+    paths = [tmp_path / f"{n}.gbias" for n in range(8)]
+    for n, path in enumerate(paths):
+        model = convolutional()
+        model[-1].weight.data *= 10.0 ** (n - 5)
+        with gbias.attach(model, "p4m", depth=(3, 400)[n % 2], path=path):
+            model(torch.randn(20 + n, 1, 6, 6))
+    report.open(paths)
+    for depth in (1, 3, 6, 400):
+        rows = report.choose(depth=depth).table("figures")
+        for row, path in zip(rows, paths, strict=True):
+            assert main(["show", str(path), "--depth", str(depth)]) == 0
+            printed = " ".join(capsys.readouterr().out.split())
+            assert "of {Of} {Effective rank} {10%} to {90%} {Chance} ".format_map(row) in printed
+            assert f"norm, p = {2 / depth:.3g} {row['Norm']} " in printed
+
+
+def test_its_numbers_are_the_runs(report, seeds):
+    report.open(seeds).choose(tensor=MIDDLE, depth=6, step=1, since=0)
+    ours, theirs = (
+        [run[n].layers["middle"].spectrum for run in seeds[name]] for name, n in (("a", 1), ("b", 0))
     )
-    before = page.locator("#values").inner_html()
-    page.select_option("#depth", "6")
-    page.fill("#step", "1")
-    assert page.locator("#values").inner_html() != before
-    assert float(cells(page, 1)[4]) == pytest.approx(
-        second[1].spectrum.effective_rank(1 / 3).median().item(), rel=0.01
-    )
-    page.select_option("#run", "second")
-    page.select_option("#part", "activations of 'middle'")
-    expected = second[1].activations["middle"].spectrum.effective_rank(1 / 3).median().item()
-    assert float(cells(page, 1)[4]) == pytest.approx(expected, rel=0.01)
-    assert "These are measurements" in page.text_content("#theorem")
+    ranks = torch.stack([spectrum.effective_rank(1 / 3).median() for spectrum in ours])
+    norms = torch.stack([spectrum.norm(1 / 3).median() for spectrum in ours])
+    curve = report.csv("rank")[1]
+    expected = [3, ranks.mean(), ranks.min(), ranks.max(), ours[0].chance.effective_rank(1 / 3).median(), 3]
+    assert list(map(float, list(curve.values())[1:-1])) == pytest.approx(list(map(float, expected)), rel=1e-12)
+    assert report.drawn("rank")[1]["y"][1] == pytest.approx(ranks.mean().item(), rel=1e-12)
+    assert float(report.csv("norm")[1]["Norm"]) == pytest.approx(norms.log().mean().exp().item(), rel=1e-6)
+
+    now, then = (torch.stack([one.energy().mean(0) for one in side]).mean(0) for side in (ours, theirs))
+    irreps, rows = ours[0].group.irreps, [row for row in report.csv("share-changes") if row["Tensor"] == MIDDLE]
+    assert [(row["Irrep"], int(row["Dimension"])) for row in rows] == [(i.label, i.dim) for i in irreps]
+    assert numbers(rows, "Share") == pytest.approx(now.tolist(), abs=1e-6)
+    assert numbers(rows, "Change") == pytest.approx((now - then).tolist(), abs=1e-6)
+    assert numbers(rows, "Chance") == pytest.approx(ours[0].chance.energy().mean(0).tolist(), abs=1e-6)
+
+    rows = report.csv("values")
+    assert len(rows) == sum(values.shape[1] for values in ours[0].singular_values.values())
+    for row in rows:
+        values = [one.singular_values[row["Irrep"]][:, int(row["Index"]) - 1] / one.norm(2) for one in ours]
+        assert float(row["Value"]) == pytest.approx(
+            torch.stack(values).square().mean(1).sqrt().mean().item(), abs=1e-6
+        )
 
 
-def test_names_stay_text(open_page):
-    page = open_page({AWKWARD: record_run(layer=AWKWARD).history})
-    assert cells(page, 0)[0] == AWKWARD
-    assert AWKWARD in page.locator("#part option").nth(1).text_content()
+def test_it_leads_with_what_compare_finds(report):
+    def seed(smoothing):
+        """A filter that averages its neighbours ever more has an ever lower rank."""
+        model = nn.Linear(16, 1)
+        with gbias.attach(model, "C16", every=1, depth=4) as probe:
+            for _ in range(5):
+                model(torch.randn(2, 16))
+                model.weight.data += smoothing * (model.weight.roll(1) + model.weight.roll(-1) + 1)
+        return probe.history
+
+    smooth, still = ([seed(smoothing) for _ in range(3)] for smoothing in (0.5, 0))
+    report.open({"smooth": smooth, "still": still, "elsewhere": record_run(steps=1)})
+    between, over_training = report.texts("#lead strong")[:2]
+    assert between.startswith("smooth at step 4 has a lower effective rank than still at step 4")
+    assert over_training.startswith("The effective rank of smooth fell from")
+    expected = [gbias.compare(smooth, still, depth=depth) for depth in (4, 2)]
+    expected.append(gbias.compare(smooth, smooth, step=(4, 0), paired=True))
+    for row, found in zip(report.csv("differences"), expected, strict=False):
+        assert [float(row[name]) for name in ("Difference", "95% from", "95% to")] == [
+            found.difference,
+            *found.interval,
+        ]
+    assert "95% interval {:.3g} to {:.3g}".format(*expected[0].interval) in report.page.text_content("#lead")
+    assert "differ in their group" in report.page.text_content("#differences .gap")
+    report.open({"still": still, "again": still[::-1]})
+    assert report.texts("#lead strong")[0].startswith("No difference in effective rank is shown")
+
+
+def test_a_mean_of_fewer_seeds_is_kept_off_the_line(report, seeds):
+    report.open({"uneven": [seeds["a"][0], seeds["b"][0]]})
+    _, line, _, rings = report.drawn("rank")
+    assert (line["y"][2], rings["y"]) == (None, [None, None, seeds["a"][0][2].effective_rank.median().item()])
+    assert "After step 3, a run of uneven has no figures." in report.page.text_content("#lead")
+
+
+def test_the_frequency_plane_is_the_ffts(report):
+    model, x = nn.Sequential(nn.Flatten(), nn.Linear(30, 1)), torch.randn(2, 5, 6)
+    with gbias.attach(model, "p1") as probe:
+        model(x)
+    power = torch.fft.fft2(model[1].weight.detach().view(5, 6)).abs().square()
+    rows = report.open(probe).csv("plane")
+    expected = [(power / power.sum())[int(row["Down"]), int(row["Across"])].item() for row in rows]
+    assert (len(rows), numbers(rows, "Share")) == (30, pytest.approx(expected, abs=1e-6))
+
+
+def test_the_largest_change_is_named_and_tables_sort(report, seeds):
+    report.open({"a": seeds["a"]})
+    changes = {}
+    for section, subject in (
+        (None, "local linearizations"),
+        ("layers", MIDDLE),
+        ("activations", "activations of 'middle'"),
+    ):
+        for run in seeds["a"]:
+            first, last = (getattr(run[n], section)["middle"] if section else run[n] for n in (0, -1))
+            change = last.spectrum.energy().mean(0) - first.spectrum.energy().mean(0)
+            changes[subject] = changes.get(subject, 0) + change
+    subject = max(changes, key=lambda name: changes[name].abs().max())
+    label = first.group.irreps[changes[subject].abs().argmax()].label
+    assert f"differs most for {label} in {subject}" in report.page.text_content("#lead")
+    top = report.press("share-changes", "Table").table("share-changes")[0]
+    assert (top["Tensor"], top["Irrep"]) == (subject, label)
+    for is_descending in (True, False):
+        report.press("share-changes", "Share").choose(digits="all")
+        shares = sorted(numbers(report.csv("share-changes"), "Share"), reverse=is_descending)
+        assert numbers(report.table("share-changes"), "Share") == shares[:25]
+
+
+def test_pointer_and_keyboard_read_values_and_move_the_view(report, seeds):
+    run, page = seeds["a"][0], report.open(seeds["a"][0], "digits=all").page
+
+    def tip(name):
+        return dict(line.split(": ") for line in page.text_content("#tip").splitlines())[name]
+
+    page.focus("#rank .chart")
+    for key in ("Home", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    assert float(tip("Effective rank")) == pytest.approx(run[1].effective_rank.median().item(), rel=1e-12)
+    assert report.settled().page.text_content("#step-shown") == "3"
+    page.focus("#layers .chart")
+    for key in ("Home", "ArrowDown", "ArrowRight", "ArrowRight"):
+        page.keyboard.press(key)
+    by_keyboard, box = page.text_content("#tip"), page.locator("#mark").bounding_box()
+    shares = run[1].layers["middle"].spectrum.energy().mean(0)
+    assert (tip("Tensor"), tip("Irrep")) == (MIDDLE, run[1].group.irreps[2].label)
+    assert float(tip("Share")) == pytest.approx(shares[2].item(), abs=1e-6)
+    page.keyboard.press("Home")
+    page.mouse.move(box["x"] + 8, box["y"] + 8)
+    page.wait_for_function("text => document.getElementById('tip').textContent === text", arg=by_keyboard)
+    page.mouse.click(box["x"] + 8, box["y"] + 8)
+    assert report.settled().page.input_value("#tensor") == MIDDLE
+
+
+def test_the_view_outlasts_a_change_of_run_and_travels_in_the_address(report, seeds):
+    page = report.open(seeds).choose(tensor=MIDDLE, step=1, depth=4, run="b").press("irreps", "Table").page
+    assert (page.input_value("#tensor"), page.text_content("#step-shown")) == (MIDDLE, "3")
+    before = report.press("irreps", "Change").page.inner_text("main")
+    page.wait_for_url(re.compile("irreps.order"))
+    page.reload()
+    assert report.settled().page.inner_text("main") == before
+    page.goto(f"{report.path.as_uri()}#run=gone&tensor=%&depth=0&step=x&from=3&to=1")
+    page.reload()
+    assert (report.settled().page.input_value("#run"), page.text_content("#step-shown")) == ("a", "6")
+
+
+def test_every_chart_exports_with_its_title_and_legend_and_names_stay_text(report):
+    report.page.emulate_media(color_scheme="dark")
+    page = report.open({AWKWARD: record_run(layer=AWKWARD).history}).page
+    assert report.table("figures")[0]["Run"] == AWKWARD
+    assert report.csv("rank")[0]["Run"] == f"'{AWKWARD}"
+    assert report.texts("#rank .legendtext") == [AWKWARD, "chance"]
     assert (page.title(), page.locator("img").count()) == ("gbias report", 0)
+    panels = page.eval_on_selector_all("section:has(.main-svg)", "nodes => nodes.map(node => node.id)")
+    assert len(panels) == 10
+    for panel in panels:
+        texts = list(ElementTree.parse(report.download(panel, "SVG")).getroot().itertext())
+        title, *key = report.texts(f"#{panel} :is(h2, .legendtext, .cbtitle)")
+        assert key
+        assert {title, *key} <= set(texts)
+    pixels = image.imread(report.download("steps", "PNG"), format="png")
+    assert (pixels.shape[1], pixels[0, 0].tolist()) == (2160, [1, 1, 1, 1])
+    assert pixels[..., 0].mean() < 0.9
+
+
+@pytest.mark.parametrize(
+    ("fault", "watch", "reason"),
+    [(0.0, True, "zero gradient"), (float("nan"), True, "non-finite"), (0.0, False, "no record was written")],
+)
+def test_a_dead_step_is_a_gap_with_its_reason(report, fault, watch, reason):
+    model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 1))
+    weight = model[1].weight.data
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gbias.GbiasWarning)
+        with gbias.attach(model, "S3", every=1, watch={"0.bias": "S3"} if watch else None) as probe:
+            for step in range(6):
+                model[1].weight.data = weight * (fault if step == 2 else 1)
+                model(torch.randn(3, 6))
+    report.open(probe).choose(step=2)
+    is_gap = [step == 2 for step in range(6)]
+    assert [value is None for value in report.drawn("rank")[1]["y"]] == is_gap
+    assert all([value is None for value in line] == is_gap for line in report.drawn("steps")[0]["z"])
+    assert not report.page.is_visible("#values .chart")
+    for panel in ("rank", "norm", "steps", "values", "irreps", "figures"):
+        assert re.search(f"at step 2: {reason}", report.texts(f"#{panel} .gap")[0])
+
+
+def test_a_missing_tensor_gets_a_note(report, seeds):
+    *earlier, last = seeds["a"][0]
+    runs = {"cut": [*earlier, replace(last, layers={})], "bare": record_run(layers=None, activations=False)}
+    report.open(runs).choose(tensor=MIDDLE)
+    assert report.texts("#rank .gap") == [
+        f"cut has no figures for {MIDDLE} at step 6: the record lacks this tensor.",
+        f"bare has no figures for {MIDDLE}: this run does not measure it.",
+    ]
+    assert report.choose(run="bare").page.input_value("#tensor") == MIDDLE
+    assert "does not measure it" in report.page.text_content("#steps .gap")
 
 
 @pytest.mark.parametrize(
     ("options", "verdict"), [({}, "theorem covers this"), ({"relu": True}, "assumes: linear")]
 )
-def test_one_record_of_a_g_cnn_says_whether_the_theorem_covers_it(open_page, tmp_path, options, verdict):
+def test_one_record_of_a_g_cnn_says_whether_the_theorem_covers_it(report, tmp_path, options, verdict):
     model = gbias.linear.GCNN("S4", **options)
-    with gbias.attach(model, path=tmp_path / "run"):
+    with gbias.attach(model, path=tmp_path / "run") as probe:
         model(torch.randn(2, 24))
-    page = open_page(tmp_path / "run")
-    assert verdict in page.text_content("#theorem")
-    assert page.locator("main section:visible svg").count() == 4
+    report.open({"file": tmp_path / "run", "probe": probe, "history": probe.history})
+    (said,) = report.texts("#theorem p")
+    assert said.startswith("file (GCNN), probe (GCNN), history (GCNN): ")
+    assert verdict in said
+    assert report.page.locator("#rank .point:visible").count() >= 3
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_many_layers_and_long_labels_stay_distinct_and_legible(report, width):
+    group = gbias.groups.from_name("S5 x S4")
+    model = nn.Sequential()
+    for n in range(60):
+        model.add_module(f"a_block_with_a_long_name_{n}_and_a_long_ending_as_well", nn.Softsign())
+    layers = [name for name, _ in model.named_children()]
+    model.append(nn.Linear(group.order, 1))
+    with gbias.attach(model, group, every=1, layers=layers) as probe:
+        for _ in range(2):
+            model(torch.randn(2, group.order))
+    report.page.set_viewport_size({"width": width, "height": 800})
+    page = report.open(probe, "rows=all").page
+    for ticks, count in (
+        ("#layers .ytick", 61),
+        ("#rank-changes .ytick", 61),
+        ("#steps .ytick", 35),
+        ("#values .xtick", 20),
+    ):
+        assert len(set(report.texts(f"{ticks} text"))) == count
+    assert "_37_" in report.texts("#layers .ytick text")[38]
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    sizes = page.eval_on_selector_all(".chart text", "nodes => nodes.map(n => getComputedStyle(n).fontSize)")
+    assert set(sizes) == {"12px"}
+    cut_off = """nodes => nodes.filter(node => {
+        const own = node.getBoundingClientRect(), chart = node.closest('.chart').getBoundingClientRect();
+        const beyond = Math.max(chart.left - own.left, own.right - chart.right, own.bottom - chart.bottom);
+        return own.width && beyond > 1;
+    }).map(node => node.textContent)"""
+    assert page.eval_on_selector_all(".chart text", cut_off) == []
+    lines = "nodes => nodes.map(node => node.getClientRects().length)"
+    assert max(page.eval_on_selector_all("td:not(.text) span", lines)) == 1

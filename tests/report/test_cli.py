@@ -1,8 +1,5 @@
-import json
-import re
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,11 +7,8 @@ import torch
 
 import gbias
 from gbias.cli import main
-from tests.runs.cases import record_run
-
-
-def page_data(path):
-    return json.loads(re.search(r"const DATA = (.*);\n", path.read_text(encoding="utf-8"))[1])
+from tests.report.cases import page_data
+from tests.runs.cases import convolutional, record_run
 
 
 @pytest.mark.slow
@@ -53,6 +47,7 @@ def test_show_prints_the_table(tmp_path, capsys):
         (["group", "E8"], "Cannot read"),
         (["show", __file__], "not a gbias run"),
         (["report", "missing"], "No such file"),
+        (["report", "seeds=missing*"], "none matches 'missing*'"),
     ],
 )
 def test_bad_input_gets_one_line_and_a_status(capsys, words, message):
@@ -60,32 +55,38 @@ def test_bad_input_gets_one_line_and_a_status(capsys, words, message):
     assert message in capsys.readouterr().err
 
 
-def test_the_page_holds_the_spectras_figures_at_every_depth(tmp_path):
-    paths = [tmp_path / folder / "run.gbias" for folder in "ab"]
-    history = [record_run(path) for path in paths][1].history
-    assert main(["report", *map(str, paths)]) == 0
-    data = page_data(paths[0].with_suffix(".html"))
-    assert [run["name"] for run in data["runs"]] == list(map(str, paths))
-    shown, spectrum = data["runs"][1]["parts"][1]["records"][2], history[2].layers["middle"].spectrum
-    for index, depth in enumerate(data["depths"]):
-        assert shown["rank"][index][1] == pytest.approx(
-            spectrum.effective_rank(2 / depth).median().item(), rel=1e-3
-        )
-        assert 10 ** shown["logNorm"][index][1] == pytest.approx(
-            spectrum.norm(2 / depth).median().item(), rel=1e-3
-        )
-        assert shown["chance"][index] == pytest.approx(
-            spectrum.chance.effective_rank(2 / depth).median().item(), rel=1e-3
-        )
+def test_show_at_another_depth(tmp_path, capsys):
+    model, x = convolutional(), torch.randn(5, 1, 6, 6)
+    for name, depth in (("own", None), ("five", 5)):
+        with gbias.attach(model, "p4m", depth=depth, layers=["middle"], path=tmp_path / name) as probe:
+            model(x)
+    assert main(["show", str(tmp_path / "own"), "--depth", "5"]) == 0
+    assert str(probe.history[0]) in capsys.readouterr().out
+    assert main(["show", str(tmp_path / "own"), "--depth", "0"]) == 1
+    assert "--depth must be at least 1" in capsys.readouterr().err
 
 
-def test_a_long_run_is_thinned_to_stay_under_5_mb(tmp_path):
-    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 32 * 32, 1))
-    with gbias.attach(model, "p4m", depth=200) as probe:
-        model(torch.randn(2, 4, 32, 32))
-    records = [replace(probe.history[0], step=step) for step in range(3000)]
-    path = gbias.report.write_page(records, tmp_path / "page.html")
-    (run,) = page_data(path)["runs"]
-    assert path.stat().st_size < 5e6
-    assert (run["steps"][0], run["steps"][-1], run["stored"]["steps"]) == (0, 2999, 3000)
-    assert len(run["steps"]) >= 1000
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["a/run.gbias", "lr=1/run.gbias"], {"a/run.gbias": ["run"], "lr=1/run.gbias": ["run"]}),
+        (["x=a/*.gbias", "lr=1/run.gbias"], {"x": ["other", "run"], "run": ["run"]}),
+        (["x=a/run.gbias", "x=lr=1/run.gbias", "x=a/r*"], {"x": ["run", "run"]}),
+    ],
+)
+def test_report_names_runs_and_gathers_seeds(tmp_path, monkeypatch, words, expected):
+    monkeypatch.chdir(tmp_path)
+    for path in ("a/run.gbias", "a/other.gbias", "lr=1/run.gbias"):
+        record_run(path, steps=1)
+    assert main(["report", *words]) == 0
+    (page,) = tmp_path.glob("a/*.html")
+    groups = page_data(page)["groups"]
+    assert {group["name"]: [run["name"] for run in group["runs"]] for group in groups} == expected
+
+
+def test_report_leaves_a_script_alone(tmp_path, capsys):
+    record_run(tmp_path / "run.gbias", steps=1)
+    (script := tmp_path / "train.py").write_text("import torch")
+    assert main(["report", str(tmp_path / "run.gbias"), "-o", str(script)]) == 1
+    assert "no earlier page" in capsys.readouterr().err
+    assert script.read_text() == "import torch"

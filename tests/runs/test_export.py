@@ -51,6 +51,29 @@ def test_an_export_never_replaces_a_run(run, tmp_path):
     assert len(gbias.load(tmp_path / "run.gbias")) == 3
 
 
+@pytest.mark.parametrize("kind", ["csv", "json", "page"])
+def test_an_export_replaces_only_an_earlier_one_of_its_kind(run, tmp_path, kind):
+    exports = {"csv": gbias.Run.to_csv, "json": gbias.Run.to_json, "page": gbias.report.write_page}
+    for name, export in exports.items():
+        export(run, tmp_path / name)
+    (file := tmp_path / "file").touch()
+    exports[kind](run[:1], file)
+    exports[kind](run, file)
+    assert file.read_bytes() == (tmp_path / kind).read_bytes()
+    others = [(tmp_path / name).read_bytes() for name in exports if name != kind]
+    for content in (
+        *others,
+        b"run,step,loss\n",
+        b'[{"run": "a", "step": 1}]',
+        b"<!DOCTYPE html><title>CV",
+        b"\xff",
+    ):
+        file.write_bytes(content)
+        with pytest.raises(FileExistsError, match="no earlier"):
+            exports[kind](run, file)
+        assert file.read_bytes() == content
+
+
 def test_results_are_tables_in_jupyter_and_names_stay_text(run):
     x, y, model = [[1, 0], [0, 1]], [0, 1], gbias.linear.GCNN("C2")
     linear = gbias.linear.train(model, x, y, 200), gbias.linear.certify(model, x, y)

@@ -1,9 +1,13 @@
 """What a user does first, with an installed gbias: analyze, attach with a saved run, and `gbias report`."""
 
+import base64
+import gzip
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import plotly.offline
 import torch
 from e3nn import o3
 
@@ -31,8 +35,11 @@ def main():
 
     subprocess.run([Path(sys.executable).with_name("gbias"), "report", "run.gbias"], check=True)
     page = Path("run.html").read_text(encoding="utf-8")
-    for script in ("page.js", "charts.js"):
-        assert Path(gbias.__file__).with_name("report").joinpath(script).read_text(encoding="utf-8") in page
+    scripts = list(Path(gbias.__file__).with_name("report").glob("page/*.js"))
+    assert scripts
+    assert all(script.read_text(encoding="utf-8") in page for script in scripts)
+    library = gzip.decompress(base64.b64decode(re.search(r'id="library"[^>]*>([^<]*)', page)[1]))
+    assert library.decode() == plotly.offline.get_plotlyjs()
 
 
 if __name__ == "__main__":
