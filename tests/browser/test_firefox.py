@@ -19,7 +19,9 @@ def firefox(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     saving = {"browser.download.folderList": 2, "browser.download.dir": str(tmp_path)}
-    browser = Marionette(bin=binary, port=port, headless=True, workspace=str(tmp_path), prefs=saving)
+    browser = Marionette(
+        bin=binary, port=port, headless=True, workspace=str(tmp_path), gecko_log=str(tmp_path), prefs=saving
+    )
     try:
         browser.start_session()
         yield browser
