@@ -28,6 +28,8 @@ def analyze(
     floor: float | None = None,
     progress: bool | None = None,
     gather: bool | None = None,
+    check: bool | None = None,
+    neurons: bool = False,
 ) -> Analysis:
     """The spectrum of the gradient of each sample's output with respect to that sample's input.
 
@@ -36,6 +38,8 @@ def analyze(
     `depth` is the most weighted layers on a path from input to output. `output` is an index, a key, a function
     of the model's output or "all"; the default is the winning logit less the runner-up. `layers` takes names,
     patterns or "all", and `.layers` then has the gradient at each one's output, from the same backward pass.
+    `check` says whether to try each layer's space on transformed inputs; by default that is done where the
+    space is assumed.
 
     >>> import torch
     >>> from gbias import groups
@@ -56,6 +60,8 @@ def analyze(
         batch=batch,
         kwargs=kwargs,
         floor=floor,
+        check=check,
+        neurons=neurons,
     )
     analyzer, is_many = Analyzer(model, options), is_many_batches(inputs)
 

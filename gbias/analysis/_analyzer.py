@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from gbias.analysis._layout_check import check_layouts
 from gbias.analysis._results import Analysis
 from gbias.models import (
     Arguments,
@@ -55,34 +56,40 @@ class Analyzer(Runner):
     def read(self, arguments: Arguments) -> Call:
         """Refuses what can be refused without running the model."""
         call = Call(self, arguments)
-        known_action(call.input, call.samples, self.options.space, bool(self.plugins))
+        known_action(call.input, call.samples, self.options.space, self.has_types)
         return call
 
     def analyse(self, replica: Replica) -> Analysis:
         call, weighted = self.read(replica.arguments(replica.inputs)), self.weighted()
-        weights = {name: replica.weight(each) for name, each in self.watched.items()}
+        weights = {name: replica.weight(each, call.arguments()) for name, each in self.watched.items()}
         caveats, depth = replica.caveats, self.options.depth
         at_input, notes = None, list[str]()
         parts: dict[str, Any] = {"layers": {}}
         if call.input is not None or self.layers:
             trace = Trace(replica, call, self.options.output, weighted)
-            at_input, parts, notes = self._linearize(trace)
-            caveats += [_UNDERFLOW] * trace.jacobian.has_underflowed
+            at_input, parts, notes = self._linearize(replica, trace)
+            caveats += [*dict.fromkeys(trace.taps.doubts), *[_UNDERFLOW] * trace.jacobian.has_underflowed]
         if not (depth := depth if at_input is None else at_input.depth):
             raise cannot_count("there is no input to count from")
-        watched = {
-            name: Gauge(1, depth, self.options.floor, Precision(each.tensor.dtype)).values(
-                each.arrange(each.tensor.detach()), None, each.action, "tensor", subject=f"tensor {name!r}"
+        watched = {}
+        for name, each in weights.items():
+            x, gauge = (
+                each.arrange(each.tensor.detach()),
+                Gauge(1, depth, self.options.floor, Precision(each.tensor.dtype)),
             )
-            for name, each in weights.items()
-        }
+            watched[name] = gauge.values(x, None, each.action, "tensor", subject=f"tensor {name!r}")
+            if self.options.neurons:
+                rows = x[0] if x.ndim > 1 + len(each.action.shape) else x
+                watched[f"{name}/neurons"] = gauge.values(
+                    rows, None, each.action, "neuron", subject=f"neurons of {name!r}"
+                )
         lead = at_input or [*parts["layers"].values(), *watched.values()][0]
         if at_input is None:
             notes.insert(0, f"No input is differentiated, so the leading figures are of the {lead.subject}.")
         notes = [*lead._assumptions, *notes, *(note for each in weights.values() for note in each.notes)]
         return replace(lead, **parts, watched=watched, _caveats=caveats, _assumptions=notes)
 
-    def _linearize(self, trace: Trace) -> tuple[Analysis | None, dict[str, Any], list[str]]:
+    def _linearize(self, replica: Replica, trace: Trace) -> tuple[Analysis | None, dict[str, Any], list[str]]:
         options, call, x = self.options, trace.call, trace.x
         tapped = trace.layer_targets()
         first = [] if x is None else [trace.input_target(x)]
@@ -100,6 +107,8 @@ class Analyzer(Runner):
             return gauge.gradients(arranged, target.owners, action, trace.scores.detach(), **facts)
 
         at_input, layers, activations = None, {}, {}
+        checked = [tap for tap in tapped if options.check or (options.check is None and tap.notes)]
+        marks = check_layouts(replica, trace, checked * replica.is_first)
         if x is not None and call.input is not None and (gradient := gradients[0]) is not None:
             action, arrange, notes = trace.input_action(x)
             subject = "local linearizations" + ("" if call.is_one_tensor else f" in {call.input.name!r}")
@@ -110,7 +119,7 @@ class Analyzer(Runner):
             if gradient is None:
                 trace.taps.left_out[tap.layer] = "the samples interact after it, or its axis 0 is not the batch"
                 continue
-            facts = {"subject": f"gradients at {tap.name!r}", "_assumptions": tap.notes}
+            facts = {"subject": f"gradients at {tap.name!r}", "_assumptions": [*tap.notes, *marks.get(tap, ())]}
             layers[tap.name] = measured(gradient, tap.dtype, gradient, target, tap.action, **facts)
             if tap.value is not None:
                 facts["subject"] = f"activations of {tap.name!r}"

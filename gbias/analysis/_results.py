@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from gbias.analysis._layout_check import LEGEND, marks_in
 from gbias.common import name_samples, one_of
 from gbias.groups import Group
 from gbias.spaces import Space
@@ -19,11 +20,13 @@ from gbias.spectra import (
     Spectrum,
     Summary,
     Table,
+    energy_columns,
     exp_or_warn,
     join_spectra,
     spectrum_table,
     summarize,
     summary_table,
+    widened,
 )
 
 SECTIONS = ("layers", "activations", "watched")
@@ -150,12 +153,20 @@ class Measurement:
         if self._read_from_model:
             facts.append(("source", f"{' and '.join(self._read_from_model)} read from the model"))
         summaries = [
-            summary_table(section, {name: part.spectrum for name, part in parts.items()}, self.p)
+            widened(
+                summary_table(section, {name: part.spectrum for name, part in parts.items()}, self.p),
+                [part._further_cells(section) for part in parts.values()],
+            )
             for section in SECTIONS
             if (parts := getattr(self, section))
         ]
-        notes = [*self._concerns(), *self._assumptions, _HOW_TO_READ]
+        is_marked = any(marks_in(part._assumptions) for part in self.layers.values())
+        notes = [*self._concerns(), *self._assumptions, *[LEGEND] * is_marked, _HOW_TO_READ]
         return spectrum_table(self.spectrum, self.p, self._title(), facts, notes, summaries)
+
+    def _further_cells(self, section: str) -> dict[str, str]:
+        marks = marks_in(self._assumptions) if section != "watched" else ""
+        return energy_columns(self.spectrum, with_leader=section == "watched") | {"space": marks}
 
     def _concerns(self) -> list[str]:
         """The notes that are also warned about."""

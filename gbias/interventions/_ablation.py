@@ -1,5 +1,6 @@
 """Running a model with one tensor replaced by a part of it."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from gbias.common import as_tensor, html_lines, html_table
+from gbias.common import GbiasWarning, as_tensor, html_lines, html_table
 from gbias.groups import IrrepNames
 from gbias.interventions._project import Projection
 from gbias.models import (
@@ -67,6 +68,7 @@ class _Site:
     run: Callable[[Change], object]
     owners: Mapping[int, Tensor | None]
     arrange: Change
+    doubts: list[str]
 
 
 def ablate(
@@ -102,14 +104,19 @@ def ablate(
         )
     parts = Runner(model, options).map(partial(_losses, loss, projection), inputs)
     check_some(parts)
-    losses, counts, actions = zip(*parts, strict=True)
+    losses, counts, actions, doubts = zip(*parts, strict=True)
     full, kept, removed = np.average(losses, axis=0, weights=np.divide(counts, sum(counts))).tolist()
-    return Ablation(full, kept, removed, f"{projection.describe()} of {where}, as {actions[0]}")
+    description = f"{projection.describe()} of {where}, as {actions[0]}"
+    if options.watch:
+        return Ablation(full, kept, removed, ". ".join([description, *doubts[0]]))
+    for doubt in dict.fromkeys(doubts[0]):
+        warnings.warn(doubt, GbiasWarning, stacklevel=2)
+    return Ablation(full, kept, removed, description)
 
 
 def _losses(
     loss: Callable[..., Any], projection: Projection, replica: Replica
-) -> tuple[list[float], int, Action]:
+) -> tuple[list[float], int, Action, list[str]]:
     """Unchanged, with the projection, and with the rest. And the number of samples."""
     subject, call = replica.subject, Call(replica.subject, replica.arguments(replica.inputs))
     wanted = len(set(signature_of(loss).required[1:]) & set(signature_of(loss).positional))
@@ -139,6 +146,7 @@ def _losses(
         [as_tensor(value, "The loss").double().mean().item() for value in losses],
         call.samples.count,
         site.action,
+        site.doubts,
     )
 
 
@@ -184,6 +192,7 @@ def _at_input(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
         lambda change: replica.run(call.arguments(change(x))),
         owners,
         lambda x: arrange(x[:, None])[:, 0],
+        trace.taps.doubts,
     )
 
 
@@ -213,15 +222,23 @@ def _at_layer(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
         lambda change: replica.run(call.arguments(), partial(visit, change)),
         owners,
         lambda x: x,
+        trace.taps.doubts,
     )
 
 
 def _at_weight(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
-    weight = replica.weight(*replica.subject.watched.values())
-    original = weight.tensor.detach()
+    (watched,) = replica.subject.watched.values()
+    weight = replica.weight(watched, call.arguments())
+    if weight.is_padded:
+        raise ValueError(
+            "A kernel's projection under translations fills the whole grid, and is no kernel. Ablate the "
+            'output of its layer, or use a group without translations, such as spaces.image("D4").'
+        )
+    read = _through(weight.arrange, weight.tensor.detach(), lambda x: x)
+    spare = weight.tensor.detach() - read
 
     def run(change: Change) -> object:
-        weight.tensor.data = change(original).detach()
+        weight.tensor.data = change(read).detach() + spare
         return replica.run(call.arguments())
 
-    return _Site(weight.action, run, {}, weight.arrange)
+    return _Site(weight.action, run, {}, weight.arrange, weight.notes)

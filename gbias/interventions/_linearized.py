@@ -1,5 +1,6 @@
 """The penalty on a model's local linearizations."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -8,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from gbias.common import GbiasWarning
 from gbias.interventions._penalty import Penalty
 from gbias.models import Call, Model, Options, OutputChoice, Replica, Runner, Trace, check_some, padded
 from gbias.spaces import Action, SpaceLike
@@ -56,6 +58,8 @@ def _linearized(replica: Replica, keeps_graph: bool) -> tuple[Tensor, Action]:
         if keeps_graph and trace.has_checkpoints:
             raise RuntimeError(_NO_CHECKPOINTS)
         (gradient,) = torch.autograd.grad(trace.scores.sum(), trace.x, create_graph=keeps_graph)
+    for doubt in trace.taps.doubts:
+        warnings.warn(doubt, GbiasWarning, stacklevel=1)
     action, arrange, _ = trace.input_action(trace.x)
     gradient = action._from_gradient(arrange(gradient[:, None])[:, 0])
     if (nodes := call.samples.nodes) is not None:

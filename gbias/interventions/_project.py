@@ -115,6 +115,8 @@ def _turn_of_span(blocks: Tensor, u: Tensor, values: Tensor, is_kept: Tensor) ->
     gaps = squares.unsqueeze(-2) - squares.unsqueeze(-1)
     inside = u.mH @ change @ u
     across = is_kept.unsqueeze(-2) & ~is_kept.unsqueeze(-1)
-    outside = (change @ u - u @ inside) / squares.where(is_kept & (squares > 0), torch.inf).unsqueeze(-2)
-    turn = (u @ (inside / gaps.where(across, torch.inf)) + outside) @ u.mH
+    outside = (change @ u - u @ inside) * squares.where(
+        is_kept & (squares > 0), torch.inf
+    ).reciprocal().unsqueeze(-2)
+    turn = (u @ (inside * gaps.where(across, torch.inf).reciprocal()) + outside) @ u.mH
     return (turn + turn.mH) @ fixed

@@ -6,6 +6,7 @@ from gbias.models._depth import cannot_count, find_layers
 from gbias.models._gradient import Target, check_no_batch_statistics, mixes_samples
 from gbias.models._inputs import Call
 from gbias.models._isolation import keeping_streams, restoring
+from gbias.models._layouts import ASSUMED
 from gbias.models._options import Names, Options, by_name
 from gbias.models._output import OutputChoice
 from gbias.models._precision import Precision
@@ -16,6 +17,6 @@ from gbias.models._sharded import has_waited_since, wait_until
 from gbias.models._sites import Layer, Output
 from gbias.models._space import cannot_read, known_action
 from gbias.models._subject import Model, names_weight
-from gbias.models._trace import Trace
+from gbias.models._trace import Tap, Trace
 from gbias.models._trees import Leaf, Path, copied, is_keyed, leaves, replace_leaves
 from gbias.models._twins import uncompiled

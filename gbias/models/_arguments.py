@@ -5,7 +5,7 @@ import itertools
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -34,6 +34,7 @@ class Batch:
     inputs: object
     labels: tuple[object, ...] = ()
     is_loaded: bool = False
+    is_first: bool = True
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ def fixed_batches(signature: Signature, inputs: Any, kwargs: Mapping[str, object
 
     def keep(batch: Batch) -> None:
         nonlocal size
-        batches.append(Batch(signature.arguments(batch.inputs, kwargs), is_loaded=True))
+        batches.append(replace(batch, inputs=signature.arguments(batch.inputs, kwargs), labels=()))
         size += sum(leaf.tensor.numel() for leaf in leaves(batch.inputs))
         if not is_sized and (len(batches) > MAX_BATCHES or size > MAX_ENTRIES):
             raise ValueError(
@@ -168,9 +169,9 @@ def map_batches(
         raise ValueError(f"inputs is an endless iterator. {_TAKE_SOME}")
 
     def each() -> list[Result]:
-        results = []
+        results: list[Result] = []
         for batch in loader if progress is False else _with_bar(loader, delay=0 if progress else 1):
-            results.append(work(signature.batch(batch, kwargs)))
+            results.append(work(replace(signature.batch(batch, kwargs), is_first=not results)))
             if len(results) == MAX_BATCHES + 1 and not is_sized:
                 warnings.warn(
                     f"inputs has no length, and may be endless. {_TAKE_SOME}", GbiasWarning, stacklevel=1

@@ -13,7 +13,7 @@ from gbias.models._trees import leaves
 from gbias.models._twins import modules_of, weights_of
 from gbias.plugin import Plugin
 
-_LAYERS = (nn.Linear, nn.Bilinear, torch_internals.Convolution)
+_LAYERS = (nn.Linear, nn.Bilinear, nn.MultiheadAttention, torch_internals.Convolution)
 _NOT_LAYERS = (torch_internals.Normalisation, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
 
 
@@ -36,10 +36,10 @@ def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Mo
             unknown.extend(prefix + name for name, weight in own if weight.numel() > 1 and "bias" not in name)
         elif is_layer:
             layers[id(module)] = module
-        if isinstance(module, Declared):
+        if isinstance(module, Declared | nn.MultiheadAttention):
             return
         for name, child in torch_internals.children_of(module):
-            if not (is_known and name == "parametrizations"):
+            if not (is_known and (name == "parametrizations" or isinstance(child, nn.ParameterList))):
                 visit(child, f"{prefix}{name}.", is_in_layer or is_layer)
 
     visit(model, "", False)
@@ -52,7 +52,7 @@ def cannot_count(cause: str) -> ValueError:
 
 class DepthCounter:
     """Marks each layer's output in the autograd graph. So shortcuts, side branches and unused layers add
-    nothing, and a layer that is called twice counts twice."""
+    nothing, and a layer that is called twice counts twice. So does attention, for its two projections."""
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         self._marked: dict[Node, int] = {}
@@ -67,7 +67,9 @@ class DepthCounter:
         for tensor in (leaf.tensor for leaf in leaves(result)[:1]):
             # An in-place activation on a view cuts the view's own node out of the graph.
             node = torch_internals.base_of(tensor).grad_fn
-            self._marked[node] = module.depth if isinstance(module, Declared) else 1
+            self._marked[node] = (
+                module.depth if isinstance(module, Declared) else 1 + isinstance(module, nn.MultiheadAttention)
+            )
 
     def longest(self, x: Tensor, y: Tensor, graph: Graph | None = None) -> int | None:
         """The layers on the longest path from the leaf x to y, or None if there is no path."""

@@ -32,10 +32,10 @@ _NEVER_SMALLER = (
 )
 
 
-def nodes_behind(y: Tensor) -> Graph:
-    """Every node that y was computed from."""
+def nodes_behind(*results: Tensor) -> Graph:
+    """Every node that they were computed from."""
     ordered: Graph = {}
-    pending: list[tuple[Node, Any]] = [] if y.grad_fn is None else [(y.grad_fn, None)]
+    pending: list[tuple[Node, Any]] = [(y.grad_fn, None) for y in results if y.grad_fn is not None]
     while pending:
         node, sources = pending.pop()
         if sources is not None:
@@ -91,11 +91,9 @@ def checkpoints_in(graph: Graph) -> list[Node]:
     ]
 
 
-def graph_inside(saved: Node) -> Graph:
-    results = _repeated(saved)[1]
-    return {
-        node: sources for result in filter(_varies, results) for node, sources in nodes_behind(result).items()
-    }
+def results_inside(saved: Node) -> list[Tensor]:
+    """With the graph that the checkpoint hides."""
+    return list(filter(_varies, _repeated(saved)[1]))
 
 
 def open_checkpoints(graph: Graph) -> bool:
@@ -112,8 +110,7 @@ class _ByInputsOnly(torch.autograd.Function):
         arguments, outputs = _repeated(saved)
         pairs = zip(outputs, gradients, strict=True)
         results, weights = zip(*(pair for pair in pairs if _varies(pair[0])), strict=True)
-        for result in results:
-            open_checkpoints(nodes_behind(result))
+        open_checkpoints(nodes_behind(*results))
         found = iter(torch.autograd.grad(results, list(filter(_varies, arguments)), weights, allow_unused=True))
         return None, None, *(next(found) if _varies(argument) else None for argument in arguments)
 

@@ -1,5 +1,6 @@
 """One call of a model: its arguments, the one to differentiate by, and the samples in them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -47,9 +48,10 @@ class Call:
     def arguments(self, x: Tensor | None = None) -> Arguments:
         """With x in the place of the input."""
         place = None if x is None or self.input is None else self.input.path
-        values = replace_leaves(
-            self._values, lambda leaf: x if x is not None and leaf.path == place else leaf.tensor.detach()
-        )
+        return self.changed(lambda leaf: x if x is not None and leaf.path == place else leaf.tensor.detach())
+
+    def changed(self, change: Callable[[Leaf], Tensor]) -> Arguments:
+        values = replace_leaves(self._values, change)
         return Arguments(
             tuple(map(values.get, self._positional)), {name: values[name] for name in self._keywords}
         )

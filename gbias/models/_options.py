@@ -26,6 +26,8 @@ class Options:
         batch: str | bool | None = None,
         kwargs: Mapping[str, object] | None = None,
         floor: float | None = None,
+        check: bool | None = None,
+        neurons: bool = False,
     ) -> None:
         self.space = _read_space(space)
         self.depth = None if depth is None else whole_number(depth, "depth")
@@ -38,6 +40,12 @@ class Options:
         if self.activations and not self.layers:
             raise ValueError(
                 'activations=True measures the outputs of layers=. Name some, or pass layers="all".'
+            )
+        self.check = None if check is None else truth_value(check, "check")
+        self.neurons = truth_value(neurons, "neurons")
+        if (self.check and not self.layers) or (self.neurons and not self.watch):
+            raise ValueError(
+                "check=True is for the outputs of layers=, and neurons=True for watch=. Name some."
             )
         if not (wrt is None or wrt is False or isinstance(wrt, str)):
             raise TypeError(f'wrt must name an input, such as "pos", or be False, received {wrt!r:.60}.')

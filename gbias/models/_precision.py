@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from gbias.common import torch_internals, with_exact_products
-from gbias.models._graph import Graph, Node, checkpoints_in, graph_inside
+from gbias.models._graph import Graph, Node, checkpoints_in, nodes_behind, results_inside
 
 _CASTS = ("ToCopyBackward", "CopyBackwards", "CopySlices")
 _EXACT = ("Accumulate", "Clone", "Permute", "Relu", "Reshape", "TBackward", "Transpose", "UnsafeView", "View")
@@ -57,7 +57,8 @@ class Roundings:
                 graph, {n for n in graph if type(n).__name__.startswith(self._products)}
             )
         for checkpoint in checkpoints_in(graph):
-            self._read(graph_inside(checkpoint))
+            results = results_inside(checkpoint)  # Older torch frees the graph with them.
+            self._read(nodes_behind(*results))
 
 
 def _dtypes(node: Node) -> set[torch.dtype]:

@@ -56,6 +56,7 @@ class Replica:
             device = weight.device if batch.is_loaded else leaf.tensor.device
             return leaf.tensor.to(device, weight.dtype if leaf.tensor.dtype in halves else leaf.tensor.dtype)
 
+        self.is_first = batch.is_first
         given = batch.inputs, batch.labels, self.subject.options.kwargs
         self.inputs, self.labels, self._kwargs = replace_leaves(given, moved)
         self._twins = Twins(self._copy, self._plan.reach)
@@ -98,10 +99,33 @@ class Replica:
         with self.guarded(), self._explaining_failure(arguments):
             return self.model(*args, **kwargs)
 
-    def weight(self, watched: Watched) -> Weight:
+    def weight(self, watched: Watched, arguments: Arguments) -> Weight:
         """Setting the `data` of its tensor changes the twin alone."""
         with torch.no_grad(), self.guarded():
-            return watched.laid_out(self.root, self.twin(watched.read)(self.root))
+            tensor, grid = self.twin(watched.read)(self.root), None
+        if (
+            watched.may_be_kernel()
+            and isinstance(tensor, Tensor)
+            and tensor.ndim == 2 + watched.space._grid_axes
+        ):
+            grid = self._grid_under(watched.module_in(self.root), arguments, tensor.ndim)
+        return watched.laid_out(self.root, tensor, grid)
+
+    def _grid_under(self, module: nn.Module | None, arguments: Arguments, axes: int) -> tuple[int, ...] | None:
+        """That of the first batch of images that the module takes, or that a transposed convolution makes."""
+        if module is None or isinstance(module, torch.jit.ScriptModule):
+            return None
+        seen: list[Leaf] = []
+        with module.register_forward_hook(
+            lambda _, args, result: seen.extend(
+                leaves(result if getattr(module, "transposed", False) else args)
+            )
+        ):
+            self.run(arguments)
+        return next(
+            (tuple(leaf.tensor.shape[2:]) for leaf in [*seen, *leaves(arguments)] if leaf.tensor.ndim == axes),
+            None,
+        )
 
     def guarded(self) -> AbstractContextManager[object]:
         """For the user's code, which must not write to the weights that the twin shares."""

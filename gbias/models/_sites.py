@@ -15,7 +15,7 @@ from gbias.common import torch_internals
 from gbias.models._arguments import signature_of
 from gbias.models._trees import Leaf, Path, leaves, replace_leaves
 from gbias.models._twins import modules_of
-from gbias.plugin import Foreign, Plugin
+from gbias.plugin import Foreign, Plugin, plugins_for
 from gbias.spaces import Space
 
 
@@ -96,6 +96,9 @@ class Output:
     aliases: dict[Path, bool]
 
 
+Versions = dict[int, tuple[Tensor, int]]
+"""Tensors by id, which keeps those ids taken, with their versions."""
+
 Visit = Callable[[Layer, Output], Mapping[Path, Tensor] | None]
 """Reads an output, and returns the tensors that the model goes on with in the place of some of its leaves."""
 
@@ -122,7 +125,7 @@ class Sites:
         self.visit, self.arrivals = visit, list[Arrival]()
         self._types: dict[int, tuple[Tensor, int, Foreign]] = {}
         # By module, since a call that raises leaves its entry behind.
-        self._versions: dict[int, list[dict[int, int]]] = {}
+        self._versions: dict[int, list[Versions]] = {}
 
     def follow_types(self, outer: nn.Module) -> None:
         """A container that declares nothing takes the type of the tensor that it passes on."""
@@ -131,13 +134,13 @@ class Sites:
                 self._typed.add(id(module))
                 module.register_forward_hook(self._note_type)
 
-    def output(
-        self, module: nn.Module | None, result: object, versions: Mapping[int, int] | None = None
-    ) -> Output:
+    def output(self, module: nn.Module | None, result: object, versions: Versions | None = None) -> Output:
         found = [Leaf(leaf.path, leaf.tensor, self._type_of(module, leaf)) for leaf in _readable(result)]
         before = ((leaf, (versions or {}).get(id(torch_internals.base_of(leaf.tensor)))) for leaf in found)
         aliases = {
-            leaf.path: old != torch_internals.version_of(leaf.tensor) for leaf, old in before if old is not None
+            leaf.path: old[1] != torch_internals.version_of(leaf.tensor)
+            for leaf, old in before
+            if old is not None
         }
         return Output(result, found, aliases)
 
@@ -161,7 +164,9 @@ class Sites:
 
     def _enter(self, module: nn.Module, args: object, kwargs: object) -> None:
         bases = [torch_internals.base_of(leaf.tensor) for leaf in _readable((args, kwargs))]
-        versions = {id(base): torch_internals.version_of(base) for base in bases if not base.is_inference()}
+        versions = {
+            id(base): (base, torch_internals.version_of(base)) for base in bases if not base.is_inference()
+        }
         self._versions.setdefault(id(module), []).append(versions)
 
     def _leave(self, layer: Layer, module: nn.Module, args: object, result: object) -> object:
@@ -187,7 +192,9 @@ class Sites:
 
     def _declared(self, module: nn.Module | None, path: Path) -> Foreign:
         """Of the tensor at `path` in the module's output. A single type is that of the first tensor."""
-        answers = (plugin.output_type(module) for plugin in self._plugins if module is not None)
+        # The plugin of the module's own library knows best.
+        asked = () if module is None else dict.fromkeys([*plugins_for([module]), *self._plugins])
+        answers = (plugin.output_type(module) for plugin in asked if module is not None)
         declared = next((kind for kind in answers if kind is not None), None)
         if isinstance(declared, Mapping):
             return declared.get(path[0]) if len(path) == 1 else None

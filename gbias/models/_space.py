@@ -1,4 +1,4 @@
-"""The space of a model's input, read from the first equivariant module that it reaches, and of its layers."""
+"""The space of a model's input, read from the first equivariant module that it reaches."""
 
 import itertools
 from collections.abc import Callable
@@ -8,10 +8,11 @@ from torch import Tensor
 
 from gbias.models._depth import DepthCounter
 from gbias.models._samples import POSITIONS, Samples
-from gbias.models._sites import Arrival, Layer
+from gbias.models._sites import Arrival
 from gbias.models._trees import Leaf
-from gbias.plugin import Foreign
 from gbias.spaces import Action, Space, as_space, from_irreps
+
+_EDGE_VECTORS = ("edge_vec", "edge_vectors")
 
 
 def cannot_read(cause: str) -> ValueError:
@@ -31,7 +32,7 @@ def known_action(x: Leaf | None, samples: Samples, space: Space | None, has_plug
         return space._bind(shape)
     if x.feature_type is not None:
         return as_space(x.feature_type)._bind(shape, narrow=True)
-    if samples.nodes is not None and x.name in POSITIONS and shape[-1] == 3:
+    if samples.nodes is not None and x.name in (*POSITIONS, *_EDGE_VECTORS) and shape[-1] == 3:
         return _positions()._bind(shape)
     if not has_plugins:
         raise cannot_read("it has no escnn or e3nn module")
@@ -80,30 +81,3 @@ def _order_of_axes(x: Tensor, seen: Tensor) -> tuple[int, ...] | None:
     orders = itertools.permutations(range(1, x.ndim)) if x.ndim <= 5 else [tuple(range(1, x.ndim))]
     entries = seen.detach().flatten().to(x)
     return next(((0, *each) for each in orders if x.detach().permute(0, *each).flatten().equal(entries)), None)
-
-
-class LayerSpaces:
-    """Keeps each layer's action, so that the records of a long run share it."""
-
-    def __init__(self, default: Space | None, serves_patterns: bool) -> None:
-        self._default, self._serves_patterns = default, serves_patterns
-        self._actions: dict[tuple[object, ...], tuple[Foreign, Action]] = {}
-
-    def action(self, layer: Layer, feature_type: Foreign, shape: tuple[int, ...]) -> tuple[Action, list[str]]:
-        """The user's space for this layer, or else its own type, or else the user's space for the input."""
-        if layer.space is not None:
-            return layer.space._bind(shape), []
-        if feature_type is not None:
-            known, action = self._actions.get((layer, shape[1:]), (None, None))
-            if action is None or known is not feature_type:
-                action = as_space(feature_type)._bind(shape, narrow=True)
-                self._actions[layer, shape[1:]] = feature_type, action
-            return action, []
-        remedy = f"Pass layers={{{layer.name!r}: space}}"
-        if self._default is None or not (layer.is_named or self._serves_patterns):
-            raise ValueError(f"it declares no field type or irreps. {remedy}")
-        try:
-            action = self._default._bind(shape)
-        except ValueError as error:
-            raise ValueError(f"its output of shape {shape} does not fit {self._default}. {remedy}") from error
-        return action, ["The layer declares no type, so the group is taken to act on it as on the input."]

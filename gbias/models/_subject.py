@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from gbias.common import ArrayLike, as_tensor, torch_internals
 from gbias.models._arguments import signature_of
 from gbias.models._declared import Declared, DeclaredPlugin
+from gbias.models._layouts import LayerSpaces
 from gbias.models._options import Options
 from gbias.models._sharded import shards_of
 from gbias.models._sites import describe_module, select_layers, uncompiled_name
-from gbias.models._space import LayerSpaces
 from gbias.models._twins import modules_named_by, modules_of, weights_of, without_parallel
 from gbias.models._weights import read_watch
 from gbias.plugin import Foreign, Plugin, plugins_for
@@ -64,8 +64,10 @@ class Subject:
             return
         self._frameworks = plugins_for(modules.values())
         self.plugins = self.plugins_for(modules.values())
+        typed = [plugin for plugin in self._frameworks if type(plugin).as_space is not Plugin.as_space]
+        self.has_types = bool(typed) or len(self.plugins) > len(self._frameworks)
         # Among modules that declare their types, one that does not is unlikely to share the input's.
-        self.spaces = LayerSpaces(options.space, serves_patterns=not self._frameworks)
+        self.spaces = LayerSpaces(options.space, serves_patterns=not typed)
         self.layers, self._scripted = select_layers(self.root, options.layers)
         self.watched = read_watch(self.root, options.watch, options.space)
         self.modules = modules

@@ -15,12 +15,13 @@ from gbias.models._forces import NoGradientError
 from gbias.models._gradient import Jacobian, Target, check_no_batch_statistics
 from gbias.models._graph import node_of, nodes_behind, open_checkpoints
 from gbias.models._inputs import Call
+from gbias.models._layouts import ASSUMED, LayerSpaces, MistakableError
 from gbias.models._output import OutputChoice, select_output
 from gbias.models._precision import Roundings
 from gbias.models._replica import Replica
 from gbias.models._samples import POSITIONS
 from gbias.models._sites import Layer, Output
-from gbias.models._space import LayerSpaces, known_action, read_space
+from gbias.models._space import known_action, read_space
 from gbias.models._trees import Leaf, Path
 from gbias.models._twins import weights_of
 from gbias.spaces import Action
@@ -31,10 +32,11 @@ _UNCLEAR_ROWS = "its axis 0 does not run over the samples, their nodes or their 
 
 @dataclass(frozen=True, eq=False)
 class Tap:
-    """One tensor that one call of a layer returned."""
+    """One tensor that one call of a layer returned. `place` has the number of that call and the path in it."""
 
     name: str
     layer: Layer
+    place: tuple[int, Path]
     edge: GradientEdge
     rows: int
     dtype: torch.dtype
@@ -50,7 +52,10 @@ class Taps:
     layer that returns its own input gets only the gradient of its own branch.
     """
 
-    def __init__(self, layers: Sequence[Layer], spaces: LayerSpaces, keeps_values: bool) -> None:
+    def __init__(
+        self, layers: Sequence[Layer], spaces: LayerSpaces, keeps_values: bool, x: Tensor | None
+    ) -> None:
+        self._x, self.doubts, self.mistakable = x, list[str](), set[Layer]()
         self.found: list[Tap] = []
         self.left_out = dict.fromkeys(layers, NOT_CALLED)
         self.is_recording = True  # A checkpoint repeats calls during the backward pass.
@@ -82,8 +87,9 @@ class Taps:
         try:
             if not torch.is_grad_enabled():
                 raise ValueError("it runs without gradients, under no_grad or in a reentrant checkpoint")
-            action, notes = self._spaces.action(layer, leaf.feature_type, tuple(given.shape))
+            layout = self._spaces.layout(layer, leaf, self._x)
         except ValueError as error:
+            self.mistakable |= {layer} if isinstance(error, MistakableError) else set()
             self.left_out[layer] = str(error).rstrip(".")
             return given
         # The caller of a layer that works in place may go on with the tensor that it passed in.
@@ -92,9 +98,21 @@ class Taps:
             given if in_place else (given if given.requires_grad else given.detach().requires_grad_()).clone()
         )
         if self.is_recording:
+            self.doubts += layout.doubts
+            place, notes = (self._calls[layer], leaf.path), [ASSUMED] * layout.is_assumed
             value = given.detach().clone() if self._keeps_values else None
             self.found.append(
-                Tap(name, layer, get_gradient_edge(copy), len(copy), copy.dtype, action, notes, value)
+                Tap(
+                    name,
+                    layer,
+                    place,
+                    get_gradient_edge(copy),
+                    len(copy),
+                    copy.dtype,
+                    layout.action,
+                    notes,
+                    value,
+                )
             )
             if is_overwritten is not None and not in_place:
                 self._aliases.append((name, given, torch_internals.version_of(given), copy))
@@ -113,19 +131,18 @@ class Trace:
         subject, twins = replica.subject, [replica.twin(module) for module in weighted]
         check_no_batch_statistics(subject.modules)
         self._replica, self.call, self._choice = replica, call, replica.twin(output)
-        self._action = known_action(call.input, call.samples, subject.options.space, bool(subject.plugins))
+        self._action = known_action(call.input, call.samples, subject.options.space, subject.has_types)
         self._counter = DepthCounter(twins)
         self._strays = StrayWeights(replica.modules, subject.modules, twins) if twins else None
-        self.taps = Taps(subject.layers, subject.spaces, subject.options.activations)
         self.x = None if call.input is None else call.input.tensor.detach().clone().requires_grad_()
+        self.taps = Taps(subject.layers, subject.spaces, subject.options.activations, self.x)
+        if call.input is not None and call.input.feature_type is None and subject.options.space is not None:
+            self.taps.doubts += subject.options.space._doubts(tuple(call.input.tensor.shape))
         self.scores, self.output = self._run(self.taps)
         self._arrivals, self.taps.is_recording = replica.sites.arrivals, False
         self.graph = nodes_behind(self.scores)
         if not self.scores.requires_grad or (self.x is not None and node_of(self.x) not in self.graph):
-            raise NoGradientError(
-                "The output has no gradient with respect to the inputs, in any sample. The model or the "
-                "output= function detaches it, or runs under torch.no_grad()."
-            )
+            raise self._no_gradient()
         tensors = (*weights_of(replica.modules.values()), self.scores if self.x is None else self.x)
         roundings = Roundings(self.graph, {each.dtype for each in tensors}, self.scores.device)
         roundings.dtypes |= {self.scores.dtype, *(tap.dtype for tap in self.taps.found)}
@@ -183,7 +200,8 @@ class Trace:
             return []
         rest = f" and {len(missing) - 5} more" if missing[5:] else ""
         names = ", ".join(layer.name for layer in missing[:5])
-        return [f"Left out of the layers: {names}{rest}. Name one in full to learn why."]
+        why = (f"Of {layer.name!r}, {causes[layer]}." for layer in missing if layer in self.taps.mistakable)
+        return [f"Left out of the layers: {names}{rest}. {next(why, 'Name one in full to learn why.')}"]
 
     def check_taps_changed_nothing(self) -> None:
         """A tap's copy shares no memory with the layer's input, which a model can notice by writing to one."""
@@ -193,6 +211,29 @@ class Trace:
                 f"The layer {suspects[0]!r} cannot be hooked: its output shares memory with its input, and "
                 "the model relies on that by changing one of them in place. Leave that layer out."
             )
+
+    def _no_gradient(self) -> NoGradientError:
+        """The last attempt finds out whether the model reads another of its inputs."""
+        leaf, others = self.call.input, dict[Path, Tensor]()
+
+        def tracked(other: Leaf) -> Tensor:
+            if not other.tensor.is_floating_point():
+                return other.tensor
+            return others.setdefault(other.path, other.tensor.detach().requires_grad_())
+
+        if leaf is not None and not self.call.is_one_tensor and (keeper := self._replica.graph_keeper):
+            with keeper:
+                result = self._replica.run(self.call.changed(tracked))
+                graph = nodes_behind(select_output(result, self._choice, self.call.samples)[0])
+            if used := [str(path[-1]) for path, tensor in others.items() if node_of(tensor) in graph]:
+                return NoGradientError(
+                    f"The output does not depend on the input {leaf.name!r}. It does on "
+                    f"{', '.join(map(repr, used))}: name one, as in wrt={used[0]!r}."
+                )
+        return NoGradientError(
+            "The output has no gradient with respect to the inputs, in any sample. The model or the "
+            "output= function detaches it, or runs under torch.no_grad()."
+        )
 
     def _run(self, taps: Taps | None) -> tuple[Tensor, str]:
         with self._replica.graph_keeper or nullcontext():

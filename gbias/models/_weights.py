@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from gbias.models._layouts import spare_rows
 from gbias.models._sites import uncompiled_name
-from gbias.spaces import Action, Space, as_space
+from gbias.spaces import Action, Grid, Space, as_space
 
 _TABLES = (nn.Embedding, nn.EmbeddingBag)
 
@@ -21,6 +23,7 @@ class Weight:
     arrange: Callable[[Tensor], Tensor]
     action: Action
     notes: list[str]
+    is_padded: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,23 @@ class Watched:
     space: Space
     place: tuple[str, str] | None
 
-    def laid_out(self, model: nn.Module, tensor: object) -> Weight:
-        """The group acts on the last axes, on an embedding's rows, or on a matrix's rows if only they fit."""
+    def laid_out(self, model: nn.Module, tensor: object, grid: tuple[int, ...] | None) -> Weight:
+        """The group acts on an embedding's rows, and else on the last axes, or on rows if only they fit.
+
+        `grid` is that of what a kernel is applied to.
+        """
         if not isinstance(tensor, Tensor) or not tensor.numel():
             raise TypeError(f"watch: {self.name!r} must be a tensor with entries, received {tensor!r:.60}.")
-        is_table = self.place is not None and isinstance(model.get_submodule(self.place[0]), _TABLES)
+        module, space = self.module_in(model), self.space
+        if grid is not None and tensor.ndim == 2 + len(grid) and tensor.shape[2:] != grid:
+            on_grid = partial(_as_filter, grid, getattr(module, "dilation", (1,) * len(grid)))
+            note = f"{self.name!r} is taken as a filter on the {'x'.join(map(str, grid))} grid of its input."
+            return Weight(tensor, on_grid, space._bind((1, *tensor.shape[:2], *grid)), [note], is_padded=True)
+        is_table = isinstance(module, _TABLES) and tensor.ndim == 2
+        if is_table and isinstance(space, Action) and (spare := spare_rows(len(tensor), space)):
+            rows = len(tensor) - spare
+            note = f"Of {self.name!r}, the first {rows:,} rows are taken for the group's, and {spare} left out."
+            return Weight(tensor, lambda table: _by_rows(table[:rows]), space._bind((1, 1, rows)), [note])
         views = [_as_given, _by_rows][: 1 + (tensor.ndim == 2)][:: -1 if is_table else 1]
         # A transposed view shows that the axis was chosen.
         is_unclear = (
@@ -47,13 +62,30 @@ class Watched:
         causes = []
         for view in views:
             try:
-                action = self.space._bind(tuple(view(tensor).shape))
+                action = space._bind(tuple(view(tensor).shape))
                 return Weight(tensor, view, action, [doubt] * (is_unclear and len(action.shape) == 1))
             except ValueError as error:
                 causes.append(error)
         raise ValueError(
             f"watch: {self.name!r} of shape {tuple(tensor.shape)} does not fit its space. {causes[0]}"
         )
+
+    def module_in(self, model: nn.Module) -> nn.Module | None:
+        return None if self.place is None else model.get_submodule(self.place[0])
+
+    def may_be_kernel(self) -> bool:
+        """Under turns and mirrors alone, a kernel has the same spectrum on any grid."""
+        return self.place is not None and isinstance(self.space, Grid) and self.space.translations
+
+
+def _as_filter(grid: tuple[int, ...], dilation: tuple[int, ...], kernel: Tensor) -> Tensor:
+    """Where it lies changes no singular value. One that is larger than the grid wraps around."""
+    for axis, (length, step) in enumerate(zip(grid, dilation, strict=True), 2):
+        cells = torch.arange(kernel.shape[axis], device=kernel.device) * step % length
+        kernel = kernel.new_zeros(*kernel.shape[:axis], length, *kernel.shape[axis + 1 :]).index_add(
+            axis, cells, kernel
+        )
+    return kernel[None]
 
 
 def _as_given(tensor: Tensor) -> Tensor:

@@ -26,6 +26,8 @@ class Space(ABC):
     """
 
     name: str
+    _grid_axes = 0
+    """How many last axes it reads as a grid of any size."""
 
     @abstractmethod
     def bind(self, shape: Sequence[int]) -> Action:

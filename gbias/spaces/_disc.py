@@ -76,6 +76,8 @@ def _nearest_orthonormal(columns: np.ndarray) -> np.ndarray:
 
 
 class Disc(Space):
+    _grid_axes = 2
+
     def __init__(self, planar: PlanarAction, max_degree: int | None) -> None:
         self.planar, self.max_degree = planar, max_degree
         group = planar.continuous(0)._symbol if planar.continuous else planar.sample(1)[0].name

@@ -51,6 +51,10 @@ class Grid(Space):
         point_group, _, plane_name = identify(symmetries)
         self.name = name or (plane_name if translations else point_group.name)
 
+    @property
+    def _grid_axes(self) -> int:  # type: ignore[override]
+        return self.symmetries.shape[-1]
+
     def bind(self, shape: Sequence[int]) -> Action:
         return self._bind(read_shape(shape))
 

@@ -4,8 +4,16 @@ from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR, default_floor, read_flo
 from gbias.spectra._join import join_spectra
 from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample, exp_or_warn
-from gbias.spectra._spectrum import Spectrum, chance_of, measure, spectrum, spectrum_table, summary_table
+from gbias.spectra._spectrum import (
+    Spectrum,
+    chance_of,
+    energy_columns,
+    measure,
+    spectrum,
+    spectrum_table,
+    summary_table,
+)
 from gbias.spectra._summary import Summary, summarize
-from gbias.spectra._table import Table
+from gbias.spectra._table import Table, widened
 
 __all__ = ["Spectrum", "spectrum"]

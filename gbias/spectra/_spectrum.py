@@ -20,6 +20,7 @@ from gbias.spaces import Action, SpaceLike, read_tensor
 from gbias.spectra._beyond import describe_beyond
 from gbias.spectra._chance import draw_noise
 from gbias.spectra._floor import read_floor
+from gbias.spectra._irrep_rows import by_degree, in_rings, with_conjugates
 from gbias.spectra._layout import Layout
 from gbias.spectra._measure import measure_shares
 from gbias.spectra._norms import PerSample, exp_or_warn, log_norm_from_squares, read_exponent
@@ -246,7 +247,7 @@ def spectrum_table(
     ]
     with torch.no_grad():
         if (spectrum.rank() > 0).any():
-            sections += [_figures(spectrum, p), _leading_irreps(spectrum)]
+            sections += [_figures(spectrum, p), _leading_irreps(spectrum), _rings(spectrum)]
         else:
             notes = ["Every sample is zero, or lies below the floor.", *notes]
     notes = [*spectrum._action.notes, *spectrum._notes, *notes]
@@ -286,10 +287,33 @@ def _figures(spectrum: Spectrum, p: float) -> list[str]:
 
 
 def _leading_irreps(spectrum: Spectrum) -> list[str]:
-    energy, chance = spectrum.energy().nanmean(dim=0), spectrum.chance.energy().mean(dim=0)
+    pairs = with_conjugates(spectrum.group, spectrum.chance.energy())
+    energy, chance = (pairs.total(each.energy()).nanmean(dim=0) for each in (spectrum, spectrum.chance))
+    dims = dict(zip(pairs.places.tolist(), (irrep.dim for irrep in spectrum.group.irreps), strict=True))
     rows = [["leading irreps", "dim", "energy", "chance"]]
     for index in energy.argsort(descending=True, stable=True)[:_LEADING_IRREPS].tolist():
         if energy[index] > 0:
-            irrep = spectrum.group.irreps[index]
-            rows.append([irrep.label, str(irrep.dim), f"{energy[index]:.1%}", f"{chance[index]:.1%}"])
+            rows.append([pairs.labels[index], str(dims[index]), f"{energy[index]:.1%}", f"{chance[index]:.1%}"])
     return columns(rows)
+
+
+def _rings(spectrum: Spectrum) -> list[str]:
+    if (rings := in_rings(spectrum._action)) is None:
+        return []
+    shares = torch.stack([rings.total(each.energy()).nanmean(dim=0) for each in (spectrum, spectrum.chance)], 1)
+    rows = [
+        [label, *(f"{share:.1%}" for share in row)] for label, row in zip(rings.labels, shares, strict=True)
+    ]
+    return columns([["cycles across the image", "energy", "chance"], *rows])
+
+
+def energy_columns(spectrum: Spectrum, with_leader: bool) -> dict[str, str]:
+    """The share of each degree of a Lie group, and the median share of a sample's own leading irrep."""
+    cells, degrees = {}, by_degree(spectrum.group)
+    if degrees is not None:
+        shares = degrees.total(spectrum.energy()).nanmean(dim=0)
+        cells = {label: f"{share:.0%}" for label, share in zip(degrees.labels, shares.tolist(), strict=True)}
+    if with_leader:
+        energy = with_conjugates(spectrum.group, spectrum.chance.energy()).total(spectrum.energy())
+        cells["top irrep"] = f"{energy.amax(dim=1).nanmedian():.0%}"
+    return cells

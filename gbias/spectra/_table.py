@@ -1,8 +1,11 @@
 """Figures as text. It is ASCII, so that any console and log file can take it."""
 
 import math
+import operator
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import cast
 
 from torch import Tensor
 
@@ -54,6 +57,15 @@ def columns(rows: list[list[str]]) -> list[str]:
     )
     lines.rows = rows
     return lines
+
+
+def widened(table: list[str], cells: Sequence[Mapping[str, str]]) -> list[str]:
+    """`columns` with further ones, from each row's cells by their headings."""
+    headings = list(dict.fromkeys(heading for row in cells for heading in row if row[heading]))
+    headings.sort(key=lambda heading: float(Fraction(heading[2:])) if heading[1] == "=" else math.inf)
+    header, *rows = cast(_Columns, table).rows
+    further = ([row.get(heading, "") for heading in headings] for row in cells)
+    return columns([header + headings, *map(operator.add, rows, further)])
 
 
 def wrap(text: str, lead: str) -> str:

@@ -175,6 +175,8 @@ def attach(
     floor: float | None = None,
     log: Log = None,
     gather: bool | None = None,
+    check: bool | None = None,
+    neurons: bool = False,
 ) -> Probe:
     """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
 
@@ -196,6 +198,8 @@ def attach(
         batch=batch,
         kwargs=kwargs,
         floor=floor,
+        check=check,
+        neurons=neurons,
     )
     analyzer, every, sinks = Analyzer(model, options), whole_number(every, "every"), read_log(log)
     if isinstance(analyzer.root, torch.jit.ScriptModule):
@@ -213,7 +217,7 @@ def attach(
         raise ValueError(
             "kwargs= goes with inputs=. Without them the probe repeats the training pass's own call."
         )
-    elif options.space is None and not (analyzer.plugins or options.layers or options.watch):
+    elif options.space is None and not (analyzer.has_types or options.layers or options.watch):
         raise cannot_read("it has no escnn or e3nn module")
     analyzer.weighted()
     history = History(sinks, process_group(model, gather, unless_wrapped=True))

@@ -97,7 +97,8 @@ def test_a_loaders_batches_and_gradients_are_let_go():
         return x
 
     batches = (torch.randn(2, 50, 8) for _ in range(6))
-    result = gbias.analyze(nn.Sequential(Lambda(note), nn.Flatten(), mlp(3, 400)), batches, SQUARE, layers="0")
+    model = nn.Sequential(Lambda(note), nn.Flatten(), mlp(3, 400))
+    result = gbias.analyze(model, batches, SQUARE, layers="0", check=False)
     assert len(alive) == 12
     assert (len(result.norm), result.linearization, result.layers["0"].linearization) == (12, None, None)
 

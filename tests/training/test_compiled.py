@@ -81,6 +81,8 @@ TRACERS = {
 
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_watched_model_is_scripted_exported_and_traced(tracer):
+    if tracer == "export strictly" and torch.__version__ < "2.7":
+        pytest.skip("This torch exports no model that has a pre-hook in that way.")
     model, x = Wrapper(), torch.randn(4, 8)
     with gbias.attach(model, SQUARE, every=1) as probe, gbias.attach(model, SQUARE, every=2):
         made = TRACERS[tracer](model, x)

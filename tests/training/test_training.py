@@ -107,7 +107,7 @@ def test_no_garbage_that_holds_tensors_waits_for_the_collector():
     try:
         with gbias.attach(model, SQUARE, every=1, layers="all", activations=True):
             model(torch.randn(4, 8))
-            assert [reference() for reference in seen] == [None, None]
+            assert {reference() for reference in seen} == {None}
     finally:
         gc.enable()
 

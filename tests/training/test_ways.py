@@ -66,9 +66,15 @@ def ranks(request, tmp_path_factory):
 @pytest.mark.slow
 def test_with_ranks(ranks):
     for results in ranks:
-        for way in ways.WITH_RANKS:
+        for way in ways.WITH_RANKS if ways.SHARDS_ON_CPU else ["DDP"]:
             for call in CALLS:
                 assert_undisturbed(call, results[way, call], results[way, None][0])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not ways.SHARDS_ON_CPU, reason="This torch shards only on accelerators.")
+def test_more_of_sharded_models(ranks):
+    for results in ranks:
         assert_close(results["after validation"], first_figure("analyze"), 1e-5)
         assert_close(results["unequal batches"], first_figure("analyze").repeat(len(ranks)), 1e-5)
         assert all(map(torch.equal, results["one probe"], results["FSDP2", None][0]))

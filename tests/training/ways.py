@@ -167,6 +167,8 @@ WITH_RANKS = {
     "FSDP2 in bfloat16": partial(sharded, is_mixed=True),
 }
 
+SHARDS_ON_CPU = torch.__version__ >= "2.7"
+
 
 def further_findings(rank):
     """Of a sharded model."""
@@ -205,9 +207,11 @@ def main(rank, size, folder):
         "gloo", store=store, rank=rank, world_size=size, timeout=timedelta(seconds=120)
     )
     results = {
-        (way, call): train(call, wrap, seed=rank) for way, wrap in WITH_RANKS.items() for call in (None, *CALLS)
+        (way, call): train(call, wrap, seed=rank)
+        for way, wrap in list(WITH_RANKS.items())[: None if SHARDS_ON_CPU else 1]
+        for call in (None, *CALLS)
     }
-    results |= further_findings(rank) | {"refusals": refusals()}
+    results |= further_findings(rank) | {"refusals": refusals()} if SHARDS_ON_CPU else {}
     (folder / f"{rank}.pickle").write_bytes(pickle.dumps(results))
     distributed.destroy_process_group()
 

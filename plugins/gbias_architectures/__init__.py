@@ -1,0 +1,59 @@
+"""gbias's adapters for libraries of whole models: which of their modules are layers, and what those return."""
+
+from functools import lru_cache
+
+from torch.nn import Module
+
+from gbias.plugin import Plugin
+from gbias.spaces import from_irreps
+
+_space_of = lru_cache(maxsize=16)(from_irreps)
+
+
+def _kinds(module: Module, library: str) -> list[str]:
+    """The names of its classes in that library. Importing them would load all of the library's models."""
+    return [kind.__name__ for kind in type(module).__mro__ if kind.__module__.partition(".")[0] == library]
+
+
+class TransformersPlugin(Plugin):
+    def is_layer(self, module: Module) -> bool | None:
+        """Scales, class tokens and tables of positions are no layers. Stacked experts' matrices are unknown."""
+        if not (kinds := _kinds(module, "transformers")) or not type(module).__module__.startswith(
+            "transformers"
+        ):
+            return None
+        if "Conv1D" in kinds:
+            return True
+        own = module.named_parameters(recurse=False)
+        is_plain = all(
+            w.squeeze().ndim < 2 or any(word in name for word in ("pos", "token", "bias")) for name, w in own
+        )
+        return False if is_plain else None
+
+
+class MacePlugin(Plugin):
+    def output_type(self, module: Module) -> object:
+        kinds = _kinds(module, "mace")
+        if "EquivariantProductBasisBlock" in kinds:
+            return module.get_submodule("linear").irreps_out
+        reshape = getattr(module, "reshape", None) if "InteractionBlock" in kinds else module
+        if (
+            reshape is None
+            or "reshape_irreps" not in _kinds(reshape, "mace")
+            or getattr(reshape, "cueq_config", None)
+        ):
+            return None
+        # Messages are (nodes, channels, harmonics).
+        return _space_of("+".join(str(irrep) for _, irrep in vars(reshape)["irreps"]))
+
+    def is_layer(self, module: Module) -> bool | None:
+        kinds = _kinds(module, "mace")
+        is_radial = kinds and kinds[0].endswith(("Basis", "Transform"))
+        return True if "Contraction" in kinds else False if is_radial else None
+
+
+class SevenNetPlugin(Plugin):
+    def is_layer(self, module: Module) -> bool | None:
+        """Its weighted layers are e3nn's."""
+        is_scale = any(kind.endswith(("Basis", "Rescale", "Convolution")) for kind in _kinds(module, "sevenn"))
+        return False if is_scale else None
