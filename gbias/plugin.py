@@ -69,6 +69,10 @@ def plugins_for(values: Iterable[object]) -> list[Plugin]:
     return [_load(library) for library in sorted(set().union(*map(_libraries, set(map(type, values)))))]
 
 
+def has_plugin(kind: type) -> bool:
+    return bool(_libraries(kind))
+
+
 @lru_cache(maxsize=256)
 def _libraries(kind: type) -> set[str]:
     """Those with a plugin, among the libraries that the class and its bases come from."""

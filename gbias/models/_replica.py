@@ -19,7 +19,7 @@ from gbias.models._isolation import Aside, Result
 from gbias.models._sites import Sites, Visit
 from gbias.models._subject import Subject
 from gbias.models._trees import Leaf, leaves, replace_leaves
-from gbias.models._twins import FAR, NEAR, Twins, weights_of
+from gbias.models._twins import FAR, NEAR, Twins, modules_of, weights_of
 from gbias.models._weights import Watched, Weight
 from gbias.spaces import as_space
 
@@ -169,7 +169,7 @@ class Replica:
 
     def _evaluate(self, roots: list[nn.Module]) -> None:
         """Modules that already evaluate keep their buffers, so that they compute what they computed before."""
-        twins = [twin for _, twin in self._twins.modules]
+        twins = [twin for root in roots for twin in modules_of(root).values()]
         kept = [torch_internals.buffers_of(twin) for twin in twins if not (twin.training or self._is_linked)]
         if len(kept) == len(twins):
             return

@@ -9,7 +9,7 @@ import gc
 import random
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from gbias.common import torch_internals
-from gbias.plugin import plugins_for
+from gbias.plugin import has_plugin
 
 Value = TypeVar("Value")
 
@@ -33,6 +33,8 @@ _HOLDERS = frozenset({dict, OrderedDict, defaultdict, list, deque, set})
 _GENERATORS = frozenset({torch.Generator, random.Random, np.random.RandomState, np.random.Generator})
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 _LIBRARIES = ("torch", "numpy", "gbias")
+_TORCH_STORES = frozenset(name for name, value in vars(nn.Module()).items() if type(value) in _HOLDERS)
+_KEYS = object()
 _LONGEST_SEARCHED = 10_000
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -112,7 +114,10 @@ class Twins:
         self._originals.append(value)
         return self._twins.setdefault(id(value), twin)
 
-    def _is_tied(self, value: object) -> bool:
+    def _is_tied(self, value: Any) -> bool:
+        kind: Any = type(value)
+        if not _is_searched(kind):
+            return id(value) in self._twins or isinstance(value, nn.Module)
         return any(
             id(part) in self._twins or isinstance(part, nn.Module) for part in _reachable(value, self._reach)
         )
@@ -129,13 +134,13 @@ class Twins:
             twin = self._remember(module, object.__new__(_Through if _is_wrapper(module) else type(module)))
             state = vars(twin)
             state.update({"training": module.training} if type(twin) is _Through else {}, **vars(module))
-            self._own(state, unfilled)
+            self._own(state, unfilled, _TORCH_STORES)
             self.modules.append((module, twin))
             _drop_foreign_hooks(twin)
         adopted = self.modules[first:]
         self.roots.append(self._twins[id(root)])
-        for holder in unfilled:
-            self._refill(holder)
+        for holder, key in unfilled:
+            self._refill(holder, key)
         for _, twin in adopted:
             if type(twin) is _Through:
                 vars(twin).pop("forward", None)
@@ -152,20 +157,28 @@ class Twins:
                     if tensor is not None:
                         store_of(twin)[name] = self._owned(tensor, [])
 
-    def _own(self, holder: Any, unfilled: list[Any]) -> None:
-        """Gives a copied container its own tensors, generators and containers."""
-        is_dict = isinstance(holder, dict)
+    def _own(self, holder: Any, unfilled: list[Any], private: Container[object] = ()) -> None:
+        """Gives a copied container its own tensors, generators and containers. The rest is `unfilled`.
+
+        Nothing refers to a `private` container while it is empty. Most of a module is those.
+        """
         if not holder or len(holder) > _LONGEST_SEARCHED:
             return
-        unfilled.append(holder)
+        is_dict = isinstance(holder, dict)
         for key, part in () if type(holder) is set else list(holder.items() if is_dict else enumerate(holder)):
-            if type(part) not in _ATOMS:
+            if (kind := type(part)) in _ATOMS:
+                continue
+            if key in private and not part:
+                holder[key] = kind()
+            elif kind in _HOLDERS or kind in _GENERATORS or issubclass(kind, Tensor):
                 holder[key] = self._owned(part, unfilled)
+            elif kind is not tuple or not _ATOMS.issuperset(map(type, part)):
+                unfilled.append((holder, key))
+        if (is_dict or type(holder) is set) and not _ATOMS.issuperset(map(type, holder)):
+            unfilled.append((holder, _KEYS))
 
     def _owned(self, value: Any, unfilled: list[Any]) -> Any:
         kind = type(value)
-        if not (kind in _HOLDERS or kind in _GENERATORS or issubclass(kind, Tensor)):
-            return value
         if id(value) not in self._twins:
             if kind in _HOLDERS:
                 self._own(self._remember(value, value.copy()), unfilled)
@@ -173,19 +186,18 @@ class Twins:
                 self._remember(value, copy.deepcopy(value) if kind in _GENERATORS else self._copy_tensor(value))
         return self._twins[id(value)]
 
-    def _refill(self, holder: Any) -> None:
-        def twin_of(part: object) -> object:
-            is_done = type(part) in _ATOMS or type(part) in _HOLDERS or issubclass(type(part), Tensor)
-            return part if is_done else self(part)
-
-        if isinstance(holder, dict):
-            entries: Any = {
-                key if type(key) is str else self(key): twin_of(part) for key, part in holder.items()
-            }
-        else:
-            entries = list(map(twin_of, holder))
-        holder.clear()
-        (holder.update if isinstance(holder, dict | set) else holder.extend)(entries)
+    def _refill(self, holder: Any, key: object) -> None:
+        if key is not _KEYS:
+            if not isinstance(holder, dict) or key in holder:  # A hook may have been dropped.
+                holder[key] = self(holder[key])
+        elif any(self(each) is not each for each in holder):
+            entries = list(
+                zip(map(self, holder), holder.values(), strict=True)
+                if isinstance(holder, dict)
+                else map(self, holder)
+            )
+            holder.clear()
+            holder.update(entries)
 
     def _rebuilt(self, value: Any) -> object:
         kind: Any = type(value)
@@ -286,7 +298,7 @@ def _parts(value: Any) -> list[tuple[object, int]]:
         near = [value.func, value.args, value.keywords]
     elif kind is RemovableHandle:
         near = list(vars(value).values())
-    elif _is_searched(kind) and not plugins_for([value]):
+    elif _is_searched(kind):
         far = list(vars(value).values()) if hasattr(value, "__dict__") else []
         if issubclass(kind, (dict, *_SEQUENCES)):  # Past any iteration of a subclass's own.
             near = held if len(held := gc.get_referents(value)) <= _LONGEST_SEARCHED else []
@@ -295,8 +307,8 @@ def _parts(value: Any) -> list[tuple[object, int]]:
 
 @lru_cache(maxsize=256)
 def _is_searched(kind: type) -> bool:
-    is_closed = issubclass(kind, (nn.Module, Tensor, type, ModuleType))
-    return not is_closed and home_of(kind).partition(".")[0] not in _LIBRARIES
+    is_closed = issubclass(kind, (nn.Module, Tensor, type, ModuleType)) or has_plugin(kind)
+    return kind is RemovableHandle or not (is_closed or home_of(kind).partition(".")[0] in _LIBRARIES)
 
 
 def _globals_of(function: FunctionType) -> dict[str, object]:
