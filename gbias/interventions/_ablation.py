@@ -234,7 +234,7 @@ def _at_weight(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
             "A kernel's projection under translations fills the whole grid, and is no kernel. Ablate the "
             'output of its layer, or use a group without translations, such as spaces.image("D4").'
         )
-    read = _through(weight.arrange, weight.tensor.detach(), lambda x: x)
+    read = _through(weight.arrange, weight.tensor.detach(), torch.Tensor.detach)
     spare = weight.tensor.detach() - read
 
     def run(change: Change) -> object:
