@@ -3,17 +3,18 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from gbias import _moved, fourier, groups, plugin, spaces
-from gbias.common import GbiasWarning
-from gbias.groups import as_group
-from gbias.spaces import as_space
-from gbias.spectra import Spectrum, Summary, spectrum
+from gbias import _moved
 
 if TYPE_CHECKING:
-    from gbias import linear, report, tn
+    from gbias import common as common
+    from gbias import fourier, groups, linear, plugin, report, spaces, tn
     from gbias.analysis import Analysis, Record, analyze, invariance_error
+    from gbias.common import GbiasWarning
+    from gbias.groups import as_group
     from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
     from gbias.runs import Comparison, Run, compare, load
+    from gbias.spaces import as_space
+    from gbias.spectra import Spectrum, Summary, spectrum
     from gbias.training import Probe, attach
 
 __version__ = "0.1.0"
@@ -51,9 +52,13 @@ __all__ = [
     "tn",
 ]
 
-# These load on first use, which keeps `import gbias` quick.
-_PACKAGES = ("linear", "probe", "report", "tn")
+# Everything loads on first use, so that neither `import gbias` nor `gbias --help` waits for torch.
+_PACKAGES = ("common", "fourier", "groups", "linear", "plugin", "probe", "report", "spaces", "spectra", "tn")
 _HOMES = {
+    "GbiasWarning": "common",
+    "as_group": "groups",
+    "as_space": "spaces",
+    **dict.fromkeys(["Spectrum", "Summary", "spectrum"], "spectra"),
     **dict.fromkeys(["Analysis", "Record", "analyze", "invariance_error"], "analysis"),
     **dict.fromkeys(["Probe", "attach"], "training"),
     **dict.fromkeys(["Comparison", "Run", "compare", "load"], "runs"),

@@ -11,8 +11,6 @@ from os.path import expanduser
 from pathlib import Path
 
 import gbias
-from gbias.common import whole_number
-from gbias.report import read_run
 
 _IRREPS_SHOWN = 40
 _TYPES = {1: "real", 0: "complex", -1: "quaternionic"}
@@ -86,7 +84,8 @@ def _files_by_name(words: Sequence[str]) -> dict[str, list[Path]]:
 
 
 def _show(options: argparse.Namespace) -> str:
-    run = read_run(options.path)
+    if not (run := gbias.load(options.path)):
+        raise ValueError(f"The run {run.name!r} has no records yet.")
     chosen = [record for record in run if options.step in (None, record.step)]
     if not chosen:
         nearest = min((record.step for record in run), key=lambda step: abs(step - options.step))
@@ -94,7 +93,9 @@ def _show(options: argparse.Namespace) -> str:
     record = chosen[-1]
     if options.depth is not None:
         read = [name for name in record._read_from_model if name != "depth"]
-        record = replace(record, depth=whole_number(options.depth, "--depth"), _read_from_model=read)
+        record = replace(
+            record, depth=gbias.common.whole_number(options.depth, "--depth"), _read_from_model=read
+        )
     return f"{run!r}\n\n{record}"
 
 

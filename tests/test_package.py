@@ -30,6 +30,24 @@ def test_a_plugin_is_loaded_only_when_its_library_turns_up():
     assert loaded.splitlines() == ["[]", "['e3nn', 'gbias_e3nn']"]
 
 
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [
+        (["--help"], "numpy torch"),
+        (["group", "D4"], "gbias.fourier gbias.spaces gbias.analysis scipy"),
+        (["show", str(ROOT / "tests/data/format-1.gbias")], "gbias.report gbias.training gbias.linear scipy"),
+    ],
+)
+def test_a_command_leaves_out_the_packages_of_the_others(words, unused):
+    printed = run(f"""
+        import atexit, sys
+        from gbias.cli import main
+        atexit.register(lambda: print(sys.modules.keys() & {unused.split()}))
+        sys.exit(main({words}))
+    """)
+    assert printed.splitlines()[-1] == "set()"
+
+
 def test_no_global_state_is_touched():
     unchanged = run("""
         import pickle, random, numpy, torch

@@ -3,7 +3,6 @@
 from gbias.report._page import write_page
 from gbias.report._plots import plot_frequencies, plot_layers, plot_singular_values
 from gbias.report._signal_plots import plot_blocks, plot_uncertainty
-from gbias.report._summaries import read_run
 from gbias.report._training_plots import plot_irreps, plot_training
 
 __all__ = [
