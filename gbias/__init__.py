@@ -8,7 +8,7 @@ from gbias import _moved
 if TYPE_CHECKING:
     from gbias import common as common
     from gbias import fourier, groups, linear, plugin, report, spaces, tn
-    from gbias.analysis import Analysis, Record, analyze, invariance_error
+    from gbias.analysis import Analysis, Record, analyze, invariance_error, orbit_spectrum
     from gbias.common import GbiasWarning
     from gbias.groups import as_group
     from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
@@ -43,6 +43,7 @@ __all__ = [
     "linear",
     "linearization_penalty",
     "load",
+    "orbit_spectrum",
     "plugin",
     "project",
     "report",
@@ -59,7 +60,7 @@ _HOMES = {
     "as_group": "groups",
     "as_space": "spaces",
     **dict.fromkeys(["Spectrum", "Summary", "spectrum"], "spectra"),
-    **dict.fromkeys(["Analysis", "Record", "analyze", "invariance_error"], "analysis"),
+    **dict.fromkeys(["Analysis", "Record", "analyze", "invariance_error", "orbit_spectrum"], "analysis"),
     **dict.fromkeys(["Probe", "attach"], "training"),
     **dict.fromkeys(["Comparison", "Run", "compare", "load"], "runs"),
     **dict.fromkeys(

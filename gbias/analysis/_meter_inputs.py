@@ -78,7 +78,7 @@ class Shuffled:
         self._outputs: dict[str, list[Output]] = {}
         self._is_whole = all(map(self._is_shuffled, before))
         shuffled = replace_leaves(
-            x, lambda leaf: _reordered(leaf.tensor, 0) if self._is_shuffled(leaf.tensor) else leaf.tensor
+            x, lambda leaf: reordered(leaf.tensor, 0) if self._is_shuffled(leaf.tensor) else leaf.tensor
         )
         if not is_same(x, shuffled):
             with suppress(Exception):  # The rows may be nodes, whose order the model is free to insist on.
@@ -107,12 +107,12 @@ class Shuffled:
                 # It may follow a tensor that stayed.
                 return Rows(follows_x=not self._is_whole) if len(y) in self._counts - {1} else None
             for axis, size in enumerate(y.shape):
-                if size in self._counts and length(wide(after) - wide(_reordered(y, axis))) < change / 10:
+                if size in self._counts and length(wide(after) - wide(reordered(y, axis))) < change / 10:
                     return Rows(axis)
         return Rows() if len(y) > 1 else None
 
 
-def _reordered(y: Tensor, axis: int) -> Tensor:
+def reordered(y: Tensor, axis: int) -> Tensor:
     """By one fixed random cycle, which leaves no row in its place."""
     cycle = torch.randperm(y.shape[axis], generator=torch.Generator().manual_seed(0), device="cpu")
     return y.index_select(axis, cycle.roll(1)[cycle.argsort()].to(y.device))
@@ -120,15 +120,15 @@ def _reordered(y: Tensor, axis: int) -> Tensor:
 
 def is_same(x: object, other: object) -> bool:
     """Up to round-off, which a group's matrices bring in."""
-    return all(_is_close(a.tensor, b.tensor) for a, b in zip(leaves(x), leaves(other), strict=True))
+    return all(is_close(a.tensor, b.tensor) for a, b in zip(leaves(x), leaves(other), strict=True))
 
 
-def _is_close(a: Tensor, b: Tensor) -> bool:
+def is_close(a: Tensor, b: Tensor) -> bool:
     if a.shape != b.shape or a.layout != b.layout:
         return False
     if a.layout != torch.strided:
         a, b = a.to_sparse_coo().coalesce(), b.to_sparse_coo().coalesce()
-        return torch.equal(a.indices(), b.indices()) and _is_close(a.values(), b.values())
+        return torch.equal(a.indices(), b.indices()) and is_close(a.values(), b.values())
     return bool(((wide(a) - wide(b)).abs() <= round_off(a) * wide(a).abs()).all())
 
 

@@ -29,7 +29,7 @@ from gbias.spectra import (
     widened,
 )
 
-SECTIONS = ("layers", "activations", "watched")
+SECTIONS = ("layers", "activations", "watched", "orbits")
 AT_DEPTH = ("effective_rank", "norm", "log_norm", "relative_norm", "real_norm")
 FIGURES = (*AT_DEPTH, "effective_rank_p1", "rank", "beyond_band")
 
@@ -45,8 +45,8 @@ class Measurement:
     """The spectrum of one tensor a sample. Figures are at p = 2/depth, one value a sample.
 
     `subject` says which tensor, and `output` what was differentiated. `skipped` gives the cause for each
-    sample whose figures are NaN, and `notes` anything else that a reader must know. `layers`, `activations`
-    and `watched` hold further results of the same class, by name.
+    sample whose figures are NaN, and `notes` anything else that a reader must know. `layers`, `activations`,
+    `watched` and a probe's `orbits` hold further results of the same class, by name.
     """
 
     spectrum: Spectrum
@@ -57,10 +57,15 @@ class Measurement:
     layers: dict[str, Any] = field(default_factory=dict)
     activations: dict[str, Any] = field(default_factory=dict)
     watched: dict[str, Any] = field(default_factory=dict)
+    orbits: dict[str, Any] = field(default_factory=dict)
     _caveats: Sequence[str] = ()
     _assumptions: Sequence[str] = ()
     _read_from_model: Sequence[str] = ()
     _log_real_norm: PerSample | None = None  # where the spectrum no longer has the tensor
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Released pickles lack the later sections."""
+        vars(self).update({section: {} for section in SECTIONS} | state)
 
     @property
     def space(self) -> Space:
@@ -234,7 +239,10 @@ def join(parts: Sequence[Result]) -> Result:
         for part, start in zip(parts, starts, strict=False)
         for index, cause in part.skipped.items()
     }
-    layers, activations = (_join_by_name(parts, section) for section in ("layers", "activations"))
+    layers, activations, orbits = (
+        join_by_name([getattr(part, section) for part in parts])
+        for section in ("layers", "activations", "orbits")
+    )
     notes = [note for part in parts for note in part._assumptions]
     if lost := sorted({name for part in parts for name in part.layers} - layers.keys()):
         notes.append(f"Left out, since not every batch has them: {', '.join(lost)}.")
@@ -244,14 +252,14 @@ def join(parts: Sequence[Result]) -> Result:
         skipped=skipped,
         layers=layers,
         activations=activations,
+        orbits=orbits,
         _caveats=list(dict.fromkeys(caveat for part in parts for caveat in part._caveats)),
         _assumptions=list(dict.fromkeys(notes)),
         _log_real_norm=torch.cat([part._log_real() for part in parts]),
     )
 
 
-def _join_by_name(parts: Sequence[Result], section: str) -> dict[str, Result]:
-    sections = [getattr(part, section) for part in parts]
+def join_by_name(sections: Sequence[dict[str, Result]]) -> dict[str, Result]:
     shared = [name for name in sections[0] if all(name in other for other in sections)]
     return {name: join([other[name] for other in sections]) for name in shared}
 

@@ -12,7 +12,7 @@ from gbias.models._output import OutputChoice
 from gbias.models._precision import Precision
 from gbias.models._replica import Replica
 from gbias.models._runner import Runner
-from gbias.models._samples import Owners, Samples, padded
+from gbias.models._samples import POSITIONS, Owners, Samples, check_size, padded
 from gbias.models._sharded import has_waited_since, wait_until
 from gbias.models._sites import Layer, Output
 from gbias.models._space import cannot_read, known_action

@@ -36,9 +36,9 @@ class Call:
             self._values[first] = inverse(self._values[first])
         if self._values and not leaves(self._values[first]):
             self._values[first] = subject.as_input(
-                self._values[first], "inputs", bool(options.layers or options.watch)
+                self._values[first], "inputs", bool(options.layers or options.watch or options.wrt is False)
             )
-        found = leaves(self._values)
+        found = self.leaves = leaves(self._values)
         if not found:
             raise TypeError("inputs must hold a tensor, but the model's arguments have none.")
         self.input = _choose_input(found, options)

@@ -28,6 +28,7 @@ class Options:
         floor: float | None = None,
         check: bool | None = None,
         neurons: bool = False,
+        has_orbits: bool = False,
     ) -> None:
         self.space = _read_space(space)
         self.depth = None if depth is None else whole_number(depth, "depth")
@@ -49,7 +50,9 @@ class Options:
             )
         if not (wrt is None or wrt is False or isinstance(wrt, str)):
             raise TypeError(f'wrt must name an input, such as "pos", or be False, received {wrt!r:.60}.')
-        if wrt is False and not (self.layers or self.watch):
+        # Whether there is anything but orbits to measure.
+        self.has_more, self.has_orbits = bool(wrt is not False or self.layers or self.watch), has_orbits
+        if not (self.has_more or has_orbits):
             raise ValueError("With wrt=False there is nothing to measure. Pass layers= or watch=.")
         if not (batch is None or batch is False or isinstance(batch, str)):
             raise TypeError(

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest. A file stays in format 1, which any gbias reads, until it holds something that format 1 lacks."""
 APPLICATION_ID = int.from_bytes(b"gbia", "big")
 TABLES = ("sessions", "shared", "records")
 
@@ -71,9 +72,14 @@ def _checksum(description: str, data: bytes) -> int:
 def create(connection: sqlite3.Connection) -> None:
     columns = "id INTEGER PRIMARY KEY, description TEXT NOT NULL, data BLOB NOT NULL, checksum INTEGER NOT NULL"
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    connection.execute("PRAGMA user_version = 1")
     for table in TABLES:
         connection.execute(f"CREATE TABLE {table} ({columns})")
+
+
+def raise_format(connection: sqlite3.Connection, version: int) -> None:
+    if connection.execute("PRAGMA user_version").fetchone()[0] < version:
+        connection.execute(f"PRAGMA user_version = {version}")
 
 
 def ending(connection: sqlite3.Connection) -> list[object]:

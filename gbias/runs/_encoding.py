@@ -11,7 +11,7 @@ import torch
 from gbias.analysis import SECTIONS, Measurement, Record
 from gbias.common import Constant
 from gbias.groups import Group, Irrep
-from gbias.runs._container import Stored, insert, pack, read_rows
+from gbias.runs._container import Stored, insert, pack, raise_format, read_rows
 from gbias.spaces import Action, FrequencyPlane, frequency_plane
 from gbias.spectra import Layout, Spectrum, chance_of
 
@@ -19,6 +19,7 @@ Share = Callable[[tuple[Hashable, ...], Callable[[], Stored]], int]
 """The id of a shared row, given a key for it and a function that makes it if it is new."""
 
 _LAYOUT_ARRAYS = ("dims", "weights", "columns", "owners")
+_SECTIONS_OF_FORMAT_1 = ("layers", "activations", "watched")
 _MIXED = "a record does not fit its space, as when two jobs wrote to one path"
 
 
@@ -34,6 +35,8 @@ def write_record(connection: sqlite3.Connection, record: Record, ids: dict[Hasha
             ids[key] = found[0][0] if found else insert(connection, "shared", row)
         return ids[key]
 
+    if record.orbits:
+        raise_format(connection, 2)
     insert(connection, "records", pack({"step": record.step, **_encode(record, share)}))
 
 
@@ -64,7 +67,11 @@ def _encode(part: Measurement, share: Share) -> Stored:
         "assumptions": list(part._assumptions),
         "read_from_model": list(part._read_from_model),
         "log_real_norm": part._log_real().numpy(),
-        **{s: [(name, _encode(one, share)) for name, one in getattr(part, s).items()] for s in SECTIONS},
+        **{
+            s: [(name, _encode(one, share)) for name, one in getattr(part, s).items()]
+            for s in SECTIONS
+            if s in _SECTIONS_OF_FORMAT_1 or getattr(part, s)
+        },
     }
 
 
@@ -117,7 +124,7 @@ class _Decoder:
         chance = vars(spectrum)["chance"] = self._chance(stored["chance"])
         if (chance._action.name, chance.outputs) != (spectrum._action.name, spectrum.outputs):
             raise ValueError(_MIXED)
-        parts: Stored = {s: {name: self.record(one, step) for name, one in stored[s]} for s in SECTIONS}
+        parts: Stored = {s: {name: self.record(one, step) for name, one in stored.get(s, ())} for s in SECTIONS}
         return Record(
             step=step,
             spectrum=spectrum,

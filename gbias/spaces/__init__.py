@@ -8,8 +8,9 @@ from gbias.spaces._fields import from_matrices
 from gbias.spaces._grid import Grid, grid, image, volume
 from gbias.spaces._irreps import from_irreps
 from gbias.spaces._layouts import rearranged, tokens
-from gbias.spaces._matching import Move, matching_move, read_mover, with_fibre
+from gbias.spaces._matching import Move, doubts_about, matching_move, read_mover, with_fibre
 from gbias.spaces._movers import Element, GridMover, Mover, mistaken_for_image, mover_of
+from gbias.spaces._orbit import Orbit, orbit_under
 from gbias.spaces._periodic import FrequencyPlane, frequency_plane
 from gbias.spaces._point_groups import fit, move_cells
 from gbias.spaces._regular import Regular, regular

@@ -11,7 +11,7 @@ from torch import Tensor
 from gbias.spaces._base import Space
 from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._grid import Grid
-from gbias.spaces._movers import Element, GridMover, Mover, mover_of
+from gbias.spaces._movers import Element, GridMover, Mover, mistaken_for_image, mover_of
 from gbias.spaces._relaid import Relaid
 from gbias.spaces._sets import SetMover
 
@@ -25,6 +25,11 @@ def read_mover(value: SpaceLike, shape: tuple[int, ...], source: Mover | None = 
     if isinstance(space, Grid) and not is_named:
         space = space.turns_only()
     return mover_of(space, shape, narrow=not is_named)
+
+
+def doubts_about(value: SpaceLike, shape: tuple[int, ...]) -> list[str]:
+    """Warnings for a plain tensor that fits the space, but may well be laid out otherwise."""
+    return [*as_space(value)._doubts(shape), *mistaken_for_image(value, shape[1:])]
 
 
 def with_fibre(transform: SpaceLike, declared: SpaceLike | None) -> SpaceLike:

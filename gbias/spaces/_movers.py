@@ -62,6 +62,14 @@ class Continuous:
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         return _BUILDERS[self.symbol](0).sample(count, generator)
 
+    def smallest_grid(self, max_degree: int) -> groups.LieGroup:
+        """The group on the fewest points that tell its irreps up to this degree apart."""
+        usual, around = _BUILDERS[self.symbol](max_degree), 2 * max_degree + 1
+        if not isinstance(usual, groups.Spatial):
+            return type(usual)(max_degree, around)
+        rings = groups.ring_counts("gauss-legendre", round(2 * usual._spin_per_degree * max_degree))[0]
+        return type(usual)(max_degree, (around, rings, around), "gauss-legendre")
+
     def quadrature(self, power: int) -> groups.LieGroup:
         """The group on a grid that integrates this power of any function in the band exactly."""
         # A grid integrates the products of two functions of its own band.
@@ -111,14 +119,17 @@ class Mover:
         return index
 
     def act(self, element: Element, x: Tensor) -> Tensor:
-        """By B_ρ(g·x) = ρ(g) B_ρ(x)."""
-        elements = torch.as_tensor(element, device="cpu")[None]
+        return self.act_by_each(torch.as_tensor(element, device="cpu")[None], x)[0]
+
+    def act_by_each(self, elements: Tensor, x: Tensor) -> Tensor:
+        """g·x along a new first axis, by B_ρ(g·x) = ρ(g) B_ρ(x)."""
 
         def turn(stack: Stack) -> Tensor:
-            matrices, blocks = self.matrices(stack.irreps, elements)[0], stack.matrices
-            return (matrices if blocks.is_complex() else matrices.real).to(blocks) @ blocks
+            matrices = self.matrices(stack.irreps, elements)[:, None]
+            blocks = stack.matrices.unflatten(0, (len(elements), len(stack.matrices) // len(elements)))
+            return ((matrices if blocks.is_complex() else matrices.real).to(blocks) @ blocks).flatten(0, 1)
 
-        return self._map(x, turn)
+        return self._map(x.expand(len(elements), *x.shape), turn)
 
     def in_band(self, x: Tensor) -> Tensor:
         """The part of x that the group moves."""

@@ -4,6 +4,7 @@ from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR, default_floor, read_flo
 from gbias.spectra._join import join_spectra
 from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample, exp_or_warn
+from gbias.spectra._orbit import OrbitSignal
 from gbias.spectra._spectrum import (
     Spectrum,
     chance_of,

@@ -24,12 +24,15 @@ def point_weights(action: Action, device: torch.device) -> Float[Tensor, " point
 def share_beyond(
     shares: Float[Tensor, "batch values"], layout: Layout, signal: Signal, precision: torch.dtype
 ) -> PerSample:
-    """As a difference of energies it has the error of an amplitude, so a share that small counts as zero."""
     within = shares.detach().double()
-    beyond = (1 - within @ layout.weights.like(within)).clamp_max(1)
-    round_off = max(10 * default_floor(precision), torch.finfo(precision).eps ** 2 if is_half(precision) else 0)
-    beyond = torch.threshold(beyond, round_off, 0)
+    beyond = without_round_off((1 - within @ layout.weights.like(within)).clamp_max(1), precision)
     return beyond if signal.is_zero is None else beyond.masked_fill(signal.is_zero, 0)
+
+
+def without_round_off(beyond: PerSample, precision: torch.dtype) -> PerSample:
+    """As a difference of energies it has the error of an amplitude, so a share that small counts as zero."""
+    round_off = max(10 * default_floor(precision), torch.finfo(precision).eps ** 2 if is_half(precision) else 0)
+    return torch.threshold(beyond, round_off, 0)
 
 
 def describe_beyond(shares: PerSample, action: Action) -> tuple[str, ...]:

@@ -138,7 +138,8 @@ class Spectrum:
         """The natural logarithm of real_norm(p)."""
         if self._signal is None:
             raise ValueError(
-                "Records, and analyses in several batches, do not keep the gradients. Read their real_norm."
+                "Records, and analyses in several batches, do not keep the gradients. Read their real_norm. "
+                "An orbit spectrum has none."
             )
         logarithms = self._signal.log_norm(read_exponent(p), self._signal_floor).to(self._scale.device)
         return logarithms.masked_fill(self._scale.isnan(), math.nan)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import nn
 
-from gbias.analysis import Analyzer, Record, process_group
+from gbias.analysis import Analyzer, Inputs, Orbits, Record, process_group, with_orbits
 from gbias.common import torch_internals, whole_number
 from gbias.models import (
     Arguments,
@@ -36,8 +37,10 @@ _INSIDE_GRAPH = (
 class Probe:
     """What `gbias.attach` returns. `history` lists the records, and `step` counts the training passes."""
 
-    def __init__(self, analyzer: Analyzer, every: int, fixed: list[Batch] | None, history: History) -> None:
-        self._history, self._every, self._fixed = history, every, fixed
+    def __init__(
+        self, analyzer: Analyzer, every: int, fixed: list[Batch] | None, history: History, orbits: Orbits | None
+    ) -> None:
+        self._history, self._every, self._fixed, self._orbits = history, every, fixed, orbits
         self._analyzer: Analyzer | None = analyzer
         self._busy = False
         self._repeated: Arguments | None = None
@@ -94,7 +97,7 @@ class Probe:
     def _detach(self, wait: bool) -> None:
         self._unwatch()
         self._unwatch = lambda: None
-        self._analyzer = self._fixed = None
+        self._analyzer = self._fixed = self._orbits = None
         self._history.close(wait)
 
     def _before_forward(self, model: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
@@ -116,6 +119,10 @@ class Probe:
             self._repeated = None if batches[0].is_loaded else replica.inputs
             return analyzer.analyse(replica)._light(Record, "cpu", step=self.step, **origin(analyzer.root))
 
+        def follow(orbits: Orbits, depth: int, replica: Replica) -> Record:
+            self._repeated = None
+            return orbits.analyse(replica, depth)._light(Record, "cpu", step=self.step, **origin(analyzer.root))
+
         def measure() -> list[Record]:
             if torch_internals.is_under_transform() or (
                 torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
@@ -124,7 +131,12 @@ class Probe:
                     "It cannot run inside torch.func or a CUDA graph. Call probe.record() outside."
                 )
             self._busy = True
-            return list(map(analyzer.passes(analyse), batches))
+            leads = list(map(analyzer.passes(analyse), batches)) if analyzer.options.has_more else []
+            if (orbits := self._orbits) is None:
+                return leads
+            depth = leads[0].depth if leads else analyzer.options.depth or 2
+            followed = list(map(orbits.passes(partial(follow, orbits, depth)), batches))
+            return list(map(with_orbits, leads, followed)) or followed
 
         parts = None
         try:
@@ -177,6 +189,9 @@ def attach(
     gather: bool | None = None,
     check: bool | None = None,
     neurons: bool = False,
+    orbits: Names | bool = False,
+    max_degree: int = 3,
+    moves: Inputs = None,
 ) -> Probe:
     """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
 
@@ -185,6 +200,9 @@ def attach(
     `path` is a file that each record is saved to, for `gbias.load`. A run that is already there is continued,
     with a warning unless `resume` is True, or refused if it is False. Wrong arguments raise here; a later
     failure warns, and training goes on.
+
+    `orbits` names layers, or is True for the model's output. Each record's `orbits` then holds what
+    `orbit_spectrum` gives for them with `space`, `max_degree` and `moves`.
     """
 
     options = Options(
@@ -200,6 +218,7 @@ def attach(
         floor=floor,
         check=check,
         neurons=neurons,
+        has_orbits=orbits is not False and orbits is not None,
     )
     analyzer, every, sinks = Analyzer(model, options), whole_number(every, "every"), read_log(log)
     if isinstance(analyzer.root, torch.jit.ScriptModule):
@@ -219,7 +238,16 @@ def attach(
         )
     elif options.space is None and not (analyzer.has_types or options.layers or options.watch):
         raise cannot_read("it has no escnn or e3nn module")
-    analyzer.weighted()
+    if options.has_more:
+        analyzer.weighted()
+    along = None
+    if options.has_orbits:
+        if space is None:
+            raise ValueError("orbits= needs space=, which says how the group acts on the input.")
+        names = None if isinstance(orbits, bool) else orbits
+        along = Orbits(model, space, names, max_degree, moves, batch, kwargs, floor)
+        if fixed is not None:
+            along.read(along.signature.arguments(fixed[0].inputs, {}))
     history = History(sinks, process_group(model, gather, unless_wrapped=True))
     if path is not None:
         writer = Writer(path, resume)
@@ -228,4 +256,4 @@ def attach(
             writer.start(options.space, options.depth, analyzer.root)
             history.sinks.append(writer)
             history.on_close.append(writer.close)
-    return Probe(analyzer, every, fixed, history)
+    return Probe(analyzer, every, fixed, history, along)

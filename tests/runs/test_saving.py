@@ -159,7 +159,7 @@ def flip_a_singular_value(path):
         (lambda path: path.write_text("step,norm\n"), "not a gbias run: it is not an SQLite file"),
         (lambda path: torch.save({}, path), "not a gbias run"),
         (edited("PRAGMA application_id = 0"), "not a gbias run: .*another program"),
-        (edited("PRAGMA user_version = 2"), "newer gbias, in format 2.*Upgrade"),
+        (edited("PRAGMA user_version = 3"), "newer gbias, in format 3.*Upgrade"),
         (lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:40]), "damaged"),
         (edited("DELETE FROM records WHERE id = 2"), "damaged.*row 2"),
