@@ -55,15 +55,6 @@ def add_models():
         SPREADING,
     )
     add("ablate", ablated, x, 1, inputs, FINITE, is_rowwise=False)
-    for name, space in (("finite", D4), ("irreps", "2x0e + 2x1o")):
-        add(
-            f"orbit_spectrum {name}",
-            lambda x, s=space: gbias.orbit_spectrum(lambda x: x[:, 1:], x, s, max_degree=1).norm(1),
-            x,
-            0,
-            NOT_EMPTY,
-            SPREADING,
-        )
     few = refusing("empty", "one", because="two samples or more")
     whole_numbers = refusing("int64", "uint8", "bool", because="cannot hold")
     for name, transform, refusals in (("finite", D4, {}), ("irreps", "2x0e + 2x1o", whole_numbers)):
@@ -76,4 +67,13 @@ def add_models():
             FINITE,
             refusals,
             is_rowwise=False,
+        )
+        add(
+            f"orbit_spectrum {name}",
+            lambda x, t=transform: gbias.orbit_spectrum(lambda x: x[:, 1:], x, t, max_degree=1).norm(1),
+            x,
+            1,
+            NOT_EMPTY,
+            SPREADING,
+            refusals,
         )
