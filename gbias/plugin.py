@@ -26,7 +26,21 @@ Foreign = object
 
 
 class Plugin:
-    """What gbias asks of a framework. Each default means "not mine", so override only what applies."""
+    """What gbias asks of a framework. Each default means "not mine", so override only what applies.
+
+    Name the subclass in your package's entry points, under "gbias.plugins". The entry's name is the library
+    whose objects make gbias load it.
+
+    Examples:
+        >>> import gbias
+        >>> from gbias import groups
+        >>> from gbias.plugin import Plugin
+        >>> class Clockwork(Plugin):
+        ...     def as_group(self, value):
+        ...         return groups.cyclic(value.hours) if hasattr(value, "hours") else None
+        >>> Clockwork().as_group("no dial") is None
+        True
+    """
 
     def as_group(self, value: Foreign) -> SampledGroup | None:
         """The gbias group for one of the framework's groups."""

@@ -52,11 +52,19 @@ class Coefficients:
 
 
 def transform(x: ArrayLike, group: GroupLike) -> Coefficients:
-    """f̂(ρ) = Σ f(u) ρ(u) over the last axes of x, batched and differentiable. On a Lie group, the integral.
+    """f̂(ρ) = Σ f(u) ρ(u), batched and differentiable. On a Lie group the sum is the integral.
 
-    >>> from gbias import groups
-    >>> transform([1, 2, 3, 4], groups.cyclic(4))["k=1"]
-    tensor([[-2.+2.j]], dtype=torch.complex128)
+    Args:
+        x: Signals (..., *grid_shape), real or complex.
+        group: A group or its name.
+
+    Returns:
+        A complex block (..., dim, dim) for each irrep, on the device and in the precision of x.
+
+    Examples:
+        >>> from gbias import fourier, groups
+        >>> fourier.transform([1, 2, 3, 4], groups.cyclic(4))["k=1"]
+        tensor([[-2.+2.j]], dtype=torch.complex128)
     """
     group = as_group(group)
     signal = as_signal(x, group)
@@ -69,7 +77,19 @@ def transform(x: ArrayLike, group: GroupLike) -> Coefficients:
 
 
 def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... grid"]:
-    """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|, where |G| is 1 for a Lie group."""
+    """f(u) = Σ d_ρ tr(f̂(ρ) ρ(u)†) / |G|, where |G| is 1 for a Lie group.
+
+    Args:
+        coefficients: From `transform` or `from_blocks`.
+
+    Returns:
+        Signals (..., *grid_shape), which are real if `coefficients.is_real`.
+
+    Examples:
+        >>> from gbias import fourier
+        >>> fourier.inverse(fourier.transform([1, 2, 3, 4], "C4"))
+        tensor([1., 2., 3., 4.], dtype=torch.float64)
+    """
     check_coefficients(coefficients)
     stacks, algorithm = coefficients._stacks, transform_of(coefficients.group)
     with full_precision(stacks[0].device):
@@ -80,13 +100,20 @@ def inverse(coefficients: Coefficients) -> Inexact[Tensor, "... grid"]:
 
 
 def cross_correlate(g: ArrayLike, h: ArrayLike, group: GroupLike) -> Inexact[Tensor, "... grid"]:
-    """(g ⋆ h)(u) = Σ g(uv) h(v), which is ĝ(ρ) ĥ(ρ)† for a real h. The leading axes broadcast.
+    """(g ⋆ h)(u) = Σ g(uv) h(v), which is ĝ(ρ) ĥ(ρ)† for a real h. On a Lie group the sum is the integral.
 
-    On a Lie group the sum is the integral. Only the band's part of the result is returned.
+    Args:
+        g: Signals (..., *grid_shape).
+        h: Filters (..., *grid_shape). The leading axes of the two broadcast.
+        group: A group or its name.
 
-    >>> from gbias import groups
-    >>> cross_correlate([1, 2, 3, 4], [0, 1, 0, 0], groups.cyclic(4))
-    tensor([2., 3., 4., 1.], dtype=torch.float64)
+    Returns:
+        Signals (..., *grid_shape). On a band-limited group, only their part in the band.
+
+    Examples:
+        >>> from gbias import fourier, groups
+        >>> fourier.cross_correlate([1, 2, 3, 4], [0, 1, 0, 0], groups.cyclic(4))
+        tensor([2., 3., 4., 1.], dtype=torch.float64)
     """
     group = as_group(group)
     g, h = as_signal(g, group), as_signal(h, group)
@@ -103,7 +130,18 @@ def cross_correlate(g: ArrayLike, h: ArrayLike, group: GroupLike) -> Inexact[Ten
 
 
 def check_coefficients(coefficients: object, symbols: Sequence[str] = ()) -> None:
-    """Refuses all but `Coefficients` and, with `symbols` such as ["SO(3)"], those on any other group."""
+    """Raises unless given `Coefficients` on a suitable group. It is for a plugin's conversions.
+
+    Args:
+        coefficients: What a user passed. Another type is a TypeError.
+        symbols: The groups to accept, such as ["SO(3)"], and by default any. Another group is a ValueError.
+
+    Examples:
+        >>> from gbias import fourier
+        >>> fourier.check_coefficients(fourier.transform([1, 3], "C2"), ["SO(3)"])
+        Traceback (most recent call last):
+        ValueError: Expected coefficients on SO(3), received those on C2.
+    """
     if not isinstance(coefficients, Coefficients):
         raise TypeError(f"Expected what fourier.transform returns, received {type(coefficients).__name__}.")
     if symbols and coefficients.group._symbol not in symbols:

@@ -15,13 +15,22 @@ BlocksLike = Iterable[ArrayLike] | Mapping[str, ArrayLike] | Mapping[float, Arra
 
 
 def from_blocks(blocks: BlocksLike, group: GroupLike, *, is_real: bool = True) -> Coefficients:
-    """From one block (..., dim, dim) for each of `group.irreps`, or a dict by label, with zero for the rest.
+    """Fourier coefficients from their matrices.
 
-    The leading axes broadcast. Blocks that no real signal has are refused, unless `is_real` is False.
+    Args:
+        blocks: One (..., dim, dim) for each of `group.irreps`, or a dict by label, with zero for the rest. The
+            leading axes broadcast.
+        group: A group or its name.
+        is_real: Whether they are a real signal's. If so, blocks that no real signal has are refused.
 
-    >>> from gbias import fourier, groups
-    >>> fourier.inverse(from_blocks({"k=1": [[0.5]], "k=-1": [[0.5]]}, groups.so2(1))).round(decimals=9) + 0
-    tensor([ 1.,  0., -1.,  0.], dtype=torch.float64)
+    Returns:
+        What `transform` returns for the signal with these blocks.
+
+    Examples:
+        >>> from gbias import fourier, groups
+        >>> cosine = fourier.from_blocks({"k=1": [[0.5]], "k=-1": [[0.5]]}, groups.so2(1))
+        >>> fourier.inverse(cosine).round(decimals=9) + 0
+        tensor([ 1.,  0., -1.,  0.], dtype=torch.float64)
     """
     group = as_group(group)
     given = _by_position(blocks, group)

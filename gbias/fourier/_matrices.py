@@ -12,7 +12,21 @@ from gbias.groups import MAX_SQUARE_ORDER, GroupLike, as_finite_group, check_squ
 
 
 def block_diagonal(x: ArrayLike, group: GroupLike) -> Complex[Tensor, "... order order"]:
-    """Equation (5): each f̂(ρ) stands d_ρ times on the diagonal, in the order of `group.irreps`."""
+    """The Fourier transform as one matrix, the paper's equation (5).
+
+    Args:
+        x: Signals (..., order).
+        group: A finite group with all its irreps.
+
+    Returns:
+        Matrices on whose diagonal each f̂(ρ) stands d_ρ times, in the order of `group.irreps`.
+
+    Examples:
+        >>> from gbias import fourier
+        >>> fourier.block_diagonal([1, 3], "C2").real
+        tensor([[ 4.,  0.],
+                [ 0., -2.]], dtype=torch.float64)
+    """
     group = as_finite_group(group, "block_diagonal")
     check_square(group.order, "The block-diagonal form")
     signal = as_signal(x, group)
@@ -33,7 +47,21 @@ def block_diagonal(x: ArrayLike, group: GroupLike) -> Complex[Tensor, "... order
 
 
 def unitary_matrix(group: GroupLike) -> Complex[Tensor, "order order"]:
-    """Equation (6), in complex128: column u holds √(d_ρ/|G|) ρ(u) for each irrep, column by column."""
+    """The Fourier transform as a change of basis, the paper's equation (6).
+
+    Args:
+        group: A finite group with all its irreps.
+
+    Returns:
+        A matrix in complex128. Its column u holds √(d_ρ/|G|) ρ(u) for each irrep, column by column.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import fourier
+        >>> F = fourier.unitary_matrix("S3")
+        >>> torch.allclose(F @ F.mH, torch.eye(6, dtype=F.dtype))
+        True
+    """
     group = as_finite_group(group, "unitary_matrix")
     check_square(group.order, "The Fourier matrix")
     matrix = irrep_entries(group, column_major=True).astype(complex, copy=False)

@@ -22,9 +22,12 @@ _LABELS_SHOWN = 6
 
 @dataclass(frozen=True)
 class Irrep:
-    """A complex irreducible representation.
+    """A complex irreducible representation: a way for the group to act on vectors that has no smaller part.
 
-    `indicator` is the Frobenius-Schur indicator: 1 for real, 0 for complex and -1 for quaternionic type.
+    Attributes:
+        label: Its name within the group, such as "E1" or "l=2".
+        dim: The size of its matrices, d_ρ.
+        indicator: The Frobenius-Schur indicator: 1 for real, 0 for complex and -1 for quaternionic type.
     """
 
     label: str
@@ -96,11 +99,14 @@ class SampledGroup(Group):
     def limited_to(self, *irreps: IrrepNames) -> SampledGroup:
         """The same group on the same grid, with only these irreps, which keep their order.
 
-        Name each by its label. A number stands for the one in a label such as `l=2`, `k=-3` or `j=1/2`.
+        Args:
+            *irreps: Labels, one by one or as a list. A number stands for the one in a label such as `l=2`,
+                `k=-3` or `j=1/2`.
 
-        >>> from gbias import groups
-        >>> groups.so3(4).limited_to(1, "l=3"), groups.dihedral(4).limited_to(["A1", "E1"])
-        (SO(3) limited to l=1, l=3, D4 limited to A1, E1 (order 8))
+        Examples:
+            >>> from gbias import groups
+            >>> groups.so3(4).limited_to(1, "l=3"), groups.dihedral(4).limited_to(["A1", "E1"])
+            (SO(3) limited to l=1, l=3, D4 limited to A1, E1 (order 8))
         """
         kept = np.unique(find_irreps(self, irrep_names(irreps)))
         if not len(kept):

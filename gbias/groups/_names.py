@@ -33,7 +33,20 @@ _EXAMPLES = 'Write it as in "C12", "D4", "S5", "A4", "Q8", "C28 x C28 x D4", "C2
 
 
 def as_group(value: GroupLike) -> SampledGroup:
-    """A gbias group as it is, a group's name, or a framework's group, whose elements keep their order."""
+    """The gbias group that a value stands for.
+
+    Args:
+        value: A group, a name that `groups.from_name` reads, or a group of a library that has a plugin, such as
+            escnn.
+
+    Returns:
+        A finite group or a band-limited Lie group.
+
+    Examples:
+        >>> import gbias
+        >>> gbias.as_group("D4")
+        D4 (order 8)
+    """
     group = find_group(value)
     if group is None:
         raise TypeError(
@@ -57,22 +70,35 @@ def find_group(value: object) -> SampledGroup | None:
 
 
 def direct_product(*factors: GroupLike) -> FiniteGroup:
-    """A signal on the product is a flattened array with one axis for each factor, in row-major order.
+    """The group of tuples, with one element from each factor.
 
-    >>> from gbias.groups import cyclic, dihedral
-    >>> direct_product(cyclic(28), cyclic(28), dihedral(4))
-    C28 x C28 x D4 (order 6,272)
+    Args:
+        *factors: Finite groups or their names.
+
+    Returns:
+        The product. A signal on it is a flattened array with one axis for each factor, in row-major order.
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.direct_product("C28", "C28", groups.dihedral(4))
+        C28 x C28 x D4 (order 6,272)
     """
     return product_of([as_finite_group(factor, "direct_product") for factor in factors])
 
 
 def from_name(name: str) -> SampledGroup:
-    """Cn or Zn, Dn of order 2n, Sn, An, Q8, their direct products and powers, or a Lie group.
+    """A group by its name. Case, spaces, underscores and braces do not matter.
 
-    Case, spaces, underscores and braces do not matter. A Lie group goes up to degree 4 unless its name says.
+    Args:
+        name: Cn or Zn, Dn of order 2n, Sn, An, Q8, their direct products and powers, or a Lie group.
 
-    >>> from_name("c_28 × Z28 × d(4)"), from_name("so3 up to degree 8")
-    (C28 x C28 x D4 (order 6,272), SO(3) up to degree 8)
+    Returns:
+        The group. A Lie group goes up to degree 4 unless its name says otherwise.
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.from_name("c_28 × Z28 × d(4)"), groups.from_name("so3 up to degree 8")
+        (C28 x C28 x D4 (order 6,272), SO(3) up to degree 8)
     """
     if not isinstance(name, str):
         raise TypeError(f"A group's name must be a string, received {type(name).__name__}.")

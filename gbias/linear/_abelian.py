@@ -15,15 +15,23 @@ _MOST_AXES = 27  # More would pass the limit on entries on any group but the tri
 
 
 def data_tensor(x: ArrayLike, group: GroupLike, depth: int) -> Float[Tensor, "... order"]:
-    """M(x), with one axis for each layer, whose contraction with w_1, ..., w_L is the G-CNN's output.
+    """M(x), whose contraction with w_1, ..., w_L is the G-CNN's output.
 
-    Its entry (i_1, ..., i_L) is x(i_L ⋯ i_1), on any finite group. On an abelian one it has the form (8).
+    Args:
+        x: Signals (..., order).
+        group: A finite group.
+        depth: L, the number of layers.
 
-    >>> from gbias import groups
-    >>> data_tensor([1, 2, 3], groups.cyclic(3), depth=2)
-    tensor([[1, 2, 3],
-            [2, 3, 1],
-            [3, 1, 2]])
+    Returns:
+        A tensor with one last axis for each layer, whose entry (i_1, ..., i_L) is x(i_L ⋯ i_1). On an abelian
+        group it has the form (8).
+
+    Examples:
+        >>> from gbias import groups, linear
+        >>> linear.data_tensor([1, 2, 3], groups.cyclic(3), depth=2)
+        tensor([[1, 2, 3],
+                [2, 3, 1],
+                [3, 1, 2]])
     """
     group, depth, signal = (
         as_finite_group(group, "The data tensor"),
@@ -40,9 +48,22 @@ def data_tensor(x: ArrayLike, group: GroupLike, depth: int) -> Float[Tensor, "..
 
 
 def initial_gap(model: GCNN) -> float:
-    """The largest λ with |F w_l|² − |F w_L|² ≥ λ at every frequency and l < L. Theorem 5.3 needs λ > 0.
+    """The margin by which a network meets the condition of Theorem 5.3, which needs it to be positive.
 
-    F is the unitary transform (6), and the weights are the network's present ones.
+    Args:
+        model: A G-CNN on an abelian group, with its present weights.
+
+    Returns:
+        The largest λ with |F w_l|² − |F w_L|² ≥ λ at every frequency and l < L, for the unitary transform F of
+        (6).
+
+    Examples:
+        >>> from torch import nn
+        >>> from gbias import linear
+        >>> model = linear.GCNN("C4", depth=2)
+        >>> _ = nn.init.zeros_(model.weights[-1])
+        >>> linear.initial_gap(model) > 0
+        True
     """
     if not isinstance(model, GCNN) or model.relu or model.depth < 2 or max(model._layer_channels()) > (1, 1):
         raise ValueError(

@@ -77,10 +77,19 @@ class Certificate:
 def certify(model: Network, x: Inputs, y: ArrayLike) -> Certificate:
     """Checks the network, scaled to margin 1, against the KKT conditions of problems (11) and (10).
 
-    >>> from gbias import groups, linear
-    >>> x, y = [[1, 2, 0, 0], [0, 0, 1, 0]], [1, 0]
-    >>> certify(linear.solve(groups.cyclic(4), x, y, depth=3).model, x, y).residual < 1e-6
-    True
+    Args:
+        model: A `GCNN`, `CNN` or `FullyConnected`.
+        x: Its training data, as for `train`.
+        y: The labels, (samples,).
+
+    Returns:
+        The residuals, the support vectors, and which of the theorem's assumptions hold.
+
+    Examples:
+        >>> from gbias import groups, linear
+        >>> x, y = [[1, 2, 0, 0], [0, 0, 1, 0]], [1, 0]
+        >>> linear.certify(linear.solve(groups.cyclic(4), x, y, depth=3).model, x, y).residual < 1e-6
+        True
     """
     weights = read_network(model)._double_weights()
     data = read_inputs(x)

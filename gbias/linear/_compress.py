@@ -42,9 +42,23 @@ class Compression:
 def compress(
     model: Network, x: Inputs | None = None, y: ArrayLike | None = None, *, tolerance: float = 1e-3
 ) -> Compression:
-    """The fewest Fourier factors that give a linear network's β to within the relative `tolerance`.
+    """The fewest Fourier factors that give a linear network's β to within a tolerance.
 
-    With data, such as a test set, the result has the accuracy before and after.
+    Args:
+        model: A `GCNN`, `CNN` or `FullyConnected` without ReLUs. It is left as it is.
+        x: Data such as a test set, as for `train`, for the accuracy before and after.
+        y: Its labels, (samples,).
+        tolerance: The largest relative error of β.
+
+    Returns:
+        The small model, with its rank, error and size.
+
+    Examples:
+        >>> from gbias import linear
+        >>> x, y = [[1, 1, 1, 1], [-1, -1, -1, -1]], [1, 0]
+        >>> small = linear.compress(linear.solve("C4", x, y).model, x, y)
+        >>> small.rank, small.accuracy
+        (1, 1.0)
     """
     if read_network(model).relu:
         raise ValueError("A ReLU network has no single β to compress. Use gbias.ablate to test its directions.")

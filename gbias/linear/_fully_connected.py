@@ -9,10 +9,19 @@ from gbias.linear._network import Network, Predictor, Signals, Weights
 
 
 class FullyConnected(Network):
-    """The paper's baseline with no symmetry. Each hidden channel has `width` units, by default G's order.
+    """The paper's baseline with no symmetry. Its figures are taken under the group.
 
-    On a band-limited group it takes the band's real Fourier coordinates, whose number is the default width.
-    The other options are those of `GCNN`. Pooling takes the mean of each channel's units.
+    On a band-limited group it takes the band's real Fourier coordinates. Pooling takes the mean of each
+    channel's units. The other arguments are those of `GCNN`.
+
+    Args:
+        width: The units in each hidden channel. The default is the group's order, or the number of those
+            coordinates.
+
+    Examples:
+        >>> from gbias import linear
+        >>> linear.FullyConnected("D4", width=16, classes=3).linearization().shape
+        torch.Size([3, 8])
     """
 
     def __init__(

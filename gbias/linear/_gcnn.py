@@ -15,18 +15,34 @@ from gbias.linear._vectors import vectors_on
 
 
 class GCNN(Network):
-    """⟨x ⋆ w_1 ⋆ ⋯ ⋆ w_{L-1}, w_L⟩, where (g ⋆ h)(u) = Σ g(uv) h(v) and L is `depth`.
+    """A group-convolutional network, ⟨x ⋆ w_1 ⋆ ⋯ ⋆ w_{L-1}, w_L⟩, where (g ⋆ h)(u) = Σ g(uv) h(v).
 
-    `filters` is "group" or "fourier": where the parameters are held. `support` lists the indices of the
-    elements on which w_1 to w_{L-1} may be non-zero. `relu` puts a ReLU after each correlation, and `pooling`
-    replaces the inner product by a mean over the group and a linear map of the channels. On a band-limited
+    It takes signals (..., *grid_shape), with an axis of channels first if there are several. On a band-limited
     group the sums are integrals, the layers are linear, and the filters are held in Fourier space.
 
-    >>> from gbias import groups
-    >>> model = GCNN(groups.dihedral(4), depth=3, seed=0)
-    >>> x = torch.ones(5, 8)
-    >>> torch.allclose(model(x), x @ model.linearization(), atol=1e-6)
-    True
+    Args:
+        group: A group or its name.
+        depth: L, the number of layers.
+        channels: The number of hidden channels. By default there are enough for any linear predictor.
+        in_channels: The number of input channels.
+        classes: Two classes have one output, and more have one each.
+        relu: Whether a ReLU follows each correlation.
+        pooling: With `relu`, replaces the inner product by a mean over the group and a linear map of the
+            channels.
+        support: The indices of the elements on which w_1 to w_{L-1} may be non-zero.
+        filters: Where the parameters are held, "group" or "fourier". Descent takes the same steps on either.
+        init_scale: The root mean square length of each output's Gaussian initial weights.
+        seed: Fixes those weights. Without one they come from torch's global stream.
+        dtype: That of the weights.
+        device: Where the weights live.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import groups, linear
+        >>> model = linear.GCNN(groups.dihedral(4), depth=3, seed=0)
+        >>> x = torch.ones(5, 8)
+        >>> torch.allclose(model(x), x @ model.linearization(), atol=1e-6)
+        True
     """
 
     def __init__(
@@ -161,7 +177,16 @@ class GCNN(Network):
 
 
 class CNN(GCNN):
-    """The paper's baseline: a G-CNN over the cyclic group of G's order. Its figures are taken under G."""
+    """The paper's baseline: a G-CNN over the cyclic group of G's order. Its figures are taken under G.
+
+    The arguments are those of `GCNN`.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import linear
+        >>> linear.CNN("D4", depth=2)(torch.ones(5, 8)).shape
+        torch.Size([5])
+    """
 
     def _choose_domain(self) -> SampledGroup:
         return cyclic(as_finite_group(self.group, "The cyclic CNN").order)

@@ -61,15 +61,20 @@ class Network(Declared, ABC):
             )
 
     def forward(self, x: Inputs) -> Tensor:
-        """Signals or their coefficients, after an axis of channels if there are several, to outputs.
+        """The outputs, with the leading axes of x and a last axis of classes if there are more than two.
 
-        Those have the leading axes of x, and a last axis of classes if there are more than two.
+        Args:
+            x: Signals or their coefficients, after an axis of channels if there are several.
         """
         outputs = self._run(x, self._evaluate)
         return outputs[..., 0] if self._outputs == 1 else outputs
 
     def features(self, x: Inputs) -> Tensor:
-        """The last hidden layer before any pooling, with an axis of channels if it has several."""
+        """The last hidden layer before any pooling, with an axis of channels if it has several.
+
+        Args:
+            x: As for `forward`.
+        """
         return self._run(x, lambda weights, signals: self._shown(self._hidden(weights, signals).squeeze(-2)))
 
     def linearization(self) -> Tensor:

@@ -76,12 +76,23 @@ def solve(
 ) -> Solution:
     """A stationary point of problem (10): the least 2/depth-Schatten norm of β with every margin at least 1.
 
-    Up to depth 2 the problem is convex, and the point is its optimum. Deeper, the search runs `restarts` times:
-    from the optimum of depth 2, and from random separators that `seed` fixes.
+    Args:
+        group: A group or its name.
+        x: The data, as for `train`.
+        y: The labels, (samples,).
+        depth: L. Up to 2 the problem is convex, and the point is its optimum.
+        classes: The number of classes.
+        restarts: Beyond depth 2, the number of searches. They start from the optimum of depth 2, and from
+            random separators.
+        seed: Fixes those separators.
 
-    >>> from gbias import groups
-    >>> round(solve(groups.cyclic(4), [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0]).norm, 6)
-    4.0
+    Returns:
+        The distinct stationary points that were found, each with its network and its norm.
+
+    Examples:
+        >>> from gbias import groups, linear
+        >>> round(linear.solve(groups.cyclic(4), [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0]).norm, 6)
+        4.0
     """
     depth, restarts = read_count(depth, "depth", MAX_DEPTH), read_count(restarts, "restarts", _MOST_RESTARTS)
     group, classes, data = as_group(group), whole_number(classes, "classes", minimum=2), read_inputs(x)

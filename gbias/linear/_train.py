@@ -41,17 +41,28 @@ def train(
     every: int | None = None,
     progress: bool = True,
 ) -> History:
-    """Full-batch descent, in place. A list of networks that differ only in their weights trains as one batch.
+    """Full-batch descent, in place. By default the steps adapt to the loss.
 
-    By default the steps adapt to the loss, with Nesterov momentum. A `learning_rate` gives the paper's plain
-    descent (7). `loss` is "exponential", "logistic" or "cross_entropy". A record is made `every` so many steps,
-    by default a hundredth of them, and after the last. The progress bar appears once a run has taken a second.
+    Args:
+        model: A network, or a list of networks that differ only in their weights, which train as one batch.
+        x: (samples, *grid_shape), (samples, channels, *grid_shape), or the `Coefficients` of such signals.
+        y: The labels, (samples,). Of two the larger stands for +1, and more count from 0.
+        steps: How many to take.
+        loss: "exponential", "logistic" or "cross_entropy".
+        learning_rate: A number gives the paper's plain descent (7).
+        momentum: Nesterov's. The default is 0.97 with adaptive steps and 0 with plain ones.
+        every: The steps between records, by default a hundredth of them. The last step has one too.
+        progress: Whether to show a bar once a run has taken a second.
 
-    >>> from gbias import groups, linear
-    >>> model = linear.GCNN(groups.cyclic(4), depth=2, seed=0)
-    >>> history = train(model, [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0], progress=False)
-    >>> round(history.norm[-1].item(), 3)
-    4.0
+    Returns:
+        The curves of the loss, the margin and the norms.
+
+    Examples:
+        >>> from gbias import linear
+        >>> model = linear.GCNN("C4", depth=2, seed=0)
+        >>> history = linear.train(model, [[1, 0, 0, 0], [0, 0, 1, 0]], [1, 0], steps=300, progress=False)
+        >>> round(history.norm[-1].item(), 2)
+        4.0
     """
     steps = whole_number(steps, "steps", minimum=0)
     every = max(steps // 100, 1) if every is None else whole_number(every, "every")

@@ -24,11 +24,20 @@ class Uncertainty:
 
 
 def uncertainty(x: ArrayLike, group: GroupLike, *, floor: float | None = None) -> Uncertainty:
-    """|supp x| and Σ d_ρ rank x̂(ρ) along the last axis. Values up to `floor` of the whole count as zero.
+    """The two sides of the uncertainty principle (14): a signal's support times its rank is at least |G|.
 
-    >>> from gbias import groups
-    >>> uncertainty([1, 0, 0, 1, 0, 0], groups.cyclic(6))
-    Uncertainty(support=tensor(2), rank=tensor(3), bound=6)
+    Args:
+        x: Signals (..., order).
+        group: A finite group.
+        floor: Values up to this share of the whole count as zero. The default follows the precision.
+
+    Returns:
+        |supp x| and Σ d_ρ rank x̂(ρ), each with the leading axes of x.
+
+    Examples:
+        >>> from gbias import groups, linear
+        >>> linear.uncertainty([1, 0, 0, 1, 0, 0], groups.cyclic(6))
+        Uncertainty(support=tensor(2), rank=tensor(3), bound=6)
     """
     group = as_finite_group(group, "The uncertainty principle (14)")
     signals = as_signal(x, group).detach()

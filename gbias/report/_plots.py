@@ -27,10 +27,22 @@ _MOST_TICKS = 24
 
 
 def plot_singular_values(result: ResultLike, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each irrep's values over norm(2), as a root mean square over the samples, beside the largest by chance.
+    """Draws each irrep's values over norm(2), as a root mean square over the samples, beside chance.
 
-    `result` is a spectrum, an analysis, a record, or a run, of which the last record is drawn. Beyond 24 irreps
-    they are sorted by their largest value, and only the leading ones are named.
+    Beyond 24 irreps they are sorted by their largest value, and only the leading ones are named.
+
+    Args:
+        result: A spectrum, an analysis, a record, or a run, of which the last record is drawn.
+        layer: A layer or a watched tensor by name, in place of the input.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from gbias import report
+        >>> ax = report.plot_singular_values(gbias.spectrum(torch.randn(4, 24), "S4"))
     """
     spectrum = read_spectrum(result, layer)
     labels, ax = [irrep.label for irrep in spectrum.group.irreps], given_or_new(ax)
@@ -62,7 +74,23 @@ def plot_singular_values(result: ResultLike, *, layer: str | None = None, ax: Ax
 
 
 def plot_layers(result: Measurement | RunLike, *, irreps: int = 24, ax: Axes | None = None) -> Axes:
-    """The mean share of energy by layer, for the leading `irreps`. Blank where a layer lacks an irrep."""
+    """Draws the mean share of energy by layer and irrep. It is blank where a layer lacks an irrep.
+
+    Args:
+        result: An analysis, a record or a run that was made with `layers=`.
+        irreps: How many of the leading irreps to draw.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> from gbias import report
+        >>> model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1))
+        >>> ax = report.plot_layers(gbias.analyze(model, torch.randn(4, 8), "D4", layers=["0", "1"]))
+    """
     parts = named_parts(read_result(result))
     energies = [energy_by_label(part.spectrum) for part in parts.values()]
     total = len(set().union(*energies))
@@ -78,7 +106,21 @@ def plot_layers(result: Measurement | RunLike, *, irreps: int = 24, ax: Axes | N
 
 
 def plot_frequencies(result: ResultLike, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
-    """An image's mean energy on the plane of frequencies. Those in one orbit share equally."""
+    """Draws an image's mean energy on the plane of frequencies. Those in one orbit share equally.
+
+    Args:
+        result: As for `plot_singular_values`, under a group with translations.
+        layer: A layer or a watched tensor by name, in place of the input.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from gbias import report
+        >>> ax = report.plot_frequencies(gbias.spectrum(torch.randn(4, 8, 8), "p4m"))
+    """
     spectrum = read_spectrum(result, layer)
     if (plane := frequency_plane(spectrum._action)) is None:
         raise ValueError(

@@ -24,7 +24,22 @@ _MOST_ROWS = 8192
 def plot_blocks(
     x: ArrayLike | Coefficients, group: GroupLike | None = None, *, irreps: int = 24, ax: Axes | None = None
 ) -> Axes:
-    """The sizes of the entries in one signal's Fourier blocks, down a diagonal, for the leading `irreps`."""
+    """Draws the sizes of the entries in one signal's Fourier blocks, down a diagonal.
+
+    Args:
+        x: A signal of the group's `grid_shape`, or its `Coefficients`.
+        group: Its group, which coefficients know already.
+        irreps: How many of the leading irreps to draw.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import report
+        >>> ax = report.plot_blocks(torch.randn(24), "S4")
+    """
     coefficients = x if isinstance(x, Coefficients) else transform(x, group)
     if math.prod(batch := coefficients._stacks[0].shape[:-3]) != 1:
         raise ValueError(f"Expected one signal, received a batch of shape {tuple(batch)}. Pass x[0].")
@@ -68,7 +83,22 @@ def plot_uncertainty(
     floor: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each signal's Fourier rank against its support, above the bound (14). `signals` may be a dict by name."""
+    """Draws each signal's Fourier rank against its support, above the uncertainty bound (14).
+
+    Args:
+        signals: (..., order), or a dict of such by name.
+        group: A finite group.
+        floor: As for `linear.uncertainty`.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import report
+        >>> ax = report.plot_uncertainty({"spike": torch.eye(8)[0], "constant": torch.ones(8)}, "D4")
+    """
     named = signals if isinstance(signals, Mapping) else {"signals": signals}
     if not named:
         raise ValueError("Pass at least one signal.")

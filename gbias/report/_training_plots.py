@@ -76,7 +76,25 @@ def plot_training(
 
 
 def plot_irreps(run: RunLike, *, layer: str | None = None, irreps: int = 24, ax: Axes | None = None) -> Axes:
-    """The mean share of energy by irrep and step. Beyond the `irreps` leading ones, one row holds the rest."""
+    """Draws the mean share of energy by irrep and step.
+
+    Args:
+        run: A run, its file, a probe or its history.
+        layer: A layer or a watched tensor by name, in place of the input.
+        irreps: How many of the leading irreps to draw. One further row holds the rest.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from gbias import linear, report
+        >>> model = linear.GCNN("D4")
+        >>> with gbias.attach(model, every=10) as probe:
+        ...     history = linear.train(model, torch.eye(8)[:2], [0, 1], steps=30)
+        >>> ax = report.plot_irreps(probe)
+    """
     parts = parts_named(by_step(read_run(run)), layer)
     energies = [energy_by_label(part.spectrum) for _, part in parts]
     total = len(set().union(*energies))

@@ -31,11 +31,15 @@ class Space(ABC):
 
     @abstractmethod
     def bind(self, shape: Sequence[int]) -> Action:
-        """The action on a batch of this shape, (batch, ..., *axes). One that does not fit is a ValueError.
+        """The action on a batch of a given shape.
 
-        >>> from gbias import spaces
-        >>> spaces.image("p4").bind((8, 3, 5, 5)).group
-        p4 (order 100)
+        Args:
+            shape: (batch, ..., *axes). One that does not fit is a ValueError.
+
+        Examples:
+            >>> from gbias import spaces
+            >>> spaces.image("p4").bind((8, 3, 5, 5)).group
+            p4 (order 100)
         """
 
     def _bind(self, shape: tuple[int, ...], narrow: bool = False) -> Action:
@@ -93,31 +97,49 @@ class Action(Space):
         return self
 
     def split(self, x: Tensor) -> dict[str, Inexact[Tensor, "batch dim columns"]]:
-        """The block B_ρ of each irrep that occurs, by label, in an orthonormal basis: B_ρ(g·x) = ρ(g) B_ρ(x).
+        """The block B_ρ of each irrep that occurs, in an orthonormal basis: B_ρ(g·x) = ρ(g) B_ρ(x).
 
-        Channels are further columns. A block may be real where x and its irrep are.
+        Args:
+            x: (batch, ..., *shape). The axes between are channels, which become further columns.
 
-        >>> from gbias import spaces
-        >>> spaces.from_irreps("0e + 2x1o").split([[1.0] * 7] * 5)["1o"].shape
-        torch.Size([5, 3, 2])
+        Returns:
+            The blocks by label. One may be real where x and its irrep are.
+
+        Examples:
+            >>> from gbias import spaces
+            >>> spaces.from_irreps("0e + 2x1o").split([[1.0] * 7] * 5)["1o"].shape
+            torch.Size([5, 3, 2])
         """
         if type(self)._split is Action._split:
             raise NotImplementedError(f"{type(self).__name__} must say how a tensor splits: write its split.")
         return blocks_by_label(*self._read(x, "x"))
 
     def merge(self, blocks: Mapping[str, ArrayLike], like: ArrayLike) -> Tensor:
-        """The tensor with these blocks, and zero for the others, in the shape and precision of `like`.
+        """The inverse of `split`.
 
-        If `like` is real, it is the real part of that tensor.
+        Args:
+            blocks: (batch, dim, columns) by label. Irreps that are left out are zero.
+            like: A tensor whose shape and precision the result takes.
+
+        Returns:
+            The tensor with these blocks, or its real part if `like` is real.
         """
         return merge_blocks(blocks, *self._read(like, "like"))
 
     def act(self, element: Element, x: ArrayLike) -> Tensor:
-        """g·x, for a finite group's index or a Lie group's matrix. What lies beyond a band is dropped.
+        """g·x. What lies beyond a band is dropped.
 
-        >>> from gbias import spaces
-        >>> spaces.regular("C4").act(1, [1, 2, 3, 4])
-        tensor([4, 1, 2, 3])
+        Args:
+            element: An index of a finite group, or a matrix of a Lie group.
+            x: One sample of this `shape`, or a batch (batch, ..., *shape).
+
+        Returns:
+            A tensor with the shape of x.
+
+        Examples:
+            >>> from gbias import spaces
+            >>> spaces.regular("C4").act(1, [1, 2, 3, 4])
+            tensor([4, 1, 2, 3])
         """
         x = as_tensor(x, "x")
         action = self if x.shape == self.shape else self.bind(x.shape)

@@ -21,9 +21,19 @@ SpaceLike = Space | GroupLike
 
 
 def as_space(value: SpaceLike) -> Space:
-    """The space of an escnn `FieldType`, of e3nn `Irreps` under O(3), or of signals on a group.
+    """The space that a value stands for. Every `space` argument is read by this.
 
-    The name "p4m" stands for images, "D4" for signals on that group, and "2x0e + 1o" for irreps.
+    Args:
+        value: A space, a group for signals on it, an escnn `FieldType`, or e3nn `Irreps` under O(3). The name
+            "p4m" stands for images, "D4" for signals on that group, and "2x0e + 1o" for irreps.
+
+    Returns:
+        The space, which `bind` fits to a shape.
+
+    Examples:
+        >>> import gbias
+        >>> gbias.as_space("2x0e + 1o").shape
+        (5,)
     """
     if isinstance(value, str) and plain_name(value).startswith(("p", "cm", "c1m", "c2m")):
         return image(value)
@@ -59,12 +69,20 @@ def read_tensor(
 
 
 def to_coefficients(features: ArrayLike, action: Action, group: GroupLike) -> Coefficients:
-    """The signal on `group` that turns as the features (..., *action.shape) do, and has their spectrum.
+    """The signal on a group that transforms as some features do, and has their spectrum.
 
-    The copies of an irrep, of which there may be as many as its dimension, become its block's middle columns.
+    Args:
+        features: (..., *action.shape).
+        action: How the group acts on them. An irrep may have as many copies as its dimension.
+        group: That group, with a band that holds their irreps.
 
-    >>> to_coefficients([0.0, 1.0, 0.0], from_irreps("1o"), "O(3) up to degree 1")["1o"].nonzero()
-    tensor([[1, 1]])
+    Returns:
+        Coefficients whose blocks have the copies as their middle columns.
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.to_coefficients([0.0, 1.0, 0.0], spaces.from_irreps("1o"), "O(3)")["1o"].nonzero()
+        tensor([[1, 1]])
     """
     x, group = read_signals(features, "features", action.shape, action.name), as_group(group)
     blocks, batch = action.split(x.reshape(-1, *action.shape)), x.shape[: -len(action.shape)]
@@ -73,7 +91,22 @@ def to_coefficients(features: ArrayLike, action: Action, group: GroupLike) -> Co
 
 
 def from_coefficients(coefficients: Coefficients, action: Action) -> Tensor:
-    """The features (..., *action.shape) that `to_coefficients` takes to these coefficients."""
+    """The inverse of `to_coefficients`.
+
+    Args:
+        coefficients: Those of a signal on the group. Energy that the features cannot hold is refused.
+        action: How the group acts on the features.
+
+    Returns:
+        Features (..., *action.shape).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> vectors = spaces.from_irreps("1o")
+        >>> coefficients = spaces.to_coefficients([0.0, 1.0, 0.0], vectors, "O(3)")
+        >>> spaces.from_coefficients(coefficients, vectors).round() + 0
+        tensor([0., 1., 0.], dtype=torch.float64)
+    """
     check_coefficients(coefficients)
     first, labels = coefficients._stacks[0], [irrep.label for irrep in coefficients.group.irreps]
     batch, held = (

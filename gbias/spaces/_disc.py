@@ -131,14 +131,22 @@ def _at_degree(part: Field, degree: int, moves: np.ndarray, harmonics: DiscHarmo
 
 
 def disc(group: SpaceLike, max_degree: int | None = None) -> Space:
-    """Images (batch, ..., height, width) under turns about their centre, by their harmonics on a disc.
+    """Images under rotations about their centre by any angle, through their harmonics on a disc.
 
-    `group` is "SO(2)", "O(2)", a name such as "C8" or "D16", or a planar escnn `FieldType`, whose channels turn
-    too. The harmonics go up to `max_degree`, or as far as the pixels resolve. They miss the corners and the
-    finest detail, and `Spectrum.beyond_band` gives that share of the energy.
+    The harmonics miss the corners and the finest detail. `Spectrum.beyond_band` gives that share of the energy.
 
-    >>> disc("C8")
-    C8 on the disc
+    Args:
+        group: "SO(2)", "O(2)", a name such as "C8" or "D16", or a planar escnn `FieldType`, whose channels
+            rotate too.
+        max_degree: The highest angular frequency. By default, as far as the pixels resolve.
+
+    Returns:
+        The space of (batch, ..., height, width).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.disc("C8")
+        C8 on the disc
     """
     if max_degree is None:
         max_degree = getattr(group, "max_degree", None)

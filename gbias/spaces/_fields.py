@@ -138,13 +138,20 @@ class Fields(Action):
 
 
 def from_matrices(group: GroupLike, matrices: ArrayLike | Callable[[int], ArrayLike]) -> Action:
-    """Element g acts on the last axis as x ↦ matrices[g] @ x. The shape is (order, size, size).
+    """Vectors on which element g acts as `matrices[g] @ x`.
 
-    A function from an element's index to its matrix will do too.
+    Args:
+        group: A finite group with all its irreps.
+        matrices: (order, size, size), or a function from an element's index to its matrix. They are orthogonal,
+            and multiply as the group does.
 
-    >>> from gbias import groups
-    >>> from_matrices(groups.cyclic(2), [[[1, 0], [0, 1]], [[0, 1], [1, 0]]])
-    C2 on vectors of size 2
+    Returns:
+        The action on (batch, ..., size).
+
+    Examples:
+        >>> from gbias import groups, spaces
+        >>> spaces.from_matrices(groups.cyclic(2), [[[1, 0], [0, 1]], [[0, 1], [1, 0]]])
+        C2 on vectors of size 2
     """
     group = as_finite_group(group, "from_matrices")
     listed = tabulate(matrices, range(group.order)) if callable(matrices) else matrices

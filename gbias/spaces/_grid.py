@@ -159,16 +159,25 @@ def grid(
     notes: Sequence[str] = (),
     whole: tuple[SampledGroup, Callable[[Element], T]] | None = None,
 ) -> Space:
-    """Fields (batch, ..., channels, *grid), under periodic translations and a group that keeps the grid.
+    """Fields on a grid, under periodic translations and a group that keeps the grid. Plugins build on it.
 
-    `move(element)` is a signed permutation matrix on the grid's one to three axes. Each field is a function
-    from an element to the matrix that mixes its channels, and those channels as an array (copies, size).
+    Args:
+        elements: That group's elements, as any objects.
+        move: Takes an element to a signed permutation matrix on the grid's one to three axes.
+        fields: Pairs of a function from an element to the matrix that mixes a field's channels, and those
+            channels as an array (copies, size). By default the channels stay as they are.
+        notes: Printed with the figures.
+        whole: For `disc`, if a larger planar group acts. It is a pair of that group (a finite one, or `so2` or
+            `o2` up to the fields' highest frequency) and a function from one of its indices or matrices to an
+            element.
 
-    `whole` is for `disc`, if a larger planar group acts: a finite group, or `so2` or `o2` up to the fields'
-    highest frequency, and a function from one of its indices or matrices to an element.
+    Returns:
+        The space of (batch, ..., channels, *grid).
 
-    >>> grid([1, -1], lambda sign: [[sign]]).bind((1, 10)).group.order
-    20
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.grid([1, -1], lambda sign: [[sign]]).bind((1, 10)).group.order
+        20
     """
     symmetries = read_symmetries(tabulate(move, elements) if len(elements) else np.zeros((0, 0, 0)))
     fibre = _fibre(fields, elements)
@@ -190,10 +199,20 @@ def _fibre(fields: Sequence[tuple[Callable[[T], ArrayLike], ArrayLike]], element
 
 
 def image(group: str) -> Space:
-    """Images (batch, ..., height, width) under exact symmetries of the pixel grid.
+    """Images under exact symmetries of the pixel grid.
 
-    With periodic translations: p1, p2, p4, pm, cm, pmm, cmm, p4m. Without: C1, C2, C4, D1, D2, D4.
-    The mirror of pm and D1 swaps left and right, and that of cm transposes.
+    Args:
+        group: With periodic translations, which suit a convolutional model, p1, p2, p4, pm, cm, pmm, cmm or
+            p4m. Without them, C1, C2, C4, D1, D2 or D4. The mirror of pm and D1 swaps left and right, and that
+            of cm transposes.
+
+    Returns:
+        The space of (batch, ..., height, width).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.image("p4m").bind((8, 3, 28, 28)).group  # 28 · 28 shifts, 4 rotations, and a mirror or none
+        p4m (order 6,272)
     """
     if not isinstance(group, str):
         raise TypeError(f'spaces.image takes a name such as "p4m" or "D4", received {group!r}.')
@@ -214,10 +233,19 @@ def _image(plane_name: str, translations: bool) -> Space:
 
 
 def volume(group: str, translations: bool = False) -> Space:
-    """Cubes (batch, ..., depth, height, width) under their 24 turns, "O", or with the mirrors too, "Oh".
+    """Cubes of voxels, under the symmetries of the cube.
 
-    >>> volume("Oh", translations=True).bind((8, 4, 4, 4)).group
-    Pm-3m (order 3,072)
+    Args:
+        group: "O" for the 24 rotations, or "Oh" for the reflections too.
+        translations: Whether to add periodic translations.
+
+    Returns:
+        The space of (batch, ..., depth, height, width).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.volume("Oh", translations=True).bind((8, 4, 4, 4)).group
+        Pm-3m (order 3,072)
     """
     return _volume(one_of(group, ("O", "Oh"), "group"), truth_value(translations, "translations"))
 

@@ -24,12 +24,20 @@ class OnIrreps(Fields):
 
 
 def from_irreps(irreps: str | Foreign, group: str = "O(3)", *, layout: str = "mul_ir") -> Action:
-    """e3nn `Irreps`, or their text, on the last axis. Under "SO(3)" the two parities of a degree are one irrep.
+    """Features in e3nn's layout. e3nn itself is not needed.
 
-    Each entry lies as (copies, 2l + 1), or with the `layout` "ir_mul" as (2l + 1, copies).
+    Args:
+        irreps: e3nn `Irreps`, or their text.
+        group: "O(3)", or "SO(3)", under which the two parities of a degree are one irrep.
+        layout: Each entry lies as (copies, 2l + 1) with "mul_ir", and as (2l + 1, copies) with "ir_mul".
 
-    >>> from_irreps("4x0e + 2x1o + 1e", "SO(3)").group.irreps
-    (Irrep(label='l=0', dim=1, indicator=1), Irrep(label='l=1', dim=3, indicator=1))
+    Returns:
+        The action on (batch, ..., irreps.dim).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.from_irreps("4x0e + 2x1o + 1e", "SO(3)").group.irreps
+        (Irrep(label='l=0', dim=1, indicator=1), Irrep(label='l=1', dim=3, indicator=1))
     """
     name = {"o3": "O(3)", "so3": "SO(3)"}.get(plain_name(str(group)))
     if name is None:

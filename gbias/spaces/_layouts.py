@@ -52,12 +52,20 @@ def _rearranged(space: Rearranged, sample: tuple[int, ...], narrow: bool) -> Act
 
 
 def rearranged(space: SpaceLike, pattern: str, **sizes: int) -> Space:
-    """`space` on a tensor whose axes lie otherwise. `pattern` is in einops' notation.
+    """A space on a tensor whose axes lie otherwise, such as images with their channels last.
 
-    It leads from the tensor's axes to the space's, and keeps the batch first. `sizes` are those of split axes.
+    Args:
+        space: The space of the rearranged tensor.
+        pattern: In einops' notation, from the tensor's axes to the space's. The batch stays first.
+        **sizes: The lengths of axes that the pattern splits.
 
-    >>> rearranged("p4m", "b h w c -> b c h w").bind((8, 5, 5, 3))
-    p4m on a 5x5 grid, after b h w c -> b c h w
+    Returns:
+        The space of the pattern's left side.
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.rearranged("p4m", "b h w c -> b c h w").bind((8, 5, 5, 3))
+        p4m on a 5x5 grid, after b h w c -> b c h w
     """
     if not isinstance(pattern, str) or pattern.count("->") != 1:
         raise ValueError(f'pattern must be text such as "b h w c -> b c h w", received {pattern!r:.60}.')
@@ -93,13 +101,20 @@ def _tokens(space: Tokens, count: int, width: int) -> Action:
 
 
 def tokens(group: str, prefix: int = 0, grid: Sequence[int] | None = None) -> Space:
-    """A transformer's (batch, prefix + rows · columns, width), under a group that `image` takes.
+    """A vision transformer's tokens, whose patches lie row by row.
 
-    The patches lie row by row, on a square unless `grid` is (rows, columns). The `prefix` tokens, such as a
-    class token, stay fixed.
+    Args:
+        group: A name that `image` takes.
+        prefix: The number of leading tokens that stay fixed, such as a class token.
+        grid: The patches' (rows, columns). The default is a square.
 
-    >>> tokens("D4", prefix=1).bind((8, 65, 384))
-    D4 on a 8x8 grid of tokens, after 1 fixed
+    Returns:
+        The space of (batch, prefix + rows · columns, width).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.tokens("D4", prefix=1).bind((8, 65, 384))
+        D4 on a 8x8 grid of tokens, after 1 fixed
     """
     if grid is not None and np.shape(grid) != (2,):
         raise ValueError(f"grid must be (rows, columns), received {grid!r:.60}.")

@@ -125,10 +125,19 @@ class RightRegular(RegularInBand):
 
 
 def regular(group: GroupLike, side: str = "left") -> Action:
-    """Signals on a group: (g·x)(u) = x(g⁻¹u), which a group stands for anyway, or on the "right" side x(ug).
+    """Signals on a group. A group that is passed as a space stands for this, with the left side.
 
-    >>> regular("D4", side="right")
-    signals on D4, translated from the right
+    Args:
+        group: A group or its name.
+        side: "left" for (g·x)(u) = x(g⁻¹u), or "right" for x(ug).
+
+    Returns:
+        The action on (batch, ..., *grid_shape).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.regular("D4", side="right")
+        signals on D4, translated from the right
     """
     group, side = as_group(group), one_of(side, ("left", "right"), "side")
     if (key := f"{side} regular") not in group._cache:

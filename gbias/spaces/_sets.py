@@ -107,11 +107,16 @@ class SetMover(Mover):
 
 
 def sets() -> Space:
-    """The last axis holds n items, under all n! permutations. For `act`, an element lists where each item goes.
+    """Sets of n items, under all n! permutations. For `act`, an element lists where each item goes.
 
     Beyond 170 items n! passes float64, and the group counts as a compact one: its order is inf, and |G| is 1.
 
-    >>> sets().bind((8, 3, 10_000)).group.irreps
-    (Irrep(label='[10000]', dim=1, indicator=1), Irrep(label='[9999,1]', dim=9999, indicator=1))
+    Returns:
+        The space of (batch, ..., items).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.sets().bind((8, 3, 10_000)).group.irreps
+        (Irrep(label='[10000]', dim=1, indicator=1), Irrep(label='[9999,1]', dim=9999, indicator=1))
     """
     return Sets()

@@ -55,16 +55,31 @@ class Sphere(BandLimited):
         return torch.from_numpy(np.broadcast_to(self._weights.array, self.shape).copy())
 
     def transform(self, x: ArrayLike) -> Inexact[Tensor, "... coefficients"]:
-        """The mean of x · Y_lm, at index l² + l + m. The harmonics are real, with a mean square of 1."""
+        """The mean of x · Y_lm, at index l² + l + m. The harmonics are real, with a mean square of 1.
+
+        Args:
+            x: Signals (..., rings, steps).
+        """
         return _apply(self._harmonics.forward, x, "x", self.shape, OTHER_GRID)
 
     def inverse(self, coefficients: ArrayLike) -> Inexact[Tensor, "... rings steps"]:
-        """Σ c_lm Y_lm on the grid."""
+        """Σ c_lm Y_lm on the grid.
+
+        Args:
+            coefficients: (..., (max_degree + 1)²), as from `transform`.
+        """
         size, remedy = (self.max_degree + 1) ** 2, "Give one for each harmonic, as transform does."
         return _apply(self._harmonics.inverse, coefficients, "coefficients", (size,), remedy)
 
     def lift(self, x: ArrayLike) -> Coefficients:
-        """Those of R ↦ x(R·north) on `group`, which has the same spectrum. Only each middle column is used."""
+        """The coefficients of R ↦ x(R·north) on `group`, which has the same spectrum.
+
+        Args:
+            x: Signals (..., rings, steps).
+
+        Returns:
+            Blocks of which only the middle columns are not zero.
+        """
         blocks = self._by_degree(self.transform(x).unsqueeze(-1))
         return from_columns(self.group, dict(enumerate(blocks)), is_real=not blocks[0].is_complex())
 
@@ -107,13 +122,21 @@ def _apply(
 def sphere(
     max_degree: int, *, grid_shape: Sequence[int] | None = None, quadrature: str = "equiangular"
 ) -> Sphere:
-    """Signals (batch, ..., rings, steps) on the sphere, measured up to `max_degree`.
+    """Signals on the sphere, under SO(3).
 
-    `quadrature` places the rings: "equiangular" at π(j + ½) / rings, as in e3nn and lie_learn,
-    "gauss-legendre", or "clenshaw-curtis" at πj / (rings - 1), with both poles.
+    Args:
+        max_degree: The highest degree that is measured.
+        grid_shape: (rings, steps). The default suits `max_degree`, and too coarse a grid is refused.
+        quadrature: Places the rings, with "equiangular" at π(j + ½) / rings as in e3nn and lie_learn,
+            "gauss-legendre", or "clenshaw-curtis" at πj / (rings - 1), with both poles.
 
-    >>> sphere(7, quadrature="gauss-legendre")
-    SO(3) up to degree 7 on the sphere's 8x16 gauss-legendre grid
+    Returns:
+        The action on (batch, ..., rings, steps), with its grid and its harmonic transform.
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.sphere(7, quadrature="gauss-legendre")
+        SO(3) up to degree 7 on the sphere's 8x16 gauss-legendre grid
     """
     return Sphere(max_degree, grid_shape, quadrature)
 

@@ -20,13 +20,19 @@ _VECTORS = {
 
 
 def point_cloud(group: str = "O(3)") -> Action:
-    """Points (batch, ..., 3), or vectors at them such as forces, which all turn together about the origin.
+    """Points, or vectors at them such as forces, which all rotate together about the origin.
 
-    Under "SO(2)" and "O(2)" the last axis has length 2.
+    Args:
+        group: "O(3)" or "SO(3)", or in the plane "O(2)" or "SO(2)".
 
-    >>> import gbias
-    >>> gbias.spectrum([[[1, 0, 0], [2, 0, 0]], [[1, 0, 0], [0, 1, 0]]], point_cloud()).rank()
-    tensor([3, 6])
+    Returns:
+        The action on (batch, ..., 3), or in the plane on (batch, ..., 2).
+
+    Examples:
+        >>> import gbias
+        >>> from gbias import spaces
+        >>> gbias.spectrum([[[1, 0, 0], [2, 0, 0]], [[1, 0, 0], [0, 1, 0]]], spaces.point_cloud()).rank()
+        tensor([3, 6])
     """
     name = one_of(group, list(_VECTORS), "group")
     build, labels, basis = _VECTORS[name]
@@ -36,12 +42,18 @@ def point_cloud(group: str = "O(3)") -> Action:
 
 
 def vector_field(space: SpaceLike) -> Space:
-    """Vectors over `spaces.sphere` or `spaces.image`, with their components on the axis before the grid's.
+    """Vectors that rotate together with the grid that they lie on.
 
-    On the sphere the components are x, y and z. On an image they follow the array's axes: down, then right.
+    Args:
+        space: From `sphere`, where the components are x, y and z, or from `image`, where they follow the
+            array's axes, down and then right.
 
-    >>> from gbias import spaces
-    >>> vector_field(spaces.sphere(1))
-    SO(3) up to degree 1 on vectors over the sphere's 4x4 equiangular grid
+    Returns:
+        The space of (batch, ..., components, *grid).
+
+    Examples:
+        >>> from gbias import spaces
+        >>> spaces.vector_field(spaces.sphere(1))
+        SO(3) up to degree 1 on vectors over the sphere's 4x4 equiangular grid
     """
     return as_space(space)._vector_field()

@@ -96,21 +96,37 @@ class Spectrum:
         return {irrep.label: part for irrep, part in zip(irreps, parts, strict=True)}
 
     def norm(self, p: float) -> PerSample:
-        """The Schatten norm (Σ_ρ d_ρ Σ_i σ_i^p)^(1/p)."""
+        """The Schatten norm (Σ_ρ d_ρ Σ_i σ_i^p)^(1/p).
+
+        Args:
+            p: A positive exponent, 2/L at depth L.
+        """
         return exp_or_warn(self.log_norm(p), "Use log_norm or effective_rank, which cannot overflow.")
 
     def log_norm(self, p: float) -> PerSample:
-        """The natural logarithm of norm(p). It is finite at any depth."""
+        """The natural logarithm of norm(p). It is finite at any depth.
+
+        Args:
+            p: As for `norm`.
+        """
         return log_norm_from_squares(self._shares, self._weights, read_exponent(p)) + self._scale.log()
 
     def relative_norm(self, p: float) -> PerSample:
-        """norm(p) / norm(2)."""
+        """norm(p) / norm(2).
+
+        Args:
+            p: As for `norm`.
+        """
         return exp_or_warn(
             self._log_relative_norm(read_exponent(p)), "Use effective_rank, which cannot overflow."
         )
 
     def effective_rank(self, p: float) -> PerSample:
-        """relative_norm(p)^(1/(1/p − 1/2)), which is r for r equal values. At p = 2 it is the limit."""
+        """relative_norm(p)^(1/(1/p − 1/2)), which is r for r equal values. At p = 2 it is the limit.
+
+        Args:
+            p: A positive exponent, 2/L at depth L. The smaller it is, the more the small values count.
+        """
         p = read_exponent(p)
         if abs(p - 2) > 1e-7:
             return (self._log_relative_norm(p) / (1 / p - 1 / 2)).exp()
@@ -131,11 +147,19 @@ class Spectrum:
         return energy.index_add(1, layout.owners.like(shares), by_owner)
 
     def real_norm(self, p: float) -> PerSample:
-        """The real-space norm (Σ |x|^p)^(1/p). Entries up to floor · ‖x‖ count as zero."""
+        """The real-space norm (Σ |x|^p)^(1/p). Entries up to floor · ‖x‖ count as zero.
+
+        Args:
+            p: As for `norm`.
+        """
         return exp_or_warn(self.log_real_norm(p), "Use log_real_norm, which cannot overflow.")
 
     def log_real_norm(self, p: float) -> PerSample:
-        """The natural logarithm of real_norm(p)."""
+        """The natural logarithm of real_norm(p).
+
+        Args:
+            p: As for `norm`.
+        """
         if self._signal is None:
             raise ValueError(
                 "Records, and analyses in several batches, do not keep the gradients. Read their real_norm. "
@@ -182,13 +206,20 @@ def spectrum(
 ) -> Spectrum:
     """The singular values of each sample's orbit matrix, whose row g is g·x, by irrep.
 
-    Axis 0 of x is the batch, the group acts on the last axes, and those between are channels. `space` may be
-    left out for `Coefficients` and for an escnn `GeometricTensor`. Values up to `floor` · norm(2) count as
-    zero; the default is 1e-6 in single precision and 1e-12 in double.
+    Args:
+        x: (batch, ..., *axes). The group acts on the last axes, and those between are channels.
+        space: How it acts. `Coefficients` and an escnn `GeometricTensor` need none.
+        floor: Values up to `floor` · norm(2) count as zero. The default is 1e-6 in single precision and 1e-12
+            in double.
 
-    >>> from gbias import groups
-    >>> spectrum([[1, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1]], groups.dihedral(3)).rank()
-    tensor([6, 1])
+    Returns:
+        The values, and the norms, ranks and energies that are read from them.
+
+    Examples:
+        >>> import gbias
+        >>> from gbias import groups
+        >>> gbias.spectrum([[1, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1]], groups.dihedral(3)).rank()
+        tensor([6, 1])
     """
     if isinstance(x, Coefficients):
         space, x = x.group if space is None else space, inverse(x)

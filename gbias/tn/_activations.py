@@ -13,10 +13,16 @@ Activation = Callable[[Tensor], Tensor]
 
 
 class FractionalPower(nn.Module):
-    """max(x, 0)^degree, with a gradient of zero at 0. It is stable only at degree 1.
+    """max(x, 0)^degree, with a gradient of zero at 0.
 
-    >>> FractionalPower(0.5)(torch.tensor([-1.0, 9.0]))
-    tensor([0., 3.])
+    Args:
+        degree: A positive exponent. The activation is stable only at 1.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import tn
+        >>> tn.FractionalPower(0.5)(torch.tensor([-1.0, 9.0]))
+        tensor([0., 3.])
     """
 
     def __init__(self, degree: float = 0.9) -> None:
@@ -34,11 +40,17 @@ class FractionalPower(nn.Module):
 
 
 class Radial(nn.Module):
-    """x / max(1, ‖x‖) along the last axis, or x / ‖x‖ with `unit`. Both commute with every orthogonal map.
+    """x / max(1, ‖x‖) along the last axis, which commutes with every orthogonal map.
 
-    >>> Radial()(torch.tensor([[3.0, 4.0], [0.3, 0.4]]))
-    tensor([[0.6000, 0.8000],
-            [0.3000, 0.4000]])
+    Args:
+        unit: Takes x / ‖x‖ instead.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import tn
+        >>> tn.Radial()(torch.tensor([[3.0, 4.0], [0.3, 0.4]]))
+        tensor([[0.6000, 0.8000],
+                [0.3000, 0.4000]])
     """
 
     def __init__(self, unit: bool = False) -> None:

@@ -48,10 +48,21 @@ class Conditions:
 
 
 def check_conditions(activation: str | Activation, space: SpaceLike, x: ArrayLike) -> Conditions:
-    """Tries both conditions on the samples x, each of which the activation gets as one flat vector.
+    """Tries whether an activation is unitary under a group (Condition 1) and stable (Condition 2).
 
-    >>> check_conditions("leaky", "C4", torch.randn(50, 4)).is_stable
-    False
+    Args:
+        activation: As for `Node`. It gets each sample as one flat vector.
+        space: How the group acts on a sample.
+        x: The samples, (batch, ...).
+
+    Returns:
+        The error of each condition, and whether it holds.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import tn
+        >>> tn.check_conditions("leaky", "C4", torch.randn(50, 4)).is_stable
+        False
     """
     eta, mover, samples = _read(activation, space, x)
     features = eta(samples)
@@ -66,9 +77,23 @@ def check_conditions(activation: str | Activation, space: SpaceLike, x: ArrayLik
 def induced_action(
     activation: str | Activation, space: SpaceLike, x: ArrayLike, elements: ArrayLike | None = None
 ) -> Float[Tensor, "elements n n"]:
-    """The orthogonal g_η with η(g·x) = g_η η(x), in float64, at `elements` or at all of a finite group.
+    """The orthogonal maps g_η with η(g·x) = g_η η(x), of Theorem 3.3.
 
-    It is the identity on what the η(g·x) do not span, so x should have more samples than η has outputs.
+    Args:
+        activation: η, as for `check_conditions`.
+        space: How the group acts on a sample.
+        x: The samples, (batch, ...), which should outnumber the n outputs of η.
+        elements: Indices or matrices. The default is all of a finite group.
+
+    Returns:
+        The matrices, in float64. Each is the identity on what the η(g·x) do not span.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import tn
+        >>> tn.induced_action("relu", "C2", torch.randn(50, 2))[1].round() + 0
+        tensor([[0., 1.],
+                [1., 0.]], dtype=torch.float64)
     """
     eta, mover, samples = _read(activation, space, x)
     if elements is None and mover.lie is not None:

@@ -17,14 +17,21 @@ from gbias.tn._tiled import Tiled
 
 
 class Layer(Declared):
-    """From (batch, channels, *grid) to (batch, templates, *grid / patch). The arguments are those of `Node`.
+    """Nodes on the patches of a grid, from (batch, channels, *grid) to (batch, templates, *grid / patch).
 
-    One node serves every patch. If `space` is a list, nested as the patches lie, each patch has a node of its
-    own, with its own group and templates.
+    Args:
+        space: How the group acts on a patch. One node serves every patch, unless this is a list, nested as the
+            patches lie. Each patch then has its own group and templates.
+        patch: As for `Node`.
+        templates: As for `Node`.
+        seed: As for `Node`.
+        **options: The other arguments of `Node`.
 
-    >>> from gbias import spaces
-    >>> Layer(spaces.image("C4"), patch=7, templates=16)(torch.zeros(5, 1, 28, 28)).shape
-    torch.Size([5, 16, 4, 4])
+    Examples:
+        >>> import torch
+        >>> from gbias import spaces, tn
+        >>> tn.Layer(spaces.image("C4"), patch=7, templates=16)(torch.zeros(5, 1, 28, 28)).shape
+        torch.Size([5, 16, 4, 4])
     """
 
     depth = 1

@@ -37,12 +37,22 @@ def learn_group(
 ) -> LearntGroup:
     """The finite group of orthogonal maps that takes each patch `before[i]` to `after[i]`.
 
-    Without `after`, `before` is (sequences, frames, *patch), where each frame is the last one transformed.
-    `labels` says for each pair or sequence which of several transformations it shows.
+    Args:
+        before: (pairs, *patch). Without `after`, (sequences, frames, *patch), where each frame is the last one
+            transformed.
+        after: The transformed patches, (pairs, *patch).
+        labels: For each pair or sequence, which of several transformations it shows.
+        max_order: The largest group to look for.
 
-    >>> x = torch.randn(20, 3, 3)
-    >>> learn_group(x, x.rot90(1, (1, 2))).group.order
-    4
+    Returns:
+        The group, its space and matrices, and the misfit.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import tn
+        >>> x = torch.randn(20, 3, 3)
+        >>> tn.learn_group(x, x.rot90(1, (1, 2))).group.order
+        4
     """
     before, max_order = read_real(before, "before"), whole_number(max_order, "max_order")
     patch = tuple(before.shape[2 if after is None else 1 :])
@@ -72,9 +82,26 @@ def learn_layer(
     seed: Seed = None,
     **options: Any,
 ) -> Layer:
-    """A layer whose group and templates both come from (sequences, frames, channels, *patch).
+    """A layer whose group and templates both come from sequences of transformed patches.
 
-    The group acts alike on each channel, and the templates are first frames. `options` are those of `Layer`.
+    Args:
+        sequences: (sequences, frames, channels, *patch). The group acts alike on each channel.
+        templates: How many to take from the first frames.
+        labels: As for `learn_group`.
+        max_order: As for `learn_group`.
+        seed: Fixes the choice of templates.
+        **options: Further arguments of `Layer`.
+
+    Returns:
+        The layer, whose patch is that of the sequences.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import tn
+        >>> x = torch.randn(20, 1, 3, 3)
+        >>> layer = tn.learn_layer(torch.stack([x, x.rot90(1, (2, 3))], dim=1), templates=5)
+        >>> layer.patch, layer.nodes[0].group.order
+        ((3, 3), 4)
     """
     frames = read_real(sequences, "sequences")
     if frames.ndim < 4:

@@ -18,16 +18,22 @@ from gbias.tn._transformations import Transformation
 
 
 class Network(Declared):
-    """From (batch, channels, *grid) to (batch, features). `support` is the part of x that one last node sees.
+    """Layers on nested patches, from (batch, channels, *grid) to (batch, features).
 
-    Layers that do not fit (Property 3.4) are refused, unless `check` is False.
+    Args:
+        *layers: Each a `Layer`, from the input up.
+        check: Whether to refuse layers that do not fit (Property 3.4).
 
-    >>> import torch
-    >>> from gbias import spaces
-    >>> turns = spaces.image("C4")
-    >>> network = Network(Layer(turns, 7, 16), Layer(turns, 4, 32, in_channels=16))
-    >>> network(torch.zeros(5, 28, 28)).shape, network.order == 4**17
-    (torch.Size([5, 32]), True)
+    Attributes:
+        support: The shape of the part of x that one last node sees.
+
+    Examples:
+        >>> import torch
+        >>> from gbias import spaces, tn
+        >>> C4 = spaces.image("C4")
+        >>> network = tn.Network(tn.Layer(C4, 7, 16), tn.Layer(C4, 4, 32, in_channels=16))
+        >>> network(torch.zeros(5, 28, 28)).shape, network.order == 4**17
+        (torch.Size([5, 32]), True)
     """
 
     def __init__(self, *layers: Any, check: bool = True) -> None:
@@ -79,8 +85,11 @@ class Network(Declared):
     ) -> Callable[[ArrayLike], Tensor]:
         """A function h with network(h(x)) = network(x), which treats every sample alike.
 
-        "linear" is an element of the wreath product. "pointwise", "lifted" and "conjugate" are not linear, and
-        each needs its own kind of network. They follow the templates as they are when h is called.
+        Args:
+            kind: "linear" is an element of the wreath product. "pointwise", "lifted" and "conjugate" are not
+                linear, and each needs its own kind of network. They follow the templates as they are when h is
+                called.
+            seed: Fixes the draw.
         """
         if self._misfit:
             raise ValueError(f"{self._misfit} So the network is not invariant to that group.")

@@ -41,12 +41,25 @@ from gbias.tn._pooling import Pooling, describe_pooling, read_pooling
 class Node(Declared):
     """η(pool over g of ⟨x, g·t⟩) for each template t, from (batch, channels, *patch) to (batch, templates).
 
-    The group of `space` acts on a patch. `templates` is their number, or their values with the shape
-    (templates, channels, *patch). With one channel, that axis may be left out, there and in the input.
+    With one channel that axis may be left out, in the input and in the templates.
 
-    >>> node = Node("C4", templates=[[1.0, 0.0, 0.0, 0.0]], pooling="max")
-    >>> node([[1, 2, 3, 4], [3, 4, 1, 2]]).tolist()
-    [[4.0], [4.0]]
+    Args:
+        space: How the group acts on a patch.
+        patch: A length or a shape. The default is the space's own shape, if it has one.
+        templates: Their number, or their values as (templates, channels, *patch).
+        in_channels: By default those of the templates or of the space, or else 1.
+        pooling: "max", "mean", "moment", "log_sum_exp", "mean_relu", a `Moment` or a `LogSumExp`.
+        activation: η, which is "relu", "leaky", "power", "radial", None, or a function of (batch, templates).
+        bias: Whether each template has one.
+        seed: Fixes the random templates. Without one they come from torch's global stream.
+        dtype: That of the templates.
+        device: Where the templates live.
+
+    Examples:
+        >>> from gbias import tn
+        >>> node = tn.Node("C4", templates=[[1.0, 0.0, 0.0, 0.0]], pooling="max")
+        >>> node([[1, 2, 3, 4], [3, 4, 1, 2]]).tolist()
+        [[4.0], [4.0]]
     """
 
     depth = 1

@@ -21,7 +21,16 @@ class Pooling(ABC):
 
 @dataclass(frozen=True)
 class Moment(Pooling):
-    """The mean over g of ⟨x, g·t⟩^order. Order 1 is mean pooling."""
+    """Pooling by the mean over g of ⟨x, g·t⟩^order.
+
+    Args:
+        order: The exponent. 1 is mean pooling.
+
+    Examples:
+        >>> from gbias import tn
+        >>> tn.Node("C2", templates=[[1.0, 0.0]], pooling=tn.Moment(2))([[1, 3]]).item()
+        5.0
+    """
 
     order: int = 2
 
@@ -40,7 +49,16 @@ class Moment(Pooling):
 
 @dataclass(frozen=True)
 class LogSumExp(Pooling):
-    """log(mean over g of exp(sharpness · ⟨x, g·t⟩)) / sharpness, which runs from the mean to the maximum."""
+    """Pooling by log(mean over g of exp(sharpness · ⟨x, g·t⟩)) / sharpness.
+
+    Args:
+        sharpness: Near 0 this is the mean, and it rises to the maximum.
+
+    Examples:
+        >>> from gbias import tn
+        >>> tn.Node("C2", templates=[[1.0, 0.0]], pooling=tn.LogSumExp(100))([[1, 3]]).round().item()
+        3.0
+    """
 
     sharpness: float = 1.0
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from gbias.common import ArrayLike, GbiasWarning, one_of, truth_value
 from gbias.tn._layer import Layer
 from gbias.tn._network import Network
-from gbias.tn._node import Node
 from gbias.tn._patches import Seed, check_finite, cut, generator_of
 
 Rows = Float[Tensor, "rows size"]
@@ -19,17 +18,28 @@ _MOST_FOR_ICA = 20_000  # Patches. More cost time, and hardly move the component
 
 @torch.no_grad()
 def learn_templates(
-    model: Layer | Network | Node,
+    model: Layer | Network,
     x: ArrayLike,
     method: str = "sample",
     *,
     centre: bool = True,
     seed: Seed = None,
 ) -> None:
-    """Sets the templates of a `Network` or `Layer`, in place and with unit length, from the first layer up.
+    """Sets templates from unlabelled data, in place and with unit length, from the first layer up.
 
-    "sample" takes distinct patches of x, and "ica" the filters of scikit-learn's FastICA. `centre` subtracts
-    the mean patch from the samples, as ICA always does. Biases are left as they are.
+    Args:
+        model: A `Network` or a `Layer`. Its biases are left as they are.
+        x: A batch of its inputs.
+        method: "sample" takes distinct patches of x, and "ica" the filters of scikit-learn's FastICA.
+        centre: Whether to subtract the mean patch from the samples, as ICA always does.
+        seed: Fixes the draw.
+
+    Examples:
+        >>> from gbias import tn
+        >>> layer = tn.Layer("C2")
+        >>> tn.learn_templates(layer, [[3.0, 4.0]], centre=False)
+        >>> layer.nodes[0].templates.data
+        tensor([[[0.6000, 0.8000]]])
     """
     if not isinstance(model, Network | Layer):
         raise TypeError(f"model must be a tn.Network or a tn.Layer, received {type(model).__name__}.")

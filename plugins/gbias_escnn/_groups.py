@@ -56,7 +56,20 @@ def band_of(representation: Representation) -> groups.SampledGroup:
 
 
 def import_rotations(elements: GroupElement | Sequence[GroupElement]) -> Tensor:
-    """One of escnn's elements, or a list of them, as matrices in double precision."""
+    """escnn's elements of SO(2), O(2), SO(3) or O(3) as gbias's.
+
+    Args:
+        elements: A `GroupElement`, or a list of them.
+
+    Returns:
+        Matrices (..., n, n), in double precision.
+
+    Examples:
+        >>> import torch, gbias_escnn
+        >>> from escnn.group import so2_group
+        >>> gbias_escnn.import_rotations(so2_group().element(torch.pi / 2)).round().int().tolist()
+        [[0, -1], [1, 0]]
+    """
     if isinstance(elements, list | tuple) and elements:
         return torch.stack(list(map(import_rotations, elements)))
     if not isinstance(elements, GroupElement):
@@ -67,7 +80,21 @@ def import_rotations(elements: GroupElement | Sequence[GroupElement]) -> Tensor:
 
 
 def export_rotations(elements: Tensor | ArrayLike, group: Group) -> GroupElement | list:
-    """Matrices (..., n, n) as elements of the escnn group: one, or nested lists of them."""
+    """The inverse of `import_rotations`.
+
+    Args:
+        elements: Matrices (..., n, n).
+        group: The escnn group that they belong to.
+
+    Returns:
+        A `GroupElement`, or nested lists of them.
+
+    Examples:
+        >>> import torch, gbias_escnn
+        >>> from escnn.group import so2_group
+        >>> gbias_escnn.export_rotations([[0, -1], [1, 0]], so2_group()) == so2_group().element(torch.pi / 2)
+        True
+    """
     ours = lie_group(group, 0)
     matrices = ours.as_elements(elements).detach().cpu().double()
     if matrices.ndim > 2:

@@ -73,16 +73,44 @@ def vector_space(field_type: FieldType) -> Vectors:
 def import_coefficients(
     features: Tensor | ArrayLike, representation: Representation | FieldType
 ) -> Coefficients:
-    """The signal on the group that turns as the features (..., size) do, and has their spectrum.
+    """The signal on the group that transforms as escnn's features do, and has their spectrum.
 
-    For `bl_regular_representation` it is the function that they stand for. A `FieldType` will do as well.
+    Args:
+        features: (..., size).
+        representation: Their `Representation` or `FieldType`, of SO(2), O(2), SO(3) or O(3).
+
+    Returns:
+        The signal's Fourier coefficients. For `bl_regular_representation` it is the function that the features
+        stand for.
+
+    Examples:
+        >>> import torch, gbias_escnn
+        >>> from escnn.group import so2_group
+        >>> gbias_escnn.import_coefficients(torch.ones(8, 2), so2_group().irrep(1))["k=1"].shape
+        torch.Size([8, 1, 1])
     """
     representation = _read_representation(representation)
     return spaces.to_coefficients(features, _as_signal(representation), band_of(representation))
 
 
 def export_coefficients(coefficients: Coefficients, representation: Representation | FieldType) -> Tensor:
-    """The features (..., size) that `import_coefficients` takes to these coefficients."""
+    """The inverse of `import_coefficients`.
+
+    Args:
+        coefficients: On the representation's group. Energy that the features cannot hold is refused.
+        representation: The features' `Representation` or `FieldType`.
+
+    Returns:
+        Features (..., size).
+
+    Examples:
+        >>> import torch, gbias_escnn
+        >>> from escnn.group import so2_group
+        >>> vector = so2_group().irrep(1)
+        >>> coefficients = gbias_escnn.import_coefficients(torch.tensor([3.0, 4.0]), vector)
+        >>> gbias_escnn.export_coefficients(coefficients, vector).round()
+        tensor([3., 4.])
+    """
     representation = _read_representation(representation)
     check_coefficients(coefficients, [lie_group(representation.group, 0).symbol])
     return spaces.from_coefficients(coefficients, _as_signal(representation))

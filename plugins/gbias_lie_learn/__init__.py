@@ -28,12 +28,39 @@ class LieLearnPlugin(Plugin):
 
 
 def import_rotations(alpha: Tensor | ArrayLike, beta: Tensor | ArrayLike, gamma: Tensor | ArrayLike) -> Tensor:
-    """Matrices (..., 3, 3) from lie_learn's ZYZ angles."""
+    """The rotations Z(α) Y(β) Z(γ), from lie_learn's angles in radians, which broadcast.
+
+    Args:
+        alpha: The last rotation, about z.
+        beta: The one about y.
+        gamma: The first, about z.
+
+    Returns:
+        Matrices (..., 3, 3).
+
+    Examples:
+        >>> import torch, gbias_lie_learn
+        >>> gbias_lie_learn.import_rotations(torch.pi / 2, 0, 0).round().int().tolist()
+        [[0, -1, 0], [1, 0, 0], [0, 0, 1]]
+    """
     return groups.so3(0).from_angles(alpha, beta, gamma)
 
 
 def export_rotations(rotations: Tensor | ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The ZYZ angles alpha, beta and gamma. They come from quaternions, which keep every digit at the poles."""
+    """The inverse of `import_rotations`. It goes through quaternions, which keep every digit at the poles.
+
+    Args:
+        rotations: Matrices (..., 3, 3).
+
+    Returns:
+        The arrays alpha, beta and gamma, each with the leading axes.
+
+    Examples:
+        >>> import gbias_lie_learn
+        >>> angles = gbias_lie_learn.export_rotations(gbias_lie_learn.import_rotations(0.1, 0.2, 0.3))
+        >>> [round(float(angle), 6) for angle in angles]
+        [0.1, 0.2, 0.3]
+    """
     matrices = groups.so3(0).as_elements(rotations).detach().cpu().double().numpy()
     quaternions = Rotation.from_matrix(matrices.reshape(-1, 3, 3)).as_quat()
     x, y, z, w = quaternions.T.reshape(4, *matrices.shape[:-2])
@@ -45,9 +72,22 @@ def export_rotations(rotations: Tensor | ArrayLike) -> tuple[np.ndarray, np.ndar
 def import_coefficients(
     blocks: Sequence[Tensor | ArrayLike], field: str = "real", *, is_real: bool = True
 ) -> fourier.Coefficients:
-    """From what `SO3_FT_Naive(field=field).analyze` returns: one block for each degree from 0 up.
+    """Fourier coefficients on SO(3) from lie_learn's.
 
-    Its `normalization`, `order` and `condon_shortley` must be the defaults, which the blocks do not show.
+    Args:
+        blocks: What `SO3_FT_Naive.analyze` returns, with one (..., 2l + 1, 2l + 1) for each degree from 0 up.
+            Its `normalization`, `order` and `condon_shortley` must be the defaults, which the blocks do not
+            show.
+        field: That transform's, "real" or "complex".
+        is_real: Whether they are a real signal's.
+
+    Returns:
+        The coefficients on `groups.so3(len(blocks) - 1)`.
+
+    Examples:
+        >>> import torch, gbias_lie_learn
+        >>> gbias_lie_learn.import_coefficients([torch.eye(1), torch.eye(3)]).group
+        SO(3) up to degree 1
     """
     if not hasattr(blocks, "__len__") or not len(blocks):
         raise ValueError("blocks must be a list with one matrix for each degree, from 0 up.")
@@ -59,7 +99,22 @@ def import_coefficients(
 
 
 def export_coefficients(coefficients: fourier.Coefficients, field: str = "real") -> list[np.ndarray]:
-    """What `SO3_FT_Naive(field=field).synthesize` takes, with zeros for the degrees that the band lacks."""
+    """The inverse of `import_coefficients`.
+
+    Args:
+        coefficients: On SO(3).
+        field: That of the `SO3_FT_Naive` whose `synthesize` is to take them, "real" or "complex".
+
+    Returns:
+        One array for each degree from 0 up, with zeros for those that the band lacks.
+
+    Examples:
+        >>> import torch, gbias_lie_learn
+        >>> from gbias import fourier, groups
+        >>> coefficients = fourier.transform(torch.ones(4, 4, 4), groups.so3(1))
+        >>> [block.shape for block in gbias_lie_learn.export_coefficients(coefficients)]
+        [(1, 1), (3, 3)]
+    """
     check_coefficients(coefficients, ["SO(3)"])
     whole = groups.so3(coefficients.group.irreps[-1].dim // 2)
     by_label = {

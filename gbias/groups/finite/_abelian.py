@@ -93,8 +93,16 @@ class Abelian(FiniteGroup):
 def cyclic(n: int) -> FiniteGroup:
     """The integers modulo n. `irreps[k]` is u ↦ exp(-2πi k u / n).
 
-    >>> cyclic(6)
-    C6 (order 6)
+    Args:
+        n: The order.
+
+    Returns:
+        The group, whose element i is the residue i.
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.cyclic(6)
+        C6 (order 6)
     """
     return Abelian([whole_number(n, "n")])
 

@@ -53,11 +53,19 @@ class Dihedral(FiniteGroup):
 
 
 def dihedral(n: int) -> FiniteGroup:
-    """The symmetries of the n-gon, of order 2n. As in escnn, element (f, k), at index f·n + k, is turnᵏ·flipᶠ.
+    """The rotations and reflections of a regular polygon.
 
-    A irreps are even under the turn and B odd, 1 even under the flip and 2 odd, and Ek has frequency k.
+    A irreps are even under the rotation r and B odd, 1 even under the flip s and 2 odd, and Ek has frequency k.
 
-    >>> [irrep.label for irrep in dihedral(4).irreps]
-    ['A1', 'A2', 'B1', 'B2', 'E1']
+    Args:
+        n: The number of corners.
+
+    Returns:
+        A group of order 2n. As in escnn, element (f, k), at index f·n + k, is rᵏ·sᶠ.
+
+    Examples:
+        >>> from gbias import groups
+        >>> [irrep.label for irrep in groups.dihedral(4).irreps]
+        ['A1', 'A2', 'B1', 'B2', 'E1']
     """
     return Dihedral(whole_number(n, "n"))

@@ -96,7 +96,16 @@ def _letters() -> Iterator[str]:
 
 
 def quaternion() -> FiniteGroup:
-    """Q8, with its elements in the order 1, -1, i, -i, j, -j, k, -k, and the generators i and j."""
+    """Q8, which the quaternions i and j generate.
+
+    Returns:
+        The group, with its elements in the order 1, -1, i, -i, j, -j, k, -k.
+
+    Examples:
+        >>> from gbias import groups
+        >>> [irrep.dim for irrep in groups.quaternion().irreps]
+        [1, 1, 1, 1, 2]
+    """
     i, j = np.diag([1j, -1j]), np.array([[0, 1], [-1, 0]])
     units = np.array([sign * unit for unit in (np.eye(2), i, j, i @ j) for sign in (1, -1)])
     products = units[:, None] @ units

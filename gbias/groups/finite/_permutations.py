@@ -19,12 +19,20 @@ _FEWER_POINTS = "Use an action on fewer points, such as on the group's own eleme
 
 
 def from_permutations(generators: Iterable[ArrayLike | str | Foreign]) -> FiniteGroup:
-    """The group that the permutations generate. Each is a list of images, of 0..n-1 or of 1..n.
+    """The group that some permutations generate.
 
-    Its `elements` are the 0-based permutations in lexicographic order, and the product ab maps i to a[b[i]].
+    Args:
+        generators: Each is a list of the images of 0..n-1 or of 1..n, cycles such as "(1,2,3)(4,5)", or a
+            permutation of sympy's.
 
-    >>> from_permutations([[1, 2, 0], [1, 0, 2]]).order
-    6
+    Returns:
+        A group whose `elements` are the 0-based permutations in lexicographic order. The product ab maps i to
+        `a[b[i]]`.
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.from_permutations([[1, 2, 0], [1, 0, 2]]).order
+        6
     """
     if isinstance(generators, str) or not isinstance(generators, Iterable):
         raise TypeError(f"generators must be a list of permutations, such as [[1, 2, 0]], not {generators!r}.")

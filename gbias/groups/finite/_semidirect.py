@@ -127,16 +127,22 @@ class Semidirect(FiniteGroup):
 
 
 def semidirect_product(normal: GroupLike, acting: GroupLike, action: Automorphisms) -> FiniteGroup:
-    """normal ⋊ acting, for an abelian `normal`. A signal is a flattened array (acting.order, normal.order).
+    """normal ⋊ acting, such as the translations of a grid with its rotations.
 
-    `action` gives automorphisms of `normal`: a list with one for each of `acting.generators` or for each
-    element, or a dict from the indices of any generators. An automorphism is an integer matrix on the
-    coordinates of a product of cyclic groups, a multiplier, or the list of the elements' images.
+    Args:
+        normal: A finite abelian group.
+        acting: A finite group.
+        action: Automorphisms of `normal`, as a list with one for each of `acting.generators` or for each
+            element, or a dict from the indices of any generators. Each is an integer matrix on the coordinates
+            of a product of cyclic groups, a multiplier, or the list of the elements' images.
 
-    >>> from gbias.groups import cyclic, direct_product, quaternion
-    >>> plane = direct_product(cyclic(5), cyclic(5))
-    >>> semidirect_product(plane, quaternion(), [[[2, 0], [0, -2]], [[0, 1], [-1, 0]]])
-    (C5 x C5) : Q8 (order 200)
+    Returns:
+        The product. A signal on it is a flattened array (acting.order, normal.order).
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.semidirect_product("C5 x C5", "Q8", [[[2, 0], [0, -2]], [[0, 1], [-1, 0]]])
+        (C5 x C5) : Q8 (order 200)
     """
     normal, acting = (as_finite_group(factor, "semidirect_product") for factor in (normal, acting))
     name = f"{as_factor(normal)} : {as_factor(acting)}"

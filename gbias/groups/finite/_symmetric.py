@@ -62,10 +62,18 @@ class Symmetric(FiniteGroup):
 
 
 def symmetric(n: int) -> FiniteGroup:
-    """The permutations of 0..n-1 in lexicographic order, for n up to 10. Irreps are labelled by partitions.
+    """The permutations of 0..n-1.
 
-    >>> [irrep.label for irrep in symmetric(3).irreps]
-    ['[3]', '[1,1,1]', '[2,1]']
+    Args:
+        n: At most 10.
+
+    Returns:
+        The group, with its elements in lexicographic order and its irreps labelled by partitions.
+
+    Examples:
+        >>> from gbias import groups
+        >>> [irrep.label for irrep in groups.symmetric(3).irreps]
+        ['[3]', '[1,1,1]', '[2,1]']
     """
     n = whole_number(n, "n")
     if n > MAX_SYMMETRIC_POINTS:

@@ -23,14 +23,21 @@ TableLike = Tensor | np.ndarray | Collection[Iterable[Hashable]]
 
 
 def from_table(table: TableLike, *, labels: Iterable[Hashable] | None = None) -> FiniteGroup:
-    """The group in which row a, column b of `table` holds the product ab. Row i becomes element i.
+    """The group with a given multiplication table.
 
-    Entries are 0-based indices, 1-based ones as GAP prints them, or any other labels. `labels` lists the
-    rows' labels in order. Without it they are read from the identity's row.
+    Args:
+        table: (order, order), with the product ab in row a and column b. Entries are 0-based indices, 1-based
+            ones as GAP prints them, or any other labels.
+        labels: The rows' labels in order. By default they are read from the identity's row.
 
-    >>> group = from_table([["e", "a"], ["a", "e"]], labels=["a", "e"])
-    >>> group.elements, group.identity
-    (('a', 'e'), 1)
+    Returns:
+        A group whose element i is row i.
+
+    Examples:
+        >>> from gbias import groups
+        >>> group = groups.from_table([["e", "a"], ["a", "e"]], labels=["a", "e"])
+        >>> group.elements, group.identity
+        (('a', 'e'), 1)
     """
     codes, found = _encode(table)
     names = _row_labels(codes, found) if labels is None else [_clean(label) for label in _listed(labels)]
@@ -50,10 +57,20 @@ def from_table(table: TableLike, *, labels: Iterable[Hashable] | None = None) ->
 
 
 def from_elements(elements: Sequence[T], multiply: Callable[[T, T], T], name: str = "group") -> FiniteGroup:
-    """The group of these objects under `multiply`, in their order. They are compared by ==, and never hashed.
+    """The group of any objects that you can multiply.
 
-    >>> from_elements([1, 3, 5, 7], lambda a, b: a * b % 8, "units modulo 8")
-    units modulo 8 (order 4)
+    Args:
+        elements: All of the group's elements. They are compared by ==, and never hashed.
+        multiply: Takes a and b to their product ab.
+        name: What the group prints as.
+
+    Returns:
+        A group with the elements in the given order.
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.from_elements([1, 3, 5, 7], lambda a, b: a * b % 8, "units modulo 8")
+        units modulo 8 (order 4)
     """
     elements = list(elements)
     if len(elements) > MAX_ENUMERATED_ORDER:

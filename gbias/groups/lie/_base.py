@@ -81,7 +81,12 @@ class LieGroup(SampledGroup):
     def sample(
         self, count: int, seed: int | torch.Generator | None = None
     ) -> Inexact[Tensor, "count size size"]:
-        """Draws from the Haar measure, in double precision. With no seed, from torch's global stream."""
+        """Draws elements from the Haar measure, in double precision.
+
+        Args:
+            count: How many.
+            seed: A number or a generator. Without one they come from torch's global stream.
+        """
         count = whole_number(count, "count", minimum=0)
         check_entries(count * self._size**2, "The elements")
         if not isinstance(seed, torch.Generator | None):
@@ -90,11 +95,19 @@ class LieGroup(SampledGroup):
         return self._from_uniform(*torch.rand(4, count, generator=seed, dtype=torch.float64, device=device))
 
     def from_angles(self, *angles: ArrayLike) -> Inexact[Tensor, "... size size"]:
-        """The turn by one angle in the plane, or Z(α) Y(β) Z(γ) in space. The angles broadcast."""
+        """The rotation by one angle in the plane, or Z(α) Y(β) Z(γ) in space.
+
+        Args:
+            *angles: θ, or α, β and γ, in radians. They broadcast.
+        """
         return self._from_angles(*read_angles(angles, self._angle_count, self._symbol))
 
     def as_elements(self, matrices: ArrayLike) -> Inexact[Tensor, "... size size"]:
-        """The matrices as a tensor of single precision or more, refused unless each belongs to the group."""
+        """The matrices as a tensor of single precision or more, refused unless each belongs to the group.
+
+        Args:
+            matrices: (..., size, size), each within 1e-5 of an element.
+        """
         given = to_working_dtype(as_tensor(matrices, "matrices"))
         self._read(given)
         return given

@@ -96,18 +96,36 @@ def _flipped(turns: Tensor, signs: Tensor) -> Tensor:
 
 
 def so2(max_degree: int, *, grid_shape: GridShape = None) -> LieGroup:
-    """The rotations of the plane. `irreps[k]` is θ ↦ exp(-ikθ), for |k| up to `max_degree`.
+    """The rotations of the plane.
 
-    >>> [irrep.label for irrep in so2(2).irreps]
-    ['k=0', 'k=1', 'k=2', 'k=-2', 'k=-1']
+    Args:
+        max_degree: The highest frequency |k|.
+        grid_shape: The number of equally spaced angles, at least 2 `max_degree` + 1. The default is one more.
+
+    Returns:
+        The group, whose `irreps[k]` is θ ↦ exp(-ikθ).
+
+    Examples:
+        >>> from gbias import groups
+        >>> [irrep.label for irrep in groups.so2(2).irreps]
+        ['k=0', 'k=1', 'k=2', 'k=-2', 'k=-1']
     """
     return SO2(max_degree, grid_shape)
 
 
 def o2(max_degree: int, *, grid_shape: GridShape = None) -> LieGroup:
-    """The rotations and reflections of the plane. The grid and the labels are those of `dihedral`.
+    """The rotations and reflections of the plane.
 
-    >>> o2(2).grid_shape, [irrep.label for irrep in o2(2).irreps]
-    ((2, 6), ['A1', 'A2', 'E1', 'E2'])
+    Args:
+        max_degree: The highest frequency.
+        grid_shape: (2, angles), with as many angles as for `so2`.
+
+    Returns:
+        The group, whose grid and labels are those of `dihedral`.
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.o2(2).grid_shape, [irrep.label for irrep in groups.o2(2).irreps]
+        ((2, 6), ['A1', 'A2', 'E1', 'E2'])
     """
     return O2(max_degree, grid_shape)

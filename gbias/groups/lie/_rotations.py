@@ -99,22 +99,40 @@ class O3(SO3):
 
 
 def so3(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equiangular") -> LieGroup:
-    """The rotations of space. The grid's axes are the Euler angles of Z(α) Y(β) Z(γ).
+    """The rotations of space.
 
-    `quadrature` places β: "equiangular", "gauss-legendre" or "clenshaw-curtis". The default grid is
-    lie_learn's.
+    Args:
+        max_degree: The highest degree l.
+        grid_shape: The numbers of the Euler angles in Z(α) Y(β) Z(γ). The default is lie_learn's grid, with 2
+            `max_degree` + 2 of each.
+        quadrature: Places β: "equiangular", "gauss-legendre" or "clenshaw-curtis".
 
-    >>> G = so3(2)
-    >>> G, G.grid_shape, [irrep.dim for irrep in G.irreps]
-    (SO(3) up to degree 2, (6, 6, 6), [1, 3, 5])
+    Returns:
+        The group, with one irrep of dimension 2l + 1 for each degree.
+
+    Examples:
+        >>> from gbias import groups
+        >>> G = groups.so3(2)
+        >>> G, G.grid_shape, [irrep.dim for irrep in G.irreps]
+        (SO(3) up to degree 2, (6, 6, 6), [1, 3, 5])
     """
     return SO3(max_degree, grid_shape, quadrature)
 
 
 def o3(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equiangular") -> LieGroup:
-    """The rotations R of `so3`, then -R along a first axis of the grid. Labels give the parity as in e3nn.
+    """The rotations and reflections of space.
 
-    >>> o3(1).grid_shape, [irrep.label for irrep in o3(1).irreps]
-    ((2, 4, 4, 4), ['0e', '0o', '1e', '1o'])
+    Args:
+        max_degree: The highest degree l.
+        grid_shape: That of `so3` after an axis of length 2, which holds the rotations R and then -R.
+        quadrature: As for `so3`.
+
+    Returns:
+        The group, whose labels give the parity as in e3nn.
+
+    Examples:
+        >>> from gbias import groups
+        >>> groups.o3(1).grid_shape, [irrep.label for irrep in groups.o3(1).irreps]
+        ((2, 4, 4, 4), ['0e', '0o', '1e', '1o'])
     """
     return O3(max_degree, grid_shape, quadrature)

@@ -48,9 +48,19 @@ def _spinors(half_sum: Tensor, beta: Tensor, half_difference: Tensor) -> Tensor:
 
 
 def su2(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equiangular") -> LieGroup:
-    """The double cover of SO(3). The irrep of degree n is made of polynomials of degree n, and has spin n/2.
+    """The double cover of SO(3).
 
-    >>> [(irrep.label, irrep.dim, irrep.indicator) for irrep in su2(2).irreps]
-    [('j=0', 1, 1), ('j=1/2', 2, -1), ('j=1', 3, 1)]
+    Args:
+        max_degree: Twice the highest spin.
+        grid_shape: The numbers of the angles (α + γ)/2, β and (α − γ)/2.
+        quadrature: As for `so3`.
+
+    Returns:
+        The group. Its irrep of degree n is made of polynomials of degree n, and has spin n/2.
+
+    Examples:
+        >>> from gbias import groups
+        >>> [(irrep.label, irrep.dim, irrep.indicator) for irrep in groups.su2(2).irreps]
+        [('j=0', 1, 1), ('j=1/2', 2, -1), ('j=1', 3, 1)]
     """
     return SU2(max_degree, grid_shape, quadrature)
