@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", help="print the difference between runs, with a 95%% interval")
     compare.add_argument("first", nargs="+", metavar="RUN", help="two runs, or the first side's seeds")
     compare.add_argument("--against", nargs="+", metavar="RUN", help="the second side's seeds")
+    compare.add_argument("--control", action="store_true", help="compare the seeds with their own controls")
     compare.add_argument("--figure", help="by default effective_rank; also effective_rank_p1, norm, rank, ...")
     compare.add_argument("--layer", help="a layer or a watched tensor, by name")
     compare.add_argument("--irrep", help="compare this irrep's share of the energy")
@@ -101,8 +102,11 @@ def _show(options: argparse.Namespace) -> str:
 
 def _compare(options: argparse.Namespace) -> str:
     sides = (options.first, options.against) if options.against else options.first
-    if len(sides) != 2:
-        raise ValueError("Pass two runs, or one side's seeds, then --against and the other's.")
+    sides = (options.first, None) if options.control else sides
+    if len(sides) != 2 or (options.control and options.against):
+        raise ValueError(
+            "Pass two runs, or one side's seeds, then either --against and the other's or --control."
+        )
     step = options.step[0] if len(options.step or ()) == 1 else options.step
     chosen = {name: getattr(options, name) for name in ("figure", "layer", "irrep", "depth", "paired")}
     return repr(gbias.compare(sides[0], sides[1], step=step, **chosen))

@@ -2,11 +2,14 @@
 
 from gbias.analysis._analyze import analyze
 from gbias.analysis._analyzer import Analyzer
+from gbias.analysis._controls import Control, analyzer_for
 from gbias.analysis._meter import invariance_error
 from gbias.analysis._orbit import Inputs, Orbits, orbit_spectrum, with_orbits
 from gbias.analysis._ranks import Key, Shards, process_group
 from gbias.analysis._results import (
     AT_DEPTH,
+    BESIDE,
+    DATA,
     FIGURES,
     SECTIONS,
     Analysis,

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 from functools import partial
 
-from gbias.analysis._analyzer import Analyzer
+from gbias.analysis._controls import Control, analyzer_for
 from gbias.analysis._ranks import gather_once, process_group
 from gbias.analysis._results import Analysis, check_any_measured, join
 from gbias.common import GbiasWarning
@@ -30,6 +30,7 @@ def analyze(
     gather: bool | None = None,
     check: bool | None = None,
     neurons: bool = False,
+    control: Control = None,
 ) -> Analysis:
     """The spectrum of the gradient of each sample's output with respect to that sample's input.
 
@@ -40,6 +41,8 @@ def analyze(
     patterns or "all", and `.layers` then has the gradient at each one's output, from the same backward pass.
     `check` says whether to try each layer's space on transformed inputs; by default that is done where the
     space is assumed.
+    `control` is an untrained twin, or True or a seed for the model with its weights shuffled. The result then
+    has `.control` and `.data`, and shows both beside chance.
 
     >>> import torch
     >>> from gbias import groups
@@ -63,7 +66,7 @@ def analyze(
         check=check,
         neurons=neurons,
     )
-    analyzer, is_many = Analyzer(model, options), is_many_batches(inputs)
+    analyzer, is_many = analyzer_for(model, options, control), is_many_batches(inputs)
 
     def analyse(replica: Replica) -> Analysis:
         """Of many batches the gradients are not kept, so that nothing but the results grows with the data."""

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from gbias.analysis._layout_check import check_layouts
-from gbias.analysis._results import Analysis
+from gbias.analysis._results import DATA, Analysis
 from gbias.models import (
     Arguments,
     Call,
@@ -106,6 +106,12 @@ class Analyzer(Runner):
             facts |= {"output": trace.output, "linearization": kept}
             return gauge.gradients(arranged, target.owners, action, trace.scores.detach(), **facts)
 
+        def data(value: Tensor, target: Target, action: Action, subject: str) -> Analysis | None:
+            """Stacked outputs have more rows, so that one sample's values are no yardstick for them."""
+            if not self.reads_data or trace.scores.shape[1] > 1:
+                return None
+            return gauge.values(value, target.owners, action, "value", subject=DATA + subject)
+
         at_input, layers, activations = None, {}, {}
         checked = [tap for tap in tapped if options.check or (options.check is None and tap.notes)]
         marks = check_layouts(replica, trace, checked * replica.is_first)
@@ -114,14 +120,18 @@ class Analyzer(Runner):
             subject = "local linearizations" + ("" if call.is_one_tensor else f" in {call.input.name!r}")
             read = [name for name in ("space", "depth") if getattr(options, name) is None]
             facts: dict[str, Any] = {"subject": subject, "_assumptions": notes, "_read_from_model": read}
+            facts["_data"] = data(arrange(x.detach()[:, None])[:, 0], first[0], action, subject)
             at_input = measured(gradient, x.dtype, arrange(gradient), first[0], action, **facts)
         for (tap, target), gradient in zip(tapped.items(), gradients[len(first) :], strict=True):
             if gradient is None:
                 trace.taps.left_out[tap.layer] = "the samples interact after it, or its axis 0 is not the batch"
                 continue
             facts = {"subject": f"gradients at {tap.name!r}", "_assumptions": [*tap.notes, *marks.get(tap, ())]}
-            layers[tap.name] = measured(gradient, tap.dtype, gradient, target, tap.action, **facts)
-            if tap.value is not None:
+            beside = None if tap.value is None else data(tap.value, target, tap.action, facts["subject"])
+            layers[tap.name] = measured(
+                gradient, tap.dtype, gradient, target, tap.action, **facts, _data=beside
+            )
+            if tap.value is not None and options.activations:
                 facts["subject"] = f"activations of {tap.name!r}"
                 activations[tap.name] = gauge.values(
                     tap.value, target.owners, tap.action, "activation", **facts

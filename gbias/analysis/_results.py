@@ -30,6 +30,8 @@ from gbias.spectra import (
 )
 
 SECTIONS = ("layers", "activations", "watched", "orbits")
+BESIDE = ("data", "control")
+DATA = "data behind the "  # before a result's subject, that of its data
 AT_DEPTH = ("effective_rank", "norm", "log_norm", "relative_norm", "real_norm")
 FIGURES = (*AT_DEPTH, "effective_rank_p1", "rank", "beyond_band")
 
@@ -38,6 +40,7 @@ _HOW_TO_READ = (
     "fewer directions than noise does. These are measurements: the theorem covers only linear, full-width "
     "G-CNNs."
 )
+_ONE_DRAW = "The control is one draw, and others may differ widely. gbias.compare takes several."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,6 +65,9 @@ class Measurement:
     _assumptions: Sequence[str] = ()
     _read_from_model: Sequence[str] = ()
     _log_real_norm: PerSample | None = None  # where the spectrum no longer has the tensor
+    _data: Measurement | None = None  # These two are of this tensor alone. Each further result has its own.
+    _control: Measurement | None = None
+    _control_kind: str = ""  # in a control, how it was made
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Released pickles lack the later sections."""
@@ -81,6 +87,16 @@ class Measurement:
     def notes(self) -> tuple[str, ...]:
         """Assumptions and caveats that a reader of the figures must know."""
         return (*self.spectrum._action.notes, *self.spectrum._notes, *self._concerns(), *self._assumptions)
+
+    @property
+    def control(self) -> Measurement | None:
+        """With `control=`, the same result for the untrained twin or the shuffled weights."""
+        return self._whole("control")
+
+    @property
+    def data(self) -> Measurement | None:
+        """With `control=`, the spectrum of what was differentiated by: the inputs, or a layer's output."""
+        return self._whole("data")
 
     @property
     def p(self) -> float:
@@ -130,6 +146,16 @@ class Measurement:
         found = (one for kind, name, one in self._parts() if layer in (name, f"{kind}/{name}", one.subject))
         return self if layer is None else next(found, self if layer == self.subject else None)
 
+    def _beside(self) -> dict[str, Measurement]:
+        """The data and the control, where they were measured."""
+        return {name: other for name in BESIDE if (other := getattr(self, f"_{name}")) is not None}
+
+    def _whole(self, role: str) -> Measurement | None:
+        parts: dict[str, Any] = {section: {} for section in SECTIONS}
+        for section, name, part in self._parts():
+            parts[section] |= {name: part._beside()[role]} if role in part._beside() else {}
+        return replace(self._beside()[role], **parts) if role in self._beside() else None
+
     def _log_real(self) -> PerSample:
         return self.spectrum.log_real_norm(self.p) if self._log_real_norm is None else self._log_real_norm
 
@@ -142,6 +168,7 @@ class Measurement:
         values = {part.name: getattr(self, part.name) for part in fields(Measurement)}
         for section in SECTIONS:
             values[section] = {name: part._light(kind, device, **own) for name, part in values[section].items()}
+        values |= {f"_{name}": other._light(kind, device, **own) for name, other in self._beside().items()}
         values["spectrum"] = self.spectrum._stored_on(device, keep_signal=False)
         values["_log_real_norm"] = self._log_real().to(device)
         return kind(**values, **own)
@@ -157,17 +184,35 @@ class Measurement:
         facts += [("output", self.output)] if self.output else []
         if self._read_from_model:
             facts.append(("source", f"{' and '.join(self._read_from_model)} read from the model"))
+        if kind := (self._control or self)._control_kind:
+            facts.append(("control", kind if self._control else f"this is one: {kind}"))
         summaries = [
             widened(
-                summary_table(section, {name: part.spectrum for name, part in parts.items()}, self.p),
+                summary_table(
+                    section,
+                    {name: part.spectrum for name, part in parts.items()},
+                    self.p,
+                    {name: part._spectra_beside() for name, part in parts.items()},
+                ),
                 [part._further_cells(section) for part in parts.values()],
             )
             for section in SECTIONS
             if (parts := getattr(self, section))
         ]
         is_marked = any(marks_in(part._assumptions) for part in self.layers.values())
-        notes = [*self._concerns(), *self._assumptions, *[LEGEND] * is_marked, _HOW_TO_READ]
-        return spectrum_table(self.spectrum, self.p, self._title(), facts, notes, summaries)
+        notes = [
+            *self._concerns(),
+            *self._assumptions,
+            *[LEGEND] * is_marked,
+            _HOW_TO_READ,
+            *[_ONE_DRAW] * bool(self._control),
+        ]
+        return spectrum_table(
+            self.spectrum, self.p, self._title(), facts, notes, summaries, self._spectra_beside()
+        )
+
+    def _spectra_beside(self) -> dict[str, Spectrum]:
+        return {name: other.spectrum for name, other in self._beside().items()}
 
     def _further_cells(self, section: str) -> dict[str, str]:
         marks = marks_in(self._assumptions) if section != "watched" else ""
@@ -183,7 +228,9 @@ class Measurement:
                 f"Some figures inside the model are NaN: of the {further[0].subject}, "
                 f"{describe_skipped(further[0].skipped)}{rest}."
             )
-        return [*skipped, *self._caveats]
+        controls = [] if (control := self.control) is None else control._concerns()
+        own = [*skipped, *self._caveats]
+        return own + [f"In the control, {note[0].lower()}{note[1:]}" for note in controls if note not in own]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -246,8 +293,12 @@ def join(parts: Sequence[Result]) -> Result:
     notes = [note for part in parts for note in part._assumptions]
     if lost := sorted({name for part in parts for name in part.layers} - layers.keys()):
         notes.append(f"Left out, since not every batch has them: {', '.join(lost)}.")
+    beside: dict[str, Any] = {
+        f"_{name}": join([part._beside()[name] for part in parts]) for name in first._beside()
+    }
     return replace(
         first,
+        **beside,
         spectrum=join_spectra([part.spectrum for part in parts]),
         skipped=skipped,
         layers=layers,

@@ -14,6 +14,7 @@ from gbias.models._replica import Replica
 from gbias.models._runner import Runner
 from gbias.models._samples import POSITIONS, Owners, Samples, check_size, padded
 from gbias.models._sharded import has_waited_since, wait_until
+from gbias.models._shuffle import check_can_shuffle
 from gbias.models._sites import Layer, Output
 from gbias.models._space import cannot_read, known_action
 from gbias.models._subject import Model, names_weight

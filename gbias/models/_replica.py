@@ -16,6 +16,7 @@ from gbias.common import torch_internals
 from gbias.models._arguments import Arguments, Batch
 from gbias.models._forces import KeepGraph, may_differentiate_inside, out_of_reach
 from gbias.models._isolation import Aside, Result
+from gbias.models._shuffle import shuffle
 from gbias.models._sites import Sites, Visit
 from gbias.models._subject import Subject
 from gbias.models._trees import Leaf, leaves, replace_leaves
@@ -67,6 +68,9 @@ class Replica:
             self._call_module = torch_internals.call_with_own_hooks(self._twins)
             self._route()
             with register_module_forward_pre_hook(partial(self._refuse_original, threading.get_ident())):
+                if self.subject.shuffle_seed is not None:
+                    with self.guarded():
+                        shuffle([twin for _, twin in self._twins.modules], self.subject.shuffle_seed)
                 self.caveats = self.subject.caveats(self.modules)
                 self._evaluate(roots)
                 self.sites = Sites(

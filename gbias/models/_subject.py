@@ -41,6 +41,8 @@ class Subject:
     """`root` is the module that names the layers: the model itself, or what a function refers to."""
 
     reads_caveats = False
+    reads_data = False  # the values at which gradients are taken
+    shuffle_seed: int | None = None  # With one, the twins' weights are shuffled.
 
     def __init__(self, model: Model, options: Options) -> None:
         if not callable(model) or isinstance(model, type):

@@ -135,7 +135,9 @@ class Trace:
         self._counter = DepthCounter(twins)
         self._strays = StrayWeights(replica.modules, subject.modules, twins) if twins else None
         self.x = None if call.input is None else call.input.tensor.detach().clone().requires_grad_()
-        self.taps = Taps(subject.layers, subject.spaces, subject.options.activations, self.x)
+        self.taps = Taps(
+            subject.layers, subject.spaces, subject.options.activations or subject.reads_data, self.x
+        )
         if call.input is not None and call.input.feature_type is None and subject.options.space is not None:
             self.taps.doubts += subject.options.space._doubts(tuple(call.input.tensor.shape))
         self.scores, self.output = self._run(self.taps)

@@ -54,9 +54,15 @@ def read_result(result: ResultLike) -> Measurement:
 
 
 def read_spectrum(result: ResultLike, layer: str | None) -> Spectrum:
+    return read_spectra(result, layer)[0]
+
+
+def read_spectra(result: ResultLike, layer: str | None) -> tuple[Spectrum, dict[str, Spectrum]]:
+    """With the data's and the control's, where it has them."""
     if isinstance(result, Spectrum) and layer is None:
-        return result
-    return parts_named([read_result(result)], layer)[0][1].spectrum
+        return result, {}
+    part = parts_named([read_result(result)], layer)[0][1]
+    return part.spectrum, part._spectra_beside()
 
 
 def parts_named(results: Sequence[Whole], layer: str | None) -> list[tuple[Whole, Measurement]]:

@@ -15,21 +15,29 @@ from gbias.report._axes import (
     literal,
     read_irrep_count,
     read_result,
+    read_spectra,
     read_spectrum,
 )
 from gbias.report._summaries import COLOURS, energy_by_label, leading, mean_energy, mean_shares, named_parts
 from gbias.spaces import frequency_plane
+from gbias.spectra import Spectrum
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_TICKS = 24
+_LEVELS = {
+    "chance": ("_", "grey", "largest by chance"),
+    "data": ("+", COLOURS[2], "largest of the data"),
+    "control": ("x", COLOURS[1], "largest of the control"),
+}
 
 
 def plot_singular_values(result: ResultLike, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
     """Draws each irrep's values over norm(2), as a root mean square over the samples, beside chance.
 
-    Beyond 24 irreps they are sorted by their largest value, and only the leading ones are named.
+    Beyond 24 irreps they are sorted by their largest value, and only the leading ones are named. The data
+    and the control, where the result has them, are drawn as chance is.
 
     Args:
         result: A spectrum, an analysis, a record, or a run, of which the last record is drawn.
@@ -44,23 +52,16 @@ def plot_singular_values(result: ResultLike, *, layer: str | None = None, ax: Ax
         >>> from gbias import report
         >>> ax = report.plot_singular_values(gbias.spectrum(torch.randn(4, 24), "S4"))
     """
-    spectrum = read_spectrum(result, layer)
+    spectrum, beside = read_spectra(result, layer)
     labels, ax = [irrep.label for irrep in spectrum.group.irreps], given_or_new(ax)
-    (owners, values), (noise_owners, noise) = (
-        (one._layout.owners.array, np.sqrt(mean_shares(one))[one._layout.columns.array])
-        for one in (spectrum, spectrum.chance)
-    )
-    peaks, noise_peaks = np.zeros((2, len(labels)))
-    np.fmax.at(peaks, owners, values)
-    np.fmax.at(noise_peaks, noise_owners, noise)
+    owners, values, peaks = _values_and_peaks(spectrum)
     is_few = len(labels) <= _MOST_TICKS
     order = np.arange(len(labels)) if is_few else np.argsort(-peaks, kind="stable")
-    places = np.argsort(order) + 1
-    noise_places = places if is_few else np.argsort(np.argsort(-noise_peaks)) + 1
-    for x, y, marker, colour, label in (
-        (noise_places, noise_peaks, "_", "grey", "largest by chance"),
-        (places[owners], values, "o", COLOURS[0], "measured"),
-    ):
+    places, series = np.argsort(order) + 1, []
+    for name, other in {"chance": spectrum.chance, **beside}.items():
+        largest = _values_and_peaks(other)[2]
+        series.append((places if is_few else np.argsort(np.argsort(-largest)) + 1, largest, *_LEVELS[name]))
+    for x, y, marker, colour, label in (*series, (places[owners], values, "o", COLOURS[0], "measured")):
         ax.plot(x[y > 0], y[y > 0], marker, color=colour, ms=6 if is_few else 2.5, label=label)
     ax.set(yscale="log", ylabel="singular value / norm(2)")
     if is_few:
@@ -132,3 +133,11 @@ def plot_frequencies(result: ResultLike, *, layer: str | None = None, ax: Axes |
     ax.set(xlabel="cycles across the image", ylabel="cycles down the image", aspect="equal")
     ax.locator_params(integer=True)
     return ax
+
+
+def _values_and_peaks(spectrum: Spectrum) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each value's irrep, the values, and each irrep's largest."""
+    owners, peaks = spectrum._layout.owners.array, np.zeros(len(spectrum.group.irreps))
+    values = np.sqrt(mean_shares(spectrum))[spectrum._layout.columns.array]
+    np.fmax.at(peaks, owners, values)
+    return owners, values, peaks

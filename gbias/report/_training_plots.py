@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _FIGURES = ("effective_rank", "norm", "relative_norm", "effective_rank_p1")
 _LINES = ("-", "--", "-.")
+_LEVELS = {"chance": (":", 1.5, ""), "data": ("-", 0.6, "+"), "control": ("-", 0.6, "x")}
 
 
 def plot_training(
@@ -33,17 +34,18 @@ def plot_training(
 
     `runs` is a run, a list of runs, or a dict of them by name. A run is a file, a probe or its history, and its
     band holds 10% to 90% of the samples. A dict may give a list of runs for a name, one a seed: the line is
-    then their mean, and the band goes from the lowest seed to the highest. The chance level is dotted; a norm
-    depends on the scale and has none.
+    then their mean, and the band goes from the lowest seed to the highest. The chance level is dotted, and the
+    data and the control are thin lines. A norm depends on the scale and has none of them.
     """
     figure, depth = one_of(figure, _FIGURES, "figure"), None if depth is None else whole_number(depth, "depth")
     is_at_one = figure == "effective_rank_p1"
     figure, depth = ("effective_rank", 2) if is_at_one else (figure, depth)
     curves = {name: _by_shared_step(name, seeds, layer, depth) for name, seeds in read_seeds(runs).items()}
     depths = {name: depth or parts[max(parts)][0].depth for name, parts in curves.items()}
-    is_one_depth, ax, lines, chances = len(set(depths.values())) == 1, given_or_new(ax), {}, []
+    is_one_depth, ax, lines = len(set(depths.values())) == 1, given_or_new(ax), {}
+    levels: dict[str, list[tuple[list[int], list[np.floating], str]]] = {role: [] for role in _LEVELS}
     for index, (name, parts) in enumerate(curves.items()):
-        steps, p, colour = list(parts), 2 / depths[name], COLOURS[index % len(COLOURS)]
+        steps, colour = list(parts), COLOURS[index % len(COLOURS)]
         centre, low, high = np.array(
             [_line_and_band(seeds, figure, depths[name]) for seeds in parts.values()]
         ).T
@@ -54,19 +56,16 @@ def plot_training(
         dashes, marker = _LINES[index % len(_LINES)], "o" if len(steps) == 1 else None
         (lines[label],) = ax.plot(steps, centre, color=colour, ls=dashes, marker=marker)
         ax.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
-        if figure != "norm":
-            noise = [[part.spectrum.chance for part in seeds] for seeds in parts.values()]
-            levels = {id(chance._shares): chance for seeds in noise for chance in seeds}
-            medians = {key: getattr(chance, figure)(p).median().item() for key, chance in levels.items()}
-            chances.append(
-                (steps, [np.mean([medians[id(c._shares)] for c in seeds]) for seeds in noise], colour)
-            )
-    is_shared = len({round(level, 6) for _, curve, _ in chances for level in curve}) == 1
-    for steps, curve, colour in chances:
-        (line,) = ax.plot(
-            steps, curve, ":", color="grey" if is_shared else colour, marker="_" * (len(steps) == 1)
-        )
-        lines.setdefault("chance", line)
+        for role, curve in _levels(list(parts.values()), figure, depths[name]).items():
+            levels[role].append((steps, curve, colour))
+    for role, drawn in levels.items():
+        is_shared = len({round(level, 6) for _, curve, _ in drawn for level in curve}) == 1
+        for steps, curve, colour in drawn:
+            dashes, width, marker = _LEVELS[role]
+            colour = "grey" if is_shared and role != "control" else colour
+            marker, every = marker or "_" * (len(steps) == 1), 1 + len(steps) // 12
+            (line,) = ax.plot(steps, curve, dashes, color=colour, lw=width, marker=marker, markevery=every)
+            lines.setdefault(role, line)
     exponent = " at p = 1" if is_at_one else f" at depth {max(depths.values())}" * is_one_depth
     ax.set(xlabel="training step", ylabel=figure.replace("_", " ") + exponent)
     ax.set(**({"yscale": "log"} if figure == "norm" else {"ylim": (0, None)}))
@@ -132,3 +131,20 @@ def _line_and_band(seeds: list[Measurement], figure: str, depth: int) -> tuple[f
     medians = np.array([each.median for each in (first, *others)])
     # A norm is drawn on a logarithmic axis.
     return np.exp(np.log(medians).mean()) if figure == "norm" else medians.mean(), medians.min(), medians.max()
+
+
+def _levels(by_step: list[list[Measurement]], figure: str, depth: int) -> dict[str, list[np.floating]]:
+    """Chance, the data and the control at each step, as means over the seeds. A norm has none."""
+    if figure == "norm":
+        return {}
+    rows = [[{"chance": part.spectrum.chance, **part._spectra_beside()} for part in seeds] for seeds in by_step]
+    # Records share their chance level.
+    spectra = {id(each._shares): each for seeds in rows for seed in seeds for each in seed.values()}
+    medians = {key: summarize(getattr(each, figure)(2 / depth)).median for key, each in spectra.items()}
+    return {
+        role: [
+            np.mean([medians[id(s[role]._shares)] if role in s else np.nan for s in seeds]) for seeds in rows
+        ]
+        for role in _LEVELS
+        if any(all(role in seed for seed in seeds) for seeds in rows)
+    }

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gbias.analysis import AT_DEPTH, FIGURES, Measurement, Record
+from gbias.analysis import AT_DEPTH, DATA, FIGURES, Measurement, Record
 from gbias.common import html_lines, one_of, truth_value, whole_number
 from gbias.runs._container import FileName
 from gbias.runs._intervals import Estimate, Values, between_samples, between_seeds
@@ -53,7 +53,7 @@ class Comparison:
 
 def compare(
     first: Seed | Sequence[Seed],
-    second: Seed | Sequence[Seed],
+    second: Seed | Sequence[Seed] | None = None,
     figure: str | None = None,
     *,
     layer: str | None = None,
@@ -66,7 +66,8 @@ def compare(
 
     Each side is an analysis, a record, a run, its file or a probe, or a list of those, one a seed. `figure` is
     the effective rank unless another is named, or `irrep`, for that irrep's energy. Of a run the last record is
-    taken, or that of `step`, which may be one for each side. `depth` sets p = 2/depth for both sides.
+    taken, or that of `step`, which may be one for each side. `depth` sets p = 2/depth for both sides. Without
+    `second`, each seed's own control stands on that side.
 
     With several seeds the seed is the unit, and `paired=True` pairs them in order. With one a side the samples
     are resampled, in pairs if there are equally many, and the spread between seeds stays unknown.
@@ -83,8 +84,10 @@ def compare(
         raise ValueError(f"step must be one number, or one for each side, received {step!r}.")
     sides = [
         [_part(_at(seed, at), layer) for seed in _seeds(side)]
-        for side, at in zip((first, second), steps, strict=True)
+        for side, at in zip((first, first if second is None else second), steps, strict=True)
     ]
+    if second is None:
+        sides[1] = list(map(_control_of, sides[1]))
     parts = [*sides[0], *sides[1]]
     check_comparable(parts, needs_depth=figure in AT_DEPTH and depth is None)
     values = [[_values(part, figure, irrep, depth) for part in side] for side in sides]
@@ -96,7 +99,7 @@ def compare(
     )
     name += f" at p = 2/{depth or parts[0].depth}" * (figure in AT_DEPTH)
     heading = (
-        f"{name}: {parts[0].subject} under {parts[0].group.name}",
+        f"{name}: {parts[0].subject.removeprefix(DATA)} under {parts[0].group.name}",
         f"  first      {estimate.first:.4g}, {_describe(sides[0])}",
         f"  second     {estimate.second:.4g}, {_describe(sides[1])}",
     )
@@ -109,7 +112,7 @@ def check_comparable(parts: Sequence[Measurement], needs_depth: bool) -> None:
     groups = [f"{part.group.name} (order {part.group.order:,})" for part in parts]
     for what, kinds, remedy in (
         ("group", groups, "Measure all in one space."),
-        ("subject", [part.subject for part in parts], "Pass layer= a name that all have."),
+        ("subject", [part.subject.removeprefix(DATA) for part in parts], "Pass layer= a name that all have."),
         ("depth", [part.depth for part in parts if needs_depth], "Pass depth=, or read effective_rank_p1."),
     ):
         if len(set(kinds)) > 1:
@@ -160,6 +163,12 @@ def _part(result: Measurement, layer: str | None) -> Measurement:
         known = _listed(repr(f"{section}/{name}") for section, name, _ in result._parts()) or "none"
         raise ValueError(f"No layer {layer!r} was measured in one of the results. It has {known}.")
     return part
+
+
+def _control_of(part: Measurement) -> Measurement:
+    if part.control is None:
+        raise ValueError("There is nothing to compare with. Pass a second side, or measure with control=True.")
+    return part.control
 
 
 def _values(part: Measurement, figure: str, irrep: str | None, depth: int | None) -> Values:
@@ -217,7 +226,7 @@ def _doubts(sides: list[list[Measurement]], values: list[list[Values]]) -> list[
             "Samples without figures are left out: {:,} of the first, {:,} of the second.".format(*left_out)
         )
     for what, kinds in (
-        ("outputs", [part.output for part in parts]),
+        ("outputs", [part.output for part in parts if DATA not in part.subject]),
         ("full ranks", [f"{part.spectrum.full_rank:,}" for part in parts]),
     ):
         notes += [f"The {what} differ, which alone can move the figure: {_listed(kinds)}."] * (
@@ -235,7 +244,8 @@ def _describe(side: Sequence[Measurement]) -> str:
     steps = [f"{part.step:,}" for part in side if isinstance(part, Record)]
     samples = _listed(f"{len(part.spectrum):,}" for part in side)
     words = f"from {len(side)} seed{'s' * (len(side) > 1)} of {samples} sample{'s' * (samples != '1')}"
-    return words + f", at step {_listed(steps)}" * bool(steps)
+    roles = [part._control_kind or "the data" for part in side if part._control_kind or DATA in part.subject]
+    return words + f", at step {_listed(steps)}" * bool(steps) + f" ({_listed(roles)})" * bool(roles)
 
 
 def _listed(kinds: Iterable[object]) -> str:

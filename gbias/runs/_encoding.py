@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import torch
 
-from gbias.analysis import SECTIONS, Measurement, Record
+from gbias.analysis import BESIDE, SECTIONS, Measurement, Record
 from gbias.common import Constant
 from gbias.groups import Group, Irrep
 from gbias.runs._container import Stored, insert, pack, raise_format, read_rows
@@ -35,7 +35,7 @@ def write_record(connection: sqlite3.Connection, record: Record, ids: dict[Hasha
             ids[key] = found[0][0] if found else insert(connection, "shared", row)
         return ids[key]
 
-    if record.orbits:
+    if record.orbits or record._beside():
         raise_format(connection, 2)
     insert(connection, "records", pack({"step": record.step, **_encode(record, share)}))
 
@@ -72,6 +72,8 @@ def _encode(part: Measurement, share: Share) -> Stored:
             for s in SECTIONS
             if s in _SECTIONS_OF_FORMAT_1 or getattr(part, s)
         },
+        **{name: _encode(other, share) for name, other in part._beside().items()},
+        **({"control_kind": part._control_kind} if part._control_kind else {}),
     }
 
 
@@ -125,6 +127,7 @@ class _Decoder:
         if (chance._action.name, chance.outputs) != (spectrum._action.name, spectrum.outputs):
             raise ValueError(_MIXED)
         parts: Stored = {s: {name: self.record(one, step) for name, one in stored.get(s, ())} for s in SECTIONS}
+        parts |= {f"_{name}": self.record(stored[name], step) for name in BESIDE if name in stored}
         return Record(
             step=step,
             spectrum=spectrum,
@@ -136,6 +139,7 @@ class _Decoder:
             _assumptions=stored["assumptions"],
             _read_from_model=stored["read_from_model"],
             _log_real_norm=torch.from_numpy(stored["log_real_norm"]),
+            _control_kind=stored.get("control_kind", ""),
             _model=self._sessions[-1]["model"],
             _theorem=self._sessions[-1]["theorem"],
             **parts,

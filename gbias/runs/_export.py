@@ -44,7 +44,11 @@ def columns(run: Sequence[Record], name: str, by: str, depth: int | None) -> Tab
         pieces.append({name: np.broadcast_to(_as_array(value), rows) for name, value in piece.items()})
     if not pieces:
         return {name: np.empty(0) for name in _KEYS}
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    # Only some results have data or a control.
+    return {
+        name: np.concatenate([p[name] if name in p else np.full(len(p["run"]), math.nan) for p in pieces])
+        for name in dict.fromkeys(name for piece in pieces for name in piece)
+    }
 
 
 def _as_array(value: ArrayLike) -> np.ndarray:
@@ -69,6 +73,11 @@ def _by_sample(part: Measurement, depth: int) -> Columns:
         "output": part.output,
         "effective_rank_p1": part.effective_rank_p1,
         "chance_effective_rank_p1": chance.effective_rank(1).median(),
+        **{
+            f"{name}_effective_rank{suffix}": other.effective_rank(exponent)
+            for name, other in part._spectra_beside().items()
+            for suffix, exponent in (("", p), ("_p1", 1))
+        },
     }
 
 
@@ -78,6 +87,7 @@ def _by_irrep(part: Measurement, depth: int) -> Columns:
         **_labels_and_dims(part),
         "energy": spectrum.energy().nanmean(dim=0),
         "chance_energy": spectrum.chance.energy().mean(dim=0),
+        **{f"{name}_energy": other.energy().nanmean(dim=0) for name, other in part._spectra_beside().items()},
     }
 
 

@@ -268,7 +268,9 @@ def spectrum_table(
     facts: Sequence[tuple[str, str]] = (),
     notes: Sequence[str] = (),
     summaries: Sequence[list[str]] = (),
+    beside: Mapping[str, Spectrum] | None = None,
 ) -> Table:
+    """`beside` has further columns for the medians, after chance."""
     order, channels = spectrum.group.order, spectrum.channels
     if channels.min() < channels.max():
         facts = [*facts, ("sizes", f"{channels.min():,} to {channels.max():,} channels, nodes or edges")]
@@ -279,7 +281,12 @@ def spectrum_table(
     ]
     with torch.no_grad():
         if (spectrum.rank() > 0).any():
-            sections += [_figures(spectrum, p), _leading_irreps(spectrum), _rings(spectrum)]
+            beside = beside or {}
+            sections += [
+                _figures(spectrum, p, beside),
+                _leading_irreps(spectrum, beside),
+                _rings(spectrum, beside),
+            ]
         else:
             notes = ["Every sample is zero, or lies below the floor.", *notes]
     notes = [*spectrum._action.notes, *spectrum._notes, *notes]
@@ -288,27 +295,31 @@ def spectrum_table(
     return Table(sections)
 
 
-def summary_table(heading: str, spectra: Mapping[str, Spectrum], p: float) -> list[str]:
-    """One line of medians for each spectrum."""
+def summary_table(
+    heading: str, spectra: Mapping[str, Spectrum], p: float, beside: Mapping[str, Mapping[str, Spectrum]]
+) -> list[str]:
+    """One line of medians for each spectrum, with those that stand `beside` it."""
+    levels = ["chance", *next(iter(beside.values()))]
     exponents = dict.fromkeys([p, 1])
-    rows = [[heading, "norm", "effective rank", "chance", *["at p = 1", "chance"] * (p != 1), "of", "group"]]
+    rows = [[heading, "norm", "effective rank", *levels, *["at p = 1", *levels] * (p != 1), "of", "group"]]
     for name, spectrum in spectra.items():
-        ranks = (s.effective_rank(each).log() for each in exponents for s in (spectrum, spectrum.chance))
+        shown = (spectrum, spectrum.chance, *beside[name].values())
+        ranks = (s.effective_rank(each).log() for each in exponents for s in shown)
         medians = [quantiles(figure)[1] for figure in (spectrum.log_norm(p), *ranks)]
         rows.append([name, *medians, f"{spectrum.full_rank:,}", spectrum.group.name])
     return columns(rows)
 
 
-def _figures(spectrum: Spectrum, p: float) -> list[str]:
+def _figures(spectrum: Spectrum, p: float, beside: Mapping[str, Spectrum]) -> list[str]:
     def row(name: str, logarithm: Callable[[Spectrum], Tensor], by_chance: bool = True) -> list[str]:
         low, median, high = quantiles(logarithm(spectrum))
-        chance = quantiles(logarithm(spectrum.chance))[1] if by_chance else ""
-        return [name, median, f"{low} to {high}", chance]
+        others = [quantiles(logarithm(s))[1] if by_chance else "" for s in (spectrum.chance, *beside.values())]
+        return [name, median, f"{low} to {high}", *others]
 
     # A norm depends on the scale, so noise is no yardstick for it.
     return columns(
         [
-            ["", "median", "10% to 90%", "chance"],
+            ["", "median", "10% to 90%", "chance", *beside],
             row(f"norm, p = {p:.3g}", lambda s: s.log_norm(p), by_chance=False),
             row("relative norm", lambda s: s._log_relative_norm(p)),
             row(f"effective rank, of {spectrum.full_rank:,}", lambda s: s.effective_rank(p).log()),
@@ -318,25 +329,29 @@ def _figures(spectrum: Spectrum, p: float) -> list[str]:
     )
 
 
-def _leading_irreps(spectrum: Spectrum) -> list[str]:
+def _leading_irreps(spectrum: Spectrum, beside: Mapping[str, Spectrum]) -> list[str]:
     pairs = with_conjugates(spectrum.group, spectrum.chance.energy())
-    energy, chance = (pairs.total(each.energy()).nanmean(dim=0) for each in (spectrum, spectrum.chance))
+    shown = (spectrum, spectrum.chance, *beside.values())
+    energy, *others = (pairs.total(each.energy()).nanmean(dim=0) for each in shown)
     dims = dict(zip(pairs.places.tolist(), (irrep.dim for irrep in spectrum.group.irreps), strict=True))
-    rows = [["leading irreps", "dim", "energy", "chance"]]
+    rows = [["leading irreps", "dim", "energy", "chance", *beside]]
     for index in energy.argsort(descending=True, stable=True)[:_LEADING_IRREPS].tolist():
         if energy[index] > 0:
-            rows.append([pairs.labels[index], str(dims[index]), f"{energy[index]:.1%}", f"{chance[index]:.1%}"])
+            rows.append(
+                [pairs.labels[index], str(dims[index]), *(f"{each[index]:.1%}" for each in (energy, *others))]
+            )
     return columns(rows)
 
 
-def _rings(spectrum: Spectrum) -> list[str]:
+def _rings(spectrum: Spectrum, beside: Mapping[str, Spectrum]) -> list[str]:
     if (rings := in_rings(spectrum._action)) is None:
         return []
-    shares = torch.stack([rings.total(each.energy()).nanmean(dim=0) for each in (spectrum, spectrum.chance)], 1)
+    shown = (spectrum, spectrum.chance, *beside.values())
+    shares = torch.stack([rings.total(each.energy()).nanmean(dim=0) for each in shown], 1)
     rows = [
         [label, *(f"{share:.1%}" for share in row)] for label, row in zip(rings.labels, shares, strict=True)
     ]
-    return columns([["cycles across the image", "energy", "chance"], *rows])
+    return columns([["cycles across the image", "energy", "chance", *beside], *rows])
 
 
 def energy_columns(spectrum: Spectrum, with_leader: bool) -> dict[str, str]:

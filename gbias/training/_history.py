@@ -119,6 +119,9 @@ def _medians(part: Measurement) -> dict[str, float]:
         "effective_rank_p1": part.effective_rank_p1,
         "chance_effective_rank_p1": part.spectrum.chance.effective_rank(1),
     }
+    for name, other in part._beside().items():
+        figures[f"{name}_effective_rank"] = other.effective_rank
+        figures[f"{name}_effective_rank_p1"] = other.effective_rank_p1
     return {name: values.nanmedian().item() for name, values in figures.items()}
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from gbias.analysis import Analyzer, Inputs, Orbits, Record, process_group, with_orbits
+from gbias.analysis import Analyzer, Control, Inputs, Orbits, Record, analyzer_for, process_group, with_orbits
 from gbias.common import torch_internals, whole_number
 from gbias.models import (
     Arguments,
@@ -192,6 +192,7 @@ def attach(
     orbits: Names | bool = False,
     max_degree: int = 3,
     moves: Inputs = None,
+    control: Control = None,
 ) -> Probe:
     """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
 
@@ -220,7 +221,8 @@ def attach(
         neurons=neurons,
         has_orbits=orbits is not False and orbits is not None,
     )
-    analyzer, every, sinks = Analyzer(model, options), whole_number(every, "every"), read_log(log)
+    analyzer = analyzer_for(model, options, control)
+    every, sinks = whole_number(every, "every"), read_log(log)
     if isinstance(analyzer.root, torch.jit.ScriptModule):
         raise TypeError("A scripted model takes no hooks. Attach before scripting, or call gbias.analyze.")
     if analyzer.root is not analyzer.model and (inputs is None or type(analyzer.root) is nn.ModuleList):

@@ -1,0 +1,82 @@
+"""An analysis beside that of the same model without its learning."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, SupportsIndex
+
+import numpy as np
+from torch import Tensor, nn
+
+from gbias.analysis._analyzer import Analyzer
+from gbias.analysis._results import SECTIONS, Analysis, Measurement, Result
+from gbias.common import whole_number
+from gbias.models import Batch, Model, Options, Replica, check_can_shuffle
+
+Control = bool | SupportsIndex | Model | None
+"""True or a seed for shuffled weights, or an untrained twin."""
+
+
+def analyzer_for(model: Model, options: Options, control: Control) -> Analyzer:
+    is_flag = isinstance(control, bool | np.bool_)
+    if control is None or (is_flag and not control):
+        return Analyzer(model, options)
+    if not (is_flag or callable(control) or hasattr(control, "__index__")) or isinstance(control, type):
+        raise TypeError(
+            "control must be True or a seed, for shuffled weights, or an untrained twin of the model, "
+            f"received {control!r:.60}."
+        )
+    if callable(control):
+        return Controlled(model, options, control, None)
+    return Controlled(model, options, model, 0 if is_flag else whole_number(control, "control", minimum=0))
+
+
+class Controlled(Analyzer):
+    """Does all its work twice on each batch: on the model, and on `other`, shuffled if there is a `seed`."""
+
+    reads_data = True
+
+    def __init__(self, model: Model, options: Options, other: Model, seed: int | None) -> None:
+        super().__init__(model, options)
+        self._other = Analyzer(other, options)
+        self._other.shuffle_seed = seed
+        self._kind = "an untrained twin" if seed is None else f"shuffled weights, seed {seed}"
+        if any(type(each) is tuple and isinstance(each[0], Tensor) for each in options.watch.values()):
+            raise ValueError("watch: the control has no such tensor. Give a name, or a function of the model.")
+        if seed is not None:
+            check_can_shuffle(self.modules.values())
+        elif other is model or set() < _weight_ids(self._other.root) <= _weight_ids(self.root):
+            raise ValueError(
+                "The control has the model's own weights. Build the model again for it, or pass control=True."
+            )
+
+    def analyse(self, replica: Replica) -> Analysis:
+        return super().analyse(replica) if replica.subject is self else self._other.analyse(replica)
+
+    def passes(self, work: Callable[[Replica], Any], is_linked: bool = False) -> Callable[[Batch], Any]:
+        own, other = super().passes(work, is_linked), self._other.passes(work, is_linked)
+        return lambda batch: _with_control(own(batch), other(batch), self._kind)
+
+
+def _with_control(result: Result, control: Result, kind: str) -> Result:
+    ours, theirs = _outline(result), _outline(control)
+    if ours != theirs:
+        raise ValueError(
+            f"The control must be built as the model is. The model has {ours}, and the control {theirs}."
+        )
+    parts: dict[str, Any] = {section: {} for section in SECTIONS}
+    for section, name, part in result._parts():
+        if (other := getattr(control, section).get(name)) is None:
+            raise ValueError(f"The control must be built as the model is. It lacks the {part.subject}.")
+        parts[section][name] = _with_control(part, other, kind)
+    alone: dict[str, Any] = {section: {} for section in SECTIONS}
+    return replace(result, **parts, _control=replace(control, **alone, _control_kind=kind))
+
+
+def _outline(part: Measurement) -> str:
+    return (
+        f"{part.subject} on {part.space.name}, of full rank {part.spectrum.full_rank:,}, at depth {part.depth}"
+    )
+
+
+def _weight_ids(root: nn.Module) -> set[int]:
+    return set(map(id, root.parameters()))
