@@ -1,15 +1,15 @@
-"""Trains a D4 escnn network and a plain MLP on MNIST 0 against 5, and draws how their spectra change.
+"""Trains a D4 escnn network and a plain MLP on MNIST 0 against 5, with true and with shuffled labels.
 
-Usage: python examples/demo.py [--steps 400] [--figure demo.png]
+Usage: python examples/demo.py [--steps 400] [--seeds 3] [--figure demo.png]
 """
 
 import argparse
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from digits import all_digits
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 from tqdm import trange
@@ -23,8 +23,7 @@ import escnn  # noqa: E402
 # Where scikit-learn is installed, escnn hands it a numpy.matrix, which it refuses.
 escnn.group._numerical.randomized_svd = None
 
-DEPTH, BATCH, HELD_OUT, WATCHED = 4, 32, 200, 64
-COLOURS = {"D4 escnn network": "#0072B2", "Plain MLP": "#D55E00"}
+BATCH, HELD_OUT, WATCHED = 32, 200, 64
 
 
 class SteerableNet(nn.Module):
@@ -53,6 +52,17 @@ def plain_mlp() -> nn.Module:
     return nn.Sequential(nn.Flatten(), *layers, nn.Linear(128, 2))
 
 
+# With its space and its learning rate. The escnn model declares its space, and the MLP is measured in the same.
+MODELS = {"D4 escnn network": (SteerableNet, None, 3e-3), "Plain MLP": (plain_mlp, "p4m", 1e-3)}
+
+
+class Study(NamedTuple):
+    """One model's seeds by their labels, and those with true labels against each control."""
+
+    runs: dict[str, list[gbias.Probe]]
+    comparisons: dict[str, gbias.Comparison]
+
+
 def zeros_and_fives() -> tuple[Tensor, Tensor]:
     """1,000 MNIST digits, shuffled."""
     images, digits = all_digits()
@@ -61,79 +71,101 @@ def zeros_and_fives() -> tuple[Tensor, Tensor]:
     return images[chosen, None], (digits[chosen] == 5).long()
 
 
-def train(name: str, model: nn.Module, x: Tensor, y: Tensor, steps: int, rate: float) -> None:
-    """An ordinary training loop, which knows nothing of gbias."""
+def trained(name: str, x: Tensor, y: Tensor, steps: int, seed: int) -> tuple[nn.Module, gbias.Probe]:
+    """An ordinary training loop inside `attach`."""
+    torch.manual_seed(seed)
+    build, space, rate = MODELS[name]
+    model = build()
     optimizer = torch.optim.Adam(model.parameters(), rate)
-    for _ in trange(steps, desc=name):
-        batch = torch.randint(len(x), (BATCH,))
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
-        optimizer.step()
+    with gbias.attach(model, space, every=20, inputs=x[:WATCHED]) as probe:
+        for _ in trange(steps, desc=f"{name}, seed {seed}", leave=False):
+            batch = torch.randint(HELD_OUT, len(x), (BATCH,))
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
+            optimizer.step()
+        probe.record()
+    return model.eval(), probe
 
 
-def draw_effective_rank(axes: Axes, histories: dict[str, list[gbias.Record]]) -> None:
-    for name, history in histories.items():
-        ranks = torch.stack([record.effective_rank for record in history])
-        low, median, high = ranks.nanquantile(ranks.new_tensor([0.1, 0.5, 0.9]), dim=1)
-        steps = [record.step for record in history]
-        axes.plot(steps, median, color=COLOURS[name], label=name)
-        axes.fill_between(steps, low, high, color=COLOURS[name], alpha=0.2, linewidth=0)
-    spectrum = history[0].spectrum
-    axes.axhline(spectrum.chance.effective_rank(2 / DEPTH).median(), color="grey", ls=":", label="chance")
-    axes.set(xlabel="training step", ylabel=f"effective rank, of {spectrum.full_rank}", ylim=(0, 784))
-    axes.set_title("Median, and 10% to 90% of digits")
-    axes.legend(frameon=False, loc="lower left")
+def study(name: str, x: Tensor, y: Tensor, steps: int, seeds: int) -> Study:
+    """Each seed starts from the same weights twice, and sees the same batches."""
+    runs: dict[str, list[gbias.Probe]] = {"true labels": [], "shuffled labels": []}
+    analyses = []
+    for seed in range(seeds):
+        shuffled = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(100 + seed))]
+        for kind, labels in zip(runs, (y, shuffled), strict=True):
+            model, probe = trained(name, x, labels, steps, seed)
+            runs[kind].append(probe)
+            with torch.no_grad():
+                is_right = (model(x).argmax(dim=1) == labels).double()
+            held_out, seen = is_right[:HELD_OUT].mean(), is_right[HELD_OUT:].mean()
+            before, after = (probe.history[index].summary().median for index in (0, -1))
+            print(
+                f"{name}, {kind}, seed {seed}: effective rank {before:.0f} -> {after:.0f}, "
+                f"accuracy {seen:.1%} trained on, {held_out:.1%} held out",
+                flush=True,
+            )
+            if labels is y:
+                analyses.append(gbias.analyze(model, x[:WATCHED], MODELS[name][1], control=True))
+    true = runs["true labels"]
+    comparisons = {
+        "untrained": gbias.compare(true, true, step=(steps, 0), paired=True),
+        "shuffled labels": gbias.compare(true, runs["shuffled labels"]),
+        "shuffled weights": gbias.compare(analyses),
+        "the digits": gbias.compare(analyses, [analysis.data for analysis in analyses]),
+    }
+    print(f"\n{name}, true labels, seed 0\n{analyses[0]}\n")
+    return Study(runs, comparisons)
 
 
-def sorted_values(spectrum: gbias.Spectrum) -> Tensor:
-    """The orbit matrix's singular values over norm(2), descending: the median over the samples."""
-    values = [spectrum.singular_values[irrep.label].repeat(1, irrep.dim) for irrep in spectrum.group.irreps]
-    relative = torch.cat(values, dim=1) / spectrum.norm(2)[:, None]
-    return relative.sort(dim=1, descending=True).values.nanmedian(dim=0).values
-
-
-def draw_spectra(axes: Axes, name: str, history: list[gbias.Record]) -> None:
-    before, after = history[0].spectrum, history[-1].spectrum
-    axes.semilogy(sorted_values(before.chance), color="grey", ls=":", label="chance")
-    axes.semilogy(sorted_values(before), color=COLOURS[name], ls="--", alpha=0.6, label="before training")
-    axes.semilogy(sorted_values(after), color=COLOURS[name], label="after training")
-    axes.set(title=name, xlabel="singular values under p4m, largest first", ylim=(1e-4, 1))
-    axes.set_ylabel("singular value / norm(2)")
-    axes.legend(frameon=False, loc="upper right")
-
-
-def draw(histories: dict[str, list[gbias.Record]]) -> Figure:
-    figure = Figure(figsize=(12, 3.9), layout="constrained")
-    first, *others = figure.subplots(1, 1 + len(histories))
-    draw_effective_rank(first, histories)
-    for axes, (name, history) in zip(others, histories.items(), strict=True):
-        draw_spectra(axes, name, history)
-    figure.suptitle(f"Local linearizations on {WATCHED} held-out MNIST digits, 0 against 5, at depth {DEPTH}")
+def draw(studies: dict[str, Study]) -> Figure:
+    figure = Figure(figsize=(13, 4), layout="constrained")
+    *by_step, differences = figure.subplots(1, 1 + len(studies))
+    for index, (axes, (name, (runs, comparisons))) in enumerate(zip(by_step, studies.items(), strict=True)):
+        gbias.report.plot_training(runs, ax=axes).set(title=name, ylim=(0, 784))
+        axes.axhline(digits := comparisons["the digits"].second, color="grey", lw=0.8)
+        axes.annotate("the digits", (1, digits), xycoords=("axes fraction", "data"), ha="right", va="bottom")
+        for row, found in enumerate(comparisons.values()):
+            place, style = (
+                row + 0.2 * index - 0.1,
+                {"color": ("black", "#009E73")[index], "marker": "os"[index]},
+            )
+            margin, label = found.interval[1] - found.difference, None if row else name
+            differences.errorbar(found.difference, place, xerr=margin, capsize=3, label=label, **style)
+    differences.axvline(0, color="grey", lw=0.8)
+    differences.set_yticks(range(len(comparisons)), comparisons)
+    differences.set(title="True labels less each control", xlabel="difference, with its 95% interval")
+    differences.invert_yaxis()
+    differences.legend(fontsize="small")
+    figure.suptitle(f"Local linearizations under p4m, on {WATCHED} held-out MNIST digits, 0 against 5")
     return figure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=400, help="training steps for each model")
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each model with each kind of labels")
     parser.add_argument("--figure", type=Path, default=Path("demo.png"), help="where to save the figure")
     arguments = parser.parse_args()
+    if arguments.seeds < 2:
+        parser.error("an interval needs at least two seeds")
     torch.manual_seed(0)
     x, y = zeros_and_fives()
-    # The escnn model declares its own space. The MLP is measured in the same one.
-    runs = [(SteerableNet(), None, 3e-3), (plain_mlp(), gbias.spaces.image("p4m"), 1e-3)]
-    histories = {}
-    for name, (model, space, rate) in zip(COLOURS, runs, strict=True):
-        with gbias.attach(model, space, every=10, inputs=x[:WATCHED]) as probe:
-            train(name, model, x[HELD_OUT:], y[HELD_OUT:], arguments.steps, rate)
-            probe.record()
-        histories[name] = probe.history
-        accuracy = (model.eval()(x[:HELD_OUT]).argmax(dim=1) == y[:HELD_OUT]).double().mean()
-        before, after = (probe.history[index].effective_rank.nanmedian() for index in (0, -1))
-        print(f"\n{name}: held-out accuracy {accuracy:.1%}, effective rank {before:.0f} -> {after:.0f}")
-        print(probe.history[-1], end="\n\n")
-    draw(histories).savefig(arguments.figure, dpi=120)
-    page = gbias.report.write_page(histories, arguments.figure.with_suffix(".html"))
-    print(f"Saved {arguments.figure}. Open the report in a browser: {page}")
+    studies = {name: study(name, x, y, arguments.steps, arguments.seeds) for name in MODELS}
+    print(
+        "| Effective rank of | Trained | Against | Its rank | Difference | 95% interval |\n" + "|---" * 6 + "|"
+    )
+    for name, (_, comparisons) in studies.items():
+        for control, found in comparisons.items():
+            low, high = found.interval
+            print(
+                f"| {name} | {found.first:.0f} | {control} | {found.second:.0f} | {found.difference:.0f} "
+                f"| {low:.0f} to {high:.0f}{', which holds zero' * (low <= 0 <= high)} |"
+            )
+    draw(studies).savefig(arguments.figure, dpi=120)
+    named = {f"{name}, {kind}": seeds for name, (runs, _) in studies.items() for kind, seeds in runs.items()}
+    page = gbias.report.write_page(named, arguments.figure.with_suffix(".html"))
+    print(f"\nSaved {arguments.figure}. Open the report in a browser: {page}")
 
 
 if __name__ == "__main__":

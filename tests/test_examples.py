@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from tests.programs import curves, output_of, quick_run, run_program
 
@@ -15,21 +16,29 @@ def effective_rank(values, depth):
     return (values ** (2 / depth)).sum() ** (depth / (depth - 1))
 
 
-def test_the_demo_shows_the_spectrum_narrow(tmp_path):
-    output, saved = run_program("examples/demo.py", "--steps", "100", "--figure", tmp_path / "demo.png")
-    figures = re.findall(r"accuracy ([\d.]+)%, effective rank (\d+) -> (\d+)", output)
-    (accuracy, before, after), (_, _, mlp_after) = rows = np.array(figures, dtype=float)
-    assert accuracy > 90
-    assert after < min(before, mlp_after)
-    by_step, *spectra = saved["demo.png"].axes
-    for axes, (_, *ranks) in zip(spectra, rows, strict=True):
-        assert f"{axes.get_title()}: held-out accuracy" in output
-        # The text has the lower of the two middle samples, and the picture their mean.
-        assert curves(by_step)[axes.get_title()][[0, -1]] == pytest.approx(ranks, rel=0.05)
-        medians = (curves(axes)[f"{when} training"] for when in ("before", "after"))
-        drawn = [effective_rank(values / np.linalg.norm(values), 4) for values in medians]
-        assert drawn == pytest.approx(ranks, rel=0.05)
-    assert "Plain MLP" in Path(output.splitlines()[-1].partition("browser: ")[2]).read_text(encoding="utf-8")
+def test_the_demos_intervals_and_picture_follow_from_its_seeds(tmp_path):
+    arguments = "--steps", "50", "--seeds", "2", "--figure", tmp_path / "demo.png"
+    output, saved = run_program("examples/demo.py", *arguments)
+    *by_step, differences = saved["demo.png"].axes
+    for axes, bars in zip(by_step, (differences.containers[:4], differences.containers[4:]), strict=True):
+        name, pattern = axes.get_title(), r"labels, seed \d: effective rank (\d+) -> (\d+).* ([\d.]+)% held out"
+        true, shuffled = (
+            np.array(re.findall(f"{name}, {kind} {pattern}", output), float) for kind in ("true", "shuffled")
+        )
+        assert true[:, 2].max() > 75 > shuffled[:, 2].max()
+        assert true[:, 0].tolist() == shuffled[:, 0].tolist() != true[:, 1].tolist()
+        for line, seeds in zip(axes.lines, (true, shuffled), strict=False):
+            assert line.get_ydata()[[0, -1]] == pytest.approx(seeds[:, :2].mean(0), abs=0.51)
+        rows = np.array(re.findall(rf"{name} \|.* (\S+) \| (\S+) to ([-\d]+)", output), float)
+        # With two seeds, half a unit of rounding moves an end by up to 13.
+        assert rows[0, 1:] == pytest.approx(
+            stats.ttest_rel(true[:, 1], true[:, 0]).confidence_interval(), abs=15
+        )
+        assert rows[1, 0] == pytest.approx(true[:, 1].mean() - shuffled[:, 1].mean(), abs=1.5)
+        drawn = [bar.lines[2][0].get_segments()[0][:, 0] for bar in bars]
+        assert np.array(drawn) == pytest.approx(rows[:, 1:], abs=0.51)
+    assert rows[:3, 0].max() < -100  # The MLP is far below each of its controls.
+    assert Path(output.splitlines()[-1].partition("browser: ")[2]).is_file()
 
 
 def test_the_e3nn_example_settles_on_one_vector():

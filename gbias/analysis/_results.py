@@ -89,12 +89,12 @@ class Measurement:
         return (*self.spectrum._action.notes, *self.spectrum._notes, *self._concerns(), *self._assumptions)
 
     @property
-    def control(self) -> Measurement | None:
+    def control(self: Result) -> Result | None:
         """With `control=`, the same result for the untrained twin or the shuffled weights."""
         return self._whole("control")
 
     @property
-    def data(self) -> Measurement | None:
+    def data(self: Result) -> Result | None:
         """With `control=`, the spectrum of what was differentiated by: the inputs, or a layer's output."""
         return self._whole("data")
 
@@ -150,7 +150,7 @@ class Measurement:
         """The data and the control, where they were measured."""
         return {name: other for name in BESIDE if (other := getattr(self, f"_{name}")) is not None}
 
-    def _whole(self, role: str) -> Measurement | None:
+    def _whole(self, role: str) -> Any:
         parts: dict[str, Any] = {section: {} for section in SECTIONS}
         for section, name, part in self._parts():
             parts[section] |= {name: part._beside()[role]} if role in part._beside() else {}

@@ -15,7 +15,7 @@ from gbias.report._axes import RunLike
 from gbias.report._page_data import page_data
 from gbias.report._page_findings import findings
 from gbias.report._summaries import read_seeds
-from gbias.runs import FileName, check_comparable, writable
+from gbias.runs import FileName, Run, check_comparable, writable
 
 # In an order in which each finds what it needs.
 _SCRIPTS = (
@@ -33,6 +33,7 @@ def write_page(
     """Compares a run, a list of runs or a dict of them by name. A run is a file, a probe or its history.
 
     In a dict, a list of runs under one name are its seeds. The first name is compared with each of the others.
+    Recorded controls stand under a name of their own.
     The only file that is replaced is an earlier page.
     """
     file, named = writable(path, "page", _PAGE_START), read_seeds(runs)
@@ -40,6 +41,7 @@ def write_page(
         raise ValueError(f"A page holds up to {_MOST_RUNS} runs, received {count:,}. Make several pages.")
     for seeds in named.values():
         check_comparable([run[-1] for run in seeds], needs_depth=False)
+    named = _with_controls(named)
     library = files("plotly").joinpath("package_data", "plotly.min.js").read_bytes()
     fixed = {
         "style": _asset("page.css"),
@@ -56,6 +58,17 @@ def write_page(
             raise ValueError(f"The names and notes alone pass {_MOST_BYTES / 1e6:.0f} MB. Make several pages.")
     file.write_text(template.substitute(fixed | data), encoding="utf-8", newline="\n")
     return file
+
+
+def _with_controls(named: dict[str, list[Run]]) -> dict[str, list[Run]]:
+    """The controls that a name's seeds have recorded follow it, as seeds of their own."""
+    whole = {}
+    for name, seeds in named.items():
+        whole[name] = seeds
+        controls = [Run(filter(None, (one.control for one in run)), f"{run.name}, control") for run in seeds]
+        if all(controls) and f"{name}, control" not in named:
+            whole[f"{name}, control"] = controls
+    return whole
 
 
 def _encoded(data: dict[str, Any]) -> dict[str, str]:

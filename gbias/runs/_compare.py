@@ -44,7 +44,8 @@ class Comparison:
     def __repr__(self) -> str:
         low, high = self.interval
         verdict = "holds zero: no difference is shown" if low <= 0 <= high else "leaves out zero"
-        result = f"  difference {self.difference:.4g}, 95% interval {low:.4g} to {high:.4g}, which {verdict}"
+        interval = f"95% interval {_digits(low)} to {_digits(high)}"
+        result = f"  difference {_digits(self.difference)}, {interval}, which {verdict}"
         return "\n".join([*self._heading, result, "", *(f"  {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
@@ -100,8 +101,8 @@ def compare(
     name += f" at p = 2/{depth or parts[0].depth}" * (figure in AT_DEPTH)
     heading = (
         f"{name}: {parts[0].subject.removeprefix(DATA)} under {parts[0].group.name}",
-        f"  first      {estimate.first:.4g}, {_describe(sides[0])}",
-        f"  second     {estimate.second:.4g}, {_describe(sides[1])}",
+        f"  first      {_digits(estimate.first)}, {_describe(sides[0])}",
+        f"  second     {_digits(estimate.second)}, {_describe(sides[1])}",
     )
     difference, margin = estimate.first - estimate.second, estimate.margin
     interval, notes = (difference - margin, difference + margin), (*method, *_doubts(sides, values))
@@ -235,6 +236,7 @@ def _doubts(sides: list[list[Measurement]], values: list[list[Values]]) -> list[
     if any(
         len({part.spectrum.log_norm(1).detach().cpu().numpy().tobytes() for part in side}) < len(side)
         for side in sides
+        if DATA not in side[0].subject  # The seeds may well share their data.
     ):
         notes.append("Some seeds are identical. If one was passed twice, the interval is too narrow.")
     return notes
@@ -244,8 +246,14 @@ def _describe(side: Sequence[Measurement]) -> str:
     steps = [f"{part.step:,}" for part in side if isinstance(part, Record)]
     samples = _listed(f"{len(part.spectrum):,}" for part in side)
     words = f"from {len(side)} seed{'s' * (len(side) > 1)} of {samples} sample{'s' * (samples != '1')}"
-    roles = [part._control_kind or "the data" for part in side if part._control_kind or DATA in part.subject]
+    kinds = ("the data" if DATA in part.subject else part._control_kind.partition(",")[0] for part in side)
+    roles = list(filter(None, kinds))
     return words + f", at step {_listed(steps)}" * bool(steps) + f" ({_listed(roles)})" * bool(roles)
+
+
+def _digits(value: float) -> str:
+    """The ranks of a large image differ in their fifth digit."""
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _listed(kinds: Iterable[object]) -> str:

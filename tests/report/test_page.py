@@ -20,6 +20,18 @@ def test_a_long_run_is_thinned_and_keeps_its_ends_and_its_gaps(tmp_path):
     assert [step for step, fact in zip(steps, facts, strict=True) if fact is None] == [1501]
 
 
+def test_recorded_controls_stand_beside_their_seeds(tmp_path):
+    seeds = [record_run(control=True) for _ in range(2)]
+    data = page_data(gbias.report.write_page({"net": seeds, "plain": record_run()}, tmp_path / "page.html"))
+    assert [(group["name"], len(group["runs"])) for group in data["groups"]] == [
+        ("net", 2),
+        ("net, control", 2),
+        ("plain", 1),
+    ]
+    assert data["findings"][0]["names"] == ["net", "net, control"]
+    assert data["findings"][0]["notes"] == list(gbias.compare(seeds).notes)
+
+
 def test_seeds_must_be_alike(tmp_path):
     with pytest.raises(ValueError, match="differ in their group"):
         gbias.report.write_page(
