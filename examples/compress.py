@@ -1,11 +1,11 @@
 """Trains a linear G-CNN on MNIST 1 against 5 under p4m, and compresses it to its low-rank Fourier factors.
 
-Usage: python examples/compress.py [--quick] [--out figures]
+Usage: python examples/compress.py [--quick] [--seed 0] [--shuffled] [--out figures]
 """
 
 from matplotlib.figure import Figure
 from paper_figures import P4M, digits_on_p4m
-from plotting import example_parser, figure_path
+from plotting import figure_path, labels_for, seeded_parser
 
 import gbias
 from gbias import linear, report
@@ -14,10 +14,11 @@ TRAINING = 100
 
 
 def main() -> None:
-    arguments = example_parser(__doc__).parse_args()
+    arguments = seeded_parser(__doc__).parse_args()
     path, steps = figure_path(arguments.out, "compress"), 300 if arguments.quick else 3000
-    x, y = digits_on_p4m(P4M, 1000, seed=0)
-    model = linear.GCNN(P4M, depth=3, seed=0)
+    x, y = digits_on_p4m(P4M, 1000, seed=arguments.seed)
+    y = labels_for(y, arguments)
+    model = linear.GCNN(P4M, depth=3, seed=arguments.seed)
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     before, after = figure.subplots(1, 2, sharey=True)
     for axes, name, count in ((before, "Untrained", 0), (after, "Trained", steps)):

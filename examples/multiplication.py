@@ -1,11 +1,11 @@
 """A small network learns to multiply in a group. Which irreps does it settle on, and do they carry the answer?
 
-Usage: python examples/multiplication.py [--quick] [--out figures]
+Usage: python examples/multiplication.py [--quick] [--seed 0] [--shuffled] [--out figures]
 """
 
 import torch
 from matplotlib.figure import Figure
-from plotting import example_parser, figure_path
+from plotting import figure_path, labels_for, seeded_parser
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -38,13 +38,13 @@ def above_chance(spectrum: gbias.Spectrum) -> tuple[list[str], float]:
 
 
 def main() -> None:
-    arguments = example_parser(__doc__).parse_args()
+    arguments = seeded_parser(__doc__).parse_args()
     path, steps = figure_path(arguments.out, "multiplication"), 1000 if arguments.quick else 4000
     run = path.with_suffix(".gbias")
     run.unlink(missing_ok=True)
-    torch.manual_seed(0)
+    torch.manual_seed(arguments.seed)
     pairs = torch.cartesian_prod(*[torch.arange(GROUP.order)] * 2)[torch.randperm(GROUP.order**2)]
-    x, y = torch.eye(GROUP.order)[pairs], GROUP.table()[pairs[:, 0], pairs[:, 1]]
+    x, y = torch.eye(GROUP.order)[pairs], labels_for(GROUP.table()[pairs[:, 0], pairs[:, 1]], arguments)
     model, held_out = Multiplier(), len(y) // 5
     optimizer = torch.optim.AdamW(model.parameters(), 0.01, betas=(0.9, 0.98), weight_decay=1.0)
     with gbias.attach(model, GROUP, every=40, inputs=x[:64], path=run, watch="embed") as probe:

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
@@ -30,6 +31,20 @@ def example_parser(docstring: str) -> argparse.ArgumentParser:
     parser.add_argument("--quick", action="store_true", help="a short run, to check that it works")
     parser.add_argument("--out", type=Path, default=Path("figures"), help="the folder for the figures")
     return parser
+
+
+def seeded_parser(docstring: str, has_labels: bool = True) -> argparse.ArgumentParser:
+    """For an example that is one run."""
+    parser = example_parser(docstring)
+    parser.add_argument("--seed", type=int, default=0, help="of the start and of the random choices")
+    if has_labels:
+        parser.add_argument("--shuffled", action="store_true", help="the control: shuffle the labels")
+    return parser
+
+
+def labels_for(y: Tensor, arguments: argparse.Namespace) -> Tensor:
+    generator = torch.Generator().manual_seed(100 + arguments.seed)
+    return y[torch.randperm(len(y), generator=generator)] if arguments.shuffled else y
 
 
 def figure_path(folder: Path, name: str) -> Path:

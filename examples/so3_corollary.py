@@ -1,13 +1,13 @@
 """Corollary 5.5 on SO(3): singular values by degree over training, at three depths, with their certificates.
 
-Usage: python examples/so3_corollary.py [--quick] [--out figures]
+Usage: python examples/so3_corollary.py [--quick] [--seed 0] [--out figures]
 """
 
 import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from plotting import example_parser, figure_path
+from plotting import figure_path, seeded_parser
 
 import gbias
 from gbias import fourier, groups, linear
@@ -16,8 +16,8 @@ GROUP, SAMPLES = groups.so3(6), 24
 NETWORKS = [(linear.GCNN, 2), (linear.GCNN, 3), (linear.GCNN, 4), (linear.FullyConnected, 3)]
 
 
-def noise_in_band() -> torch.Tensor:
-    generator = torch.Generator().manual_seed(0)
+def noise_in_band(seed: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
     blocks = [
         torch.randn(SAMPLES, irrep.dim, irrep.dim, generator=generator, dtype=torch.float64) / irrep.dim**0.5
         for irrep in GROUP.irreps
@@ -36,12 +36,12 @@ def draw(axes: Axes, history: list[gbias.Record]) -> None:
 
 
 def main() -> None:
-    arguments = example_parser(__doc__).parse_args()
+    arguments = seeded_parser(__doc__, has_labels=False).parse_args()
     path, steps = figure_path(arguments.out, "so3-corollary"), 200 if arguments.quick else 3000
-    x, y = noise_in_band(), torch.arange(SAMPLES) % 2
+    x, y = noise_in_band(arguments.seed), torch.arange(SAMPLES) % 2
     figure = Figure(figsize=(12, 4), layout="constrained")
     for axes, (network, depth) in zip(figure.subplots(1, 4, sharey=True), NETWORKS, strict=True):
-        model = network(GROUP, depth, seed=0, dtype=torch.float64)
+        model = network(GROUP, depth, seed=arguments.seed, dtype=torch.float64)
         with gbias.attach(model, every=10, inputs=x[:1]) as probe:
             linear.train(model, x, y, steps, every=steps)
             spectrum = probe.record().spectrum

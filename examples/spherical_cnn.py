@@ -1,6 +1,6 @@
 """Watches a non-linear spherical CNN of e3nn layers learn MNIST 0 against 1, turned at random on the sphere.
 
-Usage: python examples/spherical_cnn.py [--quick] [--out figures]
+Usage: python examples/spherical_cnn.py [--quick] [--seed 0] [--shuffled] [--out figures]
 """
 
 import torch
@@ -8,7 +8,7 @@ from digits import on_sphere, two_digits
 from e3nn import io, o3
 from e3nn.nn import S2Activation
 from matplotlib.figure import Figure
-from plotting import COLOURS, draw_spread, example_parser, figure_path
+from plotting import COLOURS, draw_spread, figure_path, labels_for, seeded_parser
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -64,10 +64,11 @@ def draw(history: list[gbias.Record]) -> Figure:
 
 
 def main() -> None:
-    arguments = example_parser(__doc__).parse_args()
+    arguments = seeded_parser(__doc__).parse_args()
     path, steps = figure_path(arguments.out, "spherical-cnn"), 60 if arguments.quick else 600
-    torch.manual_seed(0)
+    torch.manual_seed(arguments.seed)
     (x, y), model = turned_digits(), SphericalCNN()
+    y = labels_for(y, arguments)
     optimizer = torch.optim.Adam(model.parameters(), 0.03)
     # The sphere, its grid and the depth are read from the model.
     with gbias.attach(model, every=20, inputs=x[:WATCHED]) as probe:
