@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -20,10 +21,10 @@ def analyzer_for(model: Model, options: Options, control: Control) -> Analyzer:
     is_flag = isinstance(control, bool | np.bool_)
     if control is None or (is_flag and not control):
         return Analyzer(model, options)
-    if not (is_flag or callable(control) or hasattr(control, "__index__")) or isinstance(control, type):
+    if not (is_flag or callable(control) or isinstance(control, Integral)) or isinstance(control, type):
         raise TypeError(
             "control must be True or a seed, for shuffled weights, or an untrained twin of the model, "
-            f"received {control!r:.60}."
+            f"received {type(control).__name__}."
         )
     if callable(control):
         return Controlled(model, options, control, None)
@@ -44,9 +45,9 @@ class Controlled(Analyzer):
             raise ValueError("watch: the control has no such tensor. Give a name, or a function of the model.")
         if seed is not None:
             check_can_shuffle(self.modules.values())
-        elif other is model or set() < _weight_ids(self._other.root) <= _weight_ids(self.root):
+        elif _weight_ids(self._other.root) <= _weight_ids(self.root):
             raise ValueError(
-                "The control has the model's own weights. Build the model again for it, or pass control=True."
+                "The control has no weights of its own. Build the model again and pass that, or control=True."
             )
 
     def analyse(self, replica: Replica) -> Analysis:
@@ -54,7 +55,16 @@ class Controlled(Analyzer):
 
     def passes(self, work: Callable[[Replica], Any], is_linked: bool = False) -> Callable[[Batch], Any]:
         own, other = super().passes(work, is_linked), self._other.passes(work, is_linked)
-        return lambda batch: _with_control(own(batch), other(batch), self._kind)
+
+        def both(batch: Batch) -> Any:
+            result = own(batch)
+            try:
+                control = other(batch)
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise ValueError(f"The control failed where the model did not. {error}") from error
+            return _with_control(result, control, self._kind)
+
+        return both
 
 
 def _with_control(result: Result, control: Result, kind: str) -> Result:

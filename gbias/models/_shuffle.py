@@ -1,6 +1,6 @@
 """A twin with its learning destroyed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,23 +8,27 @@ from torch import Tensor, nn
 from gbias.common import torch_internals
 
 
-def check_can_shuffle(modules: Iterable[nn.Module]) -> None:
-    weights = [
-        each for module in modules for each in _numbers_in(torch_internals.parameters_of(module).values())
-    ]
-    if not weights or any(w.layout != torch.strided for w in weights):
-        raise ValueError(
-            "The model has no weights to shuffle, or some are sparse. Pass control= an untrained twin of it."
-        )
+def check_can_shuffle(modules: Collection[nn.Module]) -> None:
+    weights = _weights_of(modules)
+    buffers = {name[-2:] for module in modules for name, _ in torch_internals.buffers_of(module).items()}
+    for is_so, cause in (
+        (not weights, "has no weights to shuffle"),
+        (any(weight.layout != torch.strided for weight in weights), "has sparse weights"),
+        (buffers >= {"_u", "_v"}, "has a spectral norm, whose vectors would not fit shuffled weights"),
+    ):
+        if is_so:
+            raise ValueError(f"The model {cause}. Pass control= an untrained twin of it.")
 
 
 @torch.no_grad()
 def shuffle(twins: Sequence[nn.Module], seed: int) -> None:
     """Permutes the entries of each weight. Nothing is written in place, since a twin may borrow its storage."""
-    generator, evaluating = torch.Generator().manual_seed(seed), [twin for twin in twins if not twin.training]
+    generator, evaluating = (
+        torch.Generator().manual_seed(seed % 2**64),
+        [twin for twin in twins if not twin.training],
+    )
     _switch(evaluating, True)  # So that they forget what they cached of the old weights.
-    weights = (each for twin in twins for each in _numbers_in(torch_internals.parameters_of(twin).values()))
-    for weight in {id(each): each for each in weights}.values():
+    for weight in _weights_of(twins):
         order = torch.randperm(weight.numel(), generator=generator, device="cpu")
         weight.data = weight.flatten()[order.to(weight.device)].view(weight.shape)
     for twin in twins:
@@ -57,5 +61,7 @@ def _switch(twins: Sequence[nn.Module], mode: bool) -> None:
             twin.train(mode)
 
 
-def _numbers_in(tensors: Iterable[Tensor | None]) -> list[Tensor]:
-    return [each for each in tensors if each is not None and (each.is_floating_point() or each.is_complex())]
+def _weights_of(modules: Iterable[nn.Module]) -> list[Tensor]:
+    """A tied one comes once."""
+    found = {id(each): each for module in modules for each in torch_internals.parameters_of(module).values()}
+    return [w for w in found.values() if w is not None and (w.is_floating_point() or w.is_complex())]

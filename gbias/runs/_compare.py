@@ -73,6 +73,8 @@ def compare(
     With several seeds the seed is the unit, and `paired=True` pairs them in order. With one a side the samples
     are resampled, in pairs if there are equally many, and the spread between seeds stays unknown.
     """
+    if isinstance(second, str) and second in FIGURES and not os.path.exists(second):
+        raise ValueError(f"The second argument is the other side. Pass figure={second!r}.")
     figure = one_of(figure or ("effective_rank" if irrep is None else "energy"), (*FIGURES, "energy"), "figure")
     if (figure == "energy") != (irrep is not None):
         raise ValueError(

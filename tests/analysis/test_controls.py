@@ -114,8 +114,12 @@ def test_what_is_no_control_is_refused():
         (model, "shuffled", {}, "True or a seed"),
         (model, nn.Linear, {}, "True or a seed"),
         (model, -1, {}, "control"),
-        (model, model, {}, "own weights"),
-        (model, lambda x: model(x), {}, "own weights"),
+        (model, X, {}, "True or a seed"),
+        (model, model, {}, "of its own"),
+        (model, lambda x: model(x), {}, "of its own"),
+        (model, convolutional, {}, "of its own"),
+        (model, convolutional().double(), {}, "The control failed"),
+        (nn.utils.parametrizations.spectral_norm(nn.Linear(6, 1)), True, {}, "spectral norm"),
         (model, convolutional().append(nn.Linear(2, 2)), {}, "at depth 2, and the control .* at depth 3"),
         (model, True, {"watch": {"w": (model[3].weight.T, "C72")}}, "function of the model"),
         (Lambda(torch.sin), True, {"depth": 2}, "no weights"),
@@ -163,6 +167,8 @@ def test_compare_and_the_plots_take_the_controls(tmp_path, capsys):
     assert capsys.readouterr().out.strip() == repr(found)
     with pytest.raises(ValueError, match="control=True"):
         gbias.compare(record_run())
+    with pytest.raises(ValueError, match="figure='norm'"):
+        gbias.compare(paths, "norm")
     by_step, by_irrep = Figure().subplots(2)
     gbias.report.plot_training({"seeds": paths}, layer="middle", ax=by_step)
     assert [text.get_text() for text in by_step.get_legend().get_texts()][1:] == ["chance", *means]
