@@ -1,9 +1,14 @@
-"""Trains a small e3nn potential on ASE's G2 molecules, and shows its effective rank by layer and degree.
+"""Trains a wide e3nn potential, surveys it, and trains the narrow one that the cut names beside an even one.
 
 The geometries are those of the molecules of H, C, N and O, shaken a little. Their energies and forces come from
 ASE's EMT calculator, which is quick, and only a rough model of these elements.
 """
 
+import bisect
+import time
+from collections.abc import Sequence
+
+import e3nn
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
@@ -13,29 +18,34 @@ from ase.collections import g2
 from e3nn import nn as enn
 from e3nn import o3
 from e3nn.math import soft_one_hot_linspace
-from plotting import COLOURS, LINES, example_parser, figure_path
+from plotting import COLOURS, example_parser, figure_path
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 import gbias
 
 ELEMENTS = (1, 6, 7, 8)
-HIDDEN, HARMONICS = o3.Irreps("16x0e + 8x1o + 8x2e"), o3.Irreps.spherical_harmonics(2)
-CUTOFF, RADIAL = 3.5, 10
+WIDE, HARMONICS = o3.Irreps("32x0e + 16x1o + 16x2e"), o3.Irreps.spherical_harmonics(2)
+CUTOFF, RADIAL, KEEP = 3.5, 10, 0.25
+
+COLUMNS = ("mean force error, eV/Å", "parameters", "training, s of one core")
 
 Graphs = dict[str, Tensor]
+Row = tuple[float, int, float]
 
 
 class Interaction(nn.Module):
-    def __init__(self, irreps_in: o3.Irreps) -> None:
+    def __init__(self, irreps_in: o3.Irreps, irreps_out: o3.Irreps) -> None:
         super().__init__()
-        self.irreps_out = HIDDEN
-        self.gate = enn.Gate(HIDDEN[:1], [nn.functional.silu], "16x0e", [torch.sigmoid], HIDDEN[1:])
+        self.irreps_out, scalars, others = irreps_out, irreps_out[:1], irreps_out[1:]
+        gates = (f"{others.num_irreps}x0e", [torch.sigmoid]) if others else ("", [])
+        self.gate = enn.Gate(scalars, [nn.functional.silu], *gates, others)
         paths = [
             (i, j, (copies, product))
             for i, (copies, first) in enumerate(irreps_in)
             for j, (_, second) in enumerate(HARMONICS)
             for product in first * second
-            if product in HIDDEN
+            if product in irreps_out
         ]
         instructions = [(i, j, k, "uvu", True) for k, (i, j, _) in enumerate(paths)]
         sent = o3.Irreps([irreps for *_, irreps in paths])
@@ -52,11 +62,11 @@ class Interaction(nn.Module):
 class Potential(nn.Module):
     """Finds its edges and its forces inside forward, as most potentials do."""
 
-    def __init__(self, layers: int) -> None:
+    def __init__(self, hidden: Sequence[o3.Irreps]) -> None:
         super().__init__()
         self.embed = nn.Embedding(len(ELEMENTS), 16)
-        self.blocks = nn.ModuleList(map(Interaction, [HIDDEN[:1], *(layers - 1) * [HIDDEN]]))
-        self.readout = o3.FullyConnectedTensorProduct(HIDDEN, HIDDEN, "0e")
+        self.blocks = nn.ModuleList(map(Interaction, [o3.Irreps("16x0e"), *hidden], hidden))
+        self.readout = o3.FullyConnectedTensorProduct(hidden[-1], hidden[-1], "0e")
 
     def forward(self, data: Graphs) -> dict[str, Tensor]:
         pos, batch = data["pos"].requires_grad_(), data["batch"]
@@ -91,64 +101,91 @@ def collate(molecules: list[Graphs]) -> Graphs:
     return {"batch": batch} | {name: torch.cat([each[name] for each in molecules]) for name in molecules[0]}
 
 
-def train(model: Potential, molecules: list[Graphs], held_out: Graphs, steps: int) -> list[gbias.Record]:
+def parameters(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in model.parameters())
+
+
+def narrowed_evenly(layers: int, target: int) -> list[o3.Irreps]:
+    """The same share of every irrep in every layer, with the number of parameters nearest to `target`."""
+    shares = np.arange(2, 33) / 32
+    options = [
+        layers * [o3.Irreps([(round(share * copies), irrep) for copies, irrep in WIDE])] for share in shares
+    ]
+    above = min(
+        bisect.bisect(options, target, key=lambda hidden: parameters(Potential(hidden))), len(options) - 1
+    )
+    return min(
+        options[max(above - 1, 0) : above + 1], key=lambda hidden: abs(parameters(Potential(hidden)) - target)
+    )
+
+
+def trained(hidden: list[o3.Irreps], molecules: list[Graphs], steps: int, seed: int) -> tuple[Potential, float]:
+    """And the seconds that it took. One seed gives every model the same batches."""
+    torch.manual_seed(seed)
+    batches, model = torch.randint(len(molecules), (steps, 8)), Potential(hidden)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    with gbias.attach(model, every=max(steps // 20, 5), inputs=held_out, layers="blocks.?") as probe:
-        for _ in range(steps):
-            data = collate([molecules[index] for index in torch.randint(len(molecules), (8,))])
-            optimizer.zero_grad()
-            sum((value - data[name]).square().mean() for name, value in model(data).items()).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 10)
-            optimizer.step()
-            schedule.step()
-        probe.record()
-    return probe.history
+    schedule, start = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps), time.process_time()
+    for batch in batches:
+        data = collate([molecules[index] for index in batch])
+        optimizer.zero_grad()
+        sum((value - data[name]).square().mean() for name, value in model(data).items()).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 10)
+        optimizer.step()
+        schedule.step()
+    return model.eval(), time.process_time() - start
 
 
-def rank_of_degree(spectrum: gbias.Spectrum, label: str, p: float) -> float:
-    """The median effective rank of one irrep's block, which is at most its dimension."""
-    values = spectrum.singular_values[label]
-    return ((values.pow(p).sum(1) ** (1 / p) / values.norm(dim=1)) ** (1 / (1 / p - 1 / 2))).nanmedian().item()
+def force_error(model: Potential, data: Graphs) -> float:
+    return (model(data)["forces"] - data["forces"]).abs().mean().item()
 
 
-def draw(history: list[gbias.Record]) -> plt.Figure:
-    figure, panels = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
-    steps, p = [record.step for record in history], history[0].p
-    measures = {
-        "All degrees, of 35": lambda spectrum: spectrum.effective_rank(p).nanmedian().item(),
-        "Degree 1, of 3": lambda spectrum: rank_of_degree(spectrum, "1o", p),
-        "Degree 2, of 5": lambda spectrum: rank_of_degree(spectrum, "2e", p),
-    }
-    for axes, (title, measure) in zip(panels, measures.items(), strict=True):
-        for index, name in enumerate(history[0].layers):
-            ranks = [measure(record.layers[name].spectrum) for record in history]
-            axes.plot(steps, ranks, color=COLOURS[index], ls=LINES[index], label=name)
-            print(f"{title}, {name}: {ranks[0]:.2f} -> {ranks[-1]:.2f}")
-        axes.axhline(
-            chance := measure(history[0].layers[name].spectrum.chance), color="grey", ls=":", label="chance"
-        )
-        axes.set(title=title, xlabel="training step")
-        print(f"{title}, chance: {chance:.2f}")
-    panels[0].set_ylabel("median effective rank of the gradient")
+def one_seed(molecules: list[Graphs], held_out: Graphs, layers: int, steps: int, seed: int) -> dict[str, Row]:
+    wide, seconds = trained(layers * [WIDE], molecules, steps, seed)
+    rows = {"wide": (force_error(wide, held_out), parameters(wide), seconds)}
+    loader = DataLoader(molecules, 32, collate_fn=collate)
+    cut = gbias.survey(wide, loader, layers="blocks.?", progress=False).cut(keep=KEEP)
+    with cut.applied(wide):
+        rows["wide, under the cut"] = force_error(wide, held_out), *rows["wide"][1:]
+    named = [o3.Irreps(str(layer)) for layer in cut.layers.values()]
+    even = narrowed_evenly(layers, parameters(Potential(named)))
+    print(f"Seed {seed}: the cut names {', '.join(map(str, named))}, and evenly it is {even[0]}.")
+    for name, hidden in {"as the cut names": named, "narrowed evenly": even}.items():
+        model, seconds = trained(hidden, molecules, steps, seed)
+        rows[name] = force_error(model, held_out), parameters(model), seconds
+    return rows
+
+
+def draw(seeds: list[dict[str, Row]]) -> plt.Figure:
+    figure, panels = plt.subplots(1, 3, figsize=(11, 2.6), sharey=True, layout="constrained")
+    for column, (axes, label) in enumerate(zip(panels, COLUMNS, strict=True)):
+        for seed, rows in enumerate(seeds):
+            values = [row[column] for row in rows.values()]
+            axes.plot(values, list(rows), "osD"[seed], color=COLOURS[seed], mfc="none", label=f"seed {seed}")
+        axes.set(xlabel=label, xlim=(0, 1.1 * axes.get_xlim()[1]), ylim=(3.5, -0.5))
+        axes.grid(axis="y", color="0.9")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
 
 def main() -> None:
     options = example_parser(__doc__).parse_args()
-    steps, layers, shakes = (120, 2, 2) if options.quick else (1500, 3, 20)
-    torch.manual_seed(0)
+    steps, layers, shakes, count = (40, 2, 2, 1) if options.quick else (600, 3, 20, 3)
+    e3nn.set_optimization_defaults(jit_mode="eager")  # Many small models are built.
     usable = [atoms for atoms in g2 if len(atoms) >= 4 and np.isin(atoms.numbers, ELEMENTS).all()]
-    seen = [atoms for index, atoms in enumerate(usable) if index % 4]
-    molecules = [shaken(atoms, seed) for atoms in seen for seed in range(shakes)]
-    held_out = collate([shaken(atoms, shakes) for atoms in usable[::4]])
-    model = Potential(layers)
-    history = train(model, molecules, held_out, steps)
-    error = (model(held_out)["forces"] - held_out["forces"]).abs().mean()
-    print(f"Trained on {len(seen)} molecules. On {len(usable[::4])} others, forces of mean size")
-    print(f"{held_out['forces'].abs().mean():.2f} eV/A have a mean error of {error:.2f}.\n\n{history[-1]}\n")
-    draw(history).savefig(path := figure_path(options.out, "molecules"), dpi=130)
+    molecules = [
+        shaken(atoms, 1000 * index + shake) for index, atoms in enumerate(usable) for shake in range(shakes)
+    ]
+    held_out = collate([shaken(atoms, 1000 * index + 999) for index, atoms in enumerate(usable)])
+    size = held_out["forces"].abs().mean()
+    print(f"{len(usable)} molecules. In new shakes of them, forces have a mean size of {size:.2f} eV/A.")
+    seeds = [one_seed(molecules, held_out, layers, steps, seed) for seed in range(count)]
+    print("\n| Model | Force error, eV/A | Parameters | Training, s |\n|---|---|---|---|")
+    for name in seeds[0]:
+        columns = zip(zip(*(rows[name] for rows in seeds), strict=True), (".3f", "d", ".0f"), strict=True)
+        print(
+            f"| {name} | {' | '.join(', '.join(format(v, kind) for v in values) for values, kind in columns)} |"
+        )
+    draw(seeds).savefig(path := figure_path(options.out, "molecules"), dpi=110)
     print(f"Saved {path}")
 
 

@@ -8,13 +8,22 @@ from gbias import _moved
 if TYPE_CHECKING:
     from gbias import common as common
     from gbias import fourier, groups, linear, plugin, report, spaces, tn
-    from gbias.analysis import Analysis, Record, analyze, invariance_error, orbit_spectrum
+    from gbias.analysis import Analysis, Record, analyze, invariance_error, orbit_spectrum, survey
     from gbias.common import GbiasWarning
     from gbias.groups import as_group
-    from gbias.interventions import Ablation, ablate, linearization_penalty, project, schatten_penalty
+    from gbias.interventions import (
+        Ablation,
+        Sweep,
+        ablate,
+        linearization_penalty,
+        project,
+        schatten_penalty,
+        sweep,
+    )
     from gbias.runs import Comparison, Run, compare, load
     from gbias.spaces import as_space
     from gbias.spectra import Spectrum, Summary, spectrum
+    from gbias.surveys import Cut, LayerCut, LayerSurvey, Survey
     from gbias.training import Probe, attach
 
 __version__ = "0.1.0"
@@ -25,12 +34,17 @@ __all__ = [
     "Ablation",
     "Analysis",
     "Comparison",
+    "Cut",
     "GbiasWarning",
+    "LayerCut",
+    "LayerSurvey",
     "Probe",
     "Record",
     "Run",
     "Spectrum",
     "Summary",
+    "Survey",
+    "Sweep",
     "ablate",
     "analyze",
     "as_group",
@@ -50,6 +64,8 @@ __all__ = [
     "schatten_penalty",
     "spaces",
     "spectrum",
+    "survey",
+    "sweep",
     "tn",
 ]
 
@@ -60,11 +76,15 @@ _HOMES = {
     "as_group": "groups",
     "as_space": "spaces",
     **dict.fromkeys(["Spectrum", "Summary", "spectrum"], "spectra"),
-    **dict.fromkeys(["Analysis", "Record", "analyze", "invariance_error", "orbit_spectrum"], "analysis"),
+    **dict.fromkeys(
+        ["Analysis", "Record", "analyze", "invariance_error", "orbit_spectrum", "survey"], "analysis"
+    ),
+    **dict.fromkeys(["Cut", "LayerCut", "LayerSurvey", "Survey"], "surveys"),
     **dict.fromkeys(["Probe", "attach"], "training"),
     **dict.fromkeys(["Comparison", "Run", "compare", "load"], "runs"),
     **dict.fromkeys(
-        ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"], "interventions"
+        ["Ablation", "Sweep", "sweep", "ablate", "linearization_penalty", "project", "schatten_penalty"],
+        "interventions",
     ),
 }
 

@@ -6,7 +6,7 @@ framework's top-level module, and the plugin is loaded when an object of that fr
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -76,6 +76,13 @@ class Plugin:
 
     def caveat(self, module: Module) -> str | None:
         """Something about the module's present state that a reader of the figures must know."""
+        return None
+
+    def notation(self, feature_type: Foreign) -> tuple[str, Mapping[str, str]] | None:
+        """How the framework writes a cut: what joins the terms, and each label's term, as in "{}x1o".
+
+        "{}" stands for the number of real irreps. Give only one label of two that are conjugate.
+        """
         return None
 
 

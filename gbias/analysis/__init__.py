@@ -18,3 +18,4 @@ from gbias.analysis._results import (
     check_any_measured,
     join,
 )
+from gbias.analysis._survey import survey

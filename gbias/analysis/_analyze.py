@@ -75,7 +75,12 @@ def analyze(
 
     own_shard = partial(analyzer.map, analyse, inputs, progress)
     ranks = process_group(model, gather, unless_wrapped=False)
-    parts = own_shard() if ranks is None else gather_once(ranks, analyzer.root, own_shard)
+    if ranks is None:
+        parts = own_shard()
+    else:
+        parts = gather_once(
+            ranks, "analyze", analyzer.root, lambda: [p._light(Analysis, "cpu") for p in own_shard()]
+        )
     check_some(parts)
     analysis = join(parts)
     check_any_measured(analysis)

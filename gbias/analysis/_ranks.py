@@ -12,15 +12,18 @@ import pickle
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import distributed, nn
 
-from gbias.analysis._results import Analysis, Result
+from gbias.analysis._results import Measurement
 from gbias.common import torch_internals, truth_value
 from gbias.models import has_waited_since, uncompiled, wait_until
 from gbias.spaces import Action
+from gbias.surveys import Survey
+
+Result = TypeVar("Result", bound=Measurement | Survey)
 
 _PIECE = 2**22  # A TCPStore refuses values above 8 MB.
 
@@ -186,12 +189,12 @@ class Shards(Generic[Result]):
 
 
 def gather_once(
-    group: distributed.ProcessGroup, model: nn.Module, measure: Callable[[], list[Analysis]]
-) -> list[Analysis]:
+    group: distributed.ProcessGroup, topic: str, model: nn.Module, measure: Callable[[], list[Result]]
+) -> list[Result]:
     """A rank that has begun is waited for as long as a collective would be."""
-    shards, parts = Shards[Analysis](group, "analyze"), None
+    shards, parts = Shards[Result](group, topic), None
     try:
-        parts = [part._light(Analysis, "cpu") for part in measure()]
+        parts = measure()
     finally:
         shards.submit((0, 0), model, parts)
         gathered = shards.finish(0 if parts is None else distributed.default_pg_timeout.total_seconds())

@@ -21,7 +21,7 @@ COMPILED_CHILD = "_orig_mod"
 
 
 def version_of(tensor: Tensor) -> int:
-    return tensor._version
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def base_of(tensor: Tensor) -> Tensor:

@@ -16,20 +16,19 @@ from gbias.groups import IrrepNames
 from gbias.interventions._project import Projection
 from gbias.models import (
     Call,
-    Layer,
     Model,
     Options,
-    Output,
-    Path,
     Replica,
     Runner,
     Samples,
     Trace,
+    Visit,
     check_some,
     is_keyed,
     leaves,
     names_weight,
     padded,
+    replacing,
     signature_of,
 )
 from gbias.spaces import Action, SpaceLike
@@ -90,8 +89,7 @@ def ablate(
     replaced. `loss` maps the model's output to a number, or to numbers of which the mean is taken. Over a
     loader it may take the labels too. The model runs as in `analyze`.
     """
-    if not callable(loss):
-        raise TypeError("loss must be a function of the output, such as lambda out: cross_entropy(out, y).")
+    check_loss(loss)
     projection, place = Projection(irreps, rank, follows_directions=True), {str(layer): space}
     if layer is None:
         where, options = "the input", Options(space=space, wrt=wrt, batch=batch, kwargs=kwargs)
@@ -114,11 +112,13 @@ def ablate(
     return Ablation(full, kept, removed, description)
 
 
-def _losses(
-    loss: Callable[..., Any], projection: Projection, replica: Replica
-) -> tuple[list[float], int, Action, list[str]]:
-    """Unchanged, with the projection, and with the rest. And the number of samples."""
-    subject, call = replica.subject, Call(replica.subject, replica.arguments(replica.inputs))
+def check_loss(loss: object) -> None:
+    if not callable(loss):
+        raise TypeError("loss must be a function of the output, such as lambda out: cross_entropy(out, y).")
+
+
+def mean_loss(replica: Replica, loss: Callable[..., Any]) -> Callable[[object], float]:
+    """As a function of the model's result on the replica's batch."""
     wanted = len(set(signature_of(loss).required[1:]) & set(signature_of(loss).positional))
     labels = (replica.labels or [replica.inputs] * is_keyed(replica.inputs))[:wanted]
     if len(labels) < wanted:
@@ -126,6 +126,15 @@ def _losses(
             "loss takes labels after the output, and the batch has too few. Pass a loader that yields them "
             "after the inputs, or a loss of the output alone, such as lambda out: cross_entropy(out, y)."
         )
+    return lambda result: as_tensor(replica.twin(loss)(result, *labels), "The loss").double().mean().item()
+
+
+def _losses(
+    loss: Callable[..., Any], projection: Projection, replica: Replica
+) -> tuple[list[float], int, Action, list[str]]:
+    """Unchanged, with the projection, and with the rest. And the number of samples."""
+    subject, call = replica.subject, Call(replica.subject, replica.arguments(replica.inputs))
+    mean_of = mean_loss(replica, loss)
     find = _at_weight if subject.watched else _at_layer if subject.layers else _at_input
     site = find(replica, call, projection.is_by_sample)
 
@@ -139,15 +148,8 @@ def _losses(
     def kept(x: Tensor) -> Tensor:
         return _through(site.arrange, x, by_sample)
 
-    losses = (
-        replica.twin(loss)(site.run(change), *labels) for change in (lambda x: x, kept, lambda x: x - kept(x))
-    )
-    return (
-        [as_tensor(value, "The loss").double().mean().item() for value in losses],
-        call.samples.count,
-        site.action,
-        site.doubts,
-    )
+    losses = [mean_of(site.run(change)) for change in (lambda x: x, kept, lambda x: x - kept(x))]
+    return losses, call.samples.count, site.action, site.doubts
 
 
 def _any_scores(samples: Samples, result: object) -> Tensor:
@@ -211,15 +213,13 @@ def _at_layer(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
     if not edges:
         raise ValueError(f"{lead}: the output does not depend on it. Name another.")
 
-    def visit(change: Change, layer: Layer, output: Output) -> dict[Path, Tensor]:
-        # The caller of a layer that works in place may go on with the tensor that it passed in.
-        real = [(leaf.path, leaf.tensor) for leaf in output.leaves if leaf.tensor.is_floating_point()]
-        return {path: y.copy_(change(y.clone())) if output.aliases.get(path) else change(y) for path, y in real}
+    def visit(change: Change) -> Visit:
+        return replacing(lambda _, leaf: change if leaf.tensor.is_floating_point() else None)
 
     owners = _owners_by_rows(trace, edges * is_by_sample)
     return _Site(
         taps[0].action,
-        lambda change: replica.run(call.arguments(), partial(visit, change)),
+        lambda change: replica.run(call.arguments(), visit(change)),
         owners,
         lambda x: x,
         trace.taps.doubts,

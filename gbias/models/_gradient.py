@@ -1,5 +1,6 @@
 """Every sample's local linearization from one backward pass, which is right only if samples do not interact."""
 
+import copy
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,12 @@ class Jacobian:
         self._range = max(map(torch.finfo, dtypes), key=lambda info: info.tiny)
         self._eps = max(torch.finfo(dtype).eps for dtype in dtypes)
         self.has_underflowed = False
+
+    def of(self, scores: Tensor) -> "Jacobian":
+        """For numbers that are made from each sample's scores alone."""
+        other = copy.copy(self)
+        other._scores = scores
+        return other
 
     def target(self, edge: GradientEdge, rows: int) -> Target | None:
         """None if it cannot be told which sample each row belongs to."""

@@ -32,13 +32,23 @@ class Runner(Subject):
         inputs: object,
         progress: bool | None = None,
         is_linked: bool = False,
+        then: Callable[[Result], object] | None = None,
     ) -> list[Result]:
-        """`work` on a fresh replica for each batch of `inputs`, which may be a single one."""
-        run = self.passes(work, is_linked)
+        """`work` on a fresh replica for each batch of `inputs`, which may be a single one.
+
+        With `then`, each result is handed to it and none is kept.
+        """
+        do, results = self.passes(work, is_linked), list[Result]()
+
+        def run(batch: Batch) -> None:
+            (then or results.append)(do(batch))
+
         progress = None if progress is None else truth_value(progress, "progress")
         if is_many_batches(inputs):
-            return map_batches(run, self.signature, inputs, self.options.kwargs, progress)
-        return [run(Batch(inputs))]
+            map_batches(run, self.signature, inputs, self.options.kwargs, progress)
+        else:
+            run(Batch(inputs))
+        return results
 
     def passes(self, work: Callable[[Replica], Result], is_linked: bool = False) -> Callable[[Batch], Result]:
         """Does `work` on a batch. With `is_linked`, gradients reach the model's own weights.

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gbias.common import torch_internals
 from gbias.models._arguments import signature_of
@@ -104,26 +106,31 @@ Visit = Callable[[Layer, Output], Mapping[Path, Tensor] | None]
 
 
 class Sites:
-    """Hooks on twins. `visit` stays in force through a backward pass, in which a checkpoint repeats calls."""
+    """`visit` stays in force through a backward pass, in which a checkpoint repeats calls."""
 
     def __init__(
         self, modules: Mapping[str, nn.Module], layers: Mapping[Layer, nn.Module], plugins: Sequence[Plugin]
     ) -> None:
-        self._plugins = plugins
+        self._plugins, self._hooks = plugins, list[RemovableHandle]()
         self.start(None)
         for (name, module), plugin in itertools.product(modules.items(), plugins):
             if not isinstance(module, torch.jit.ScriptModule) and (types := plugin.input_types(module)):
                 hook = partial(self._arrive, describe_module(name), plugin, types)
-                module.register_forward_pre_hook(hook, with_kwargs=True)
+                self._hooks.append(module.register_forward_pre_hook(hook, with_kwargs=True))
         self._typed: set[int] = set()
         for layer, module in layers.items():
             self.follow_types(module)
-            module.register_forward_pre_hook(self._enter, with_kwargs=True)
-            module.register_forward_hook(partial(self._leave, layer))
+            self._hooks.append(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+            self._hooks.append(module.register_forward_hook(partial(self._leave, layer)))
+
+    def close(self) -> None:
+        self.start(None)
+        while self._hooks:
+            self._hooks.pop().remove()
 
     def start(self, visit: Visit | None) -> None:
         self.visit, self.arrivals = visit, list[Arrival]()
-        self._types: dict[int, tuple[Tensor, int, Foreign]] = {}
+        self._types = WeakIdKeyDictionary()  # from a tensor to its version and its type
         # By module, since a call that raises leaves its entry behind.
         self._versions: dict[int, list[Versions]] = {}
 
@@ -132,7 +139,7 @@ class Sites:
         for module in modules_of(outer).values() if self._plugins and id(outer) not in self._typed else ():
             if id(module) not in self._typed and not isinstance(module, torch.jit.ScriptModule):
                 self._typed.add(id(module))
-                module.register_forward_hook(self._note_type)
+                self._hooks.append(module.register_forward_hook(self._note_type))
 
     def output(self, module: nn.Module | None, result: object, versions: Versions | None = None) -> Output:
         found = [Leaf(leaf.path, leaf.tensor, self._type_of(module, leaf)) for leaf in _readable(result)]
@@ -182,10 +189,10 @@ class Sites:
             self._pass_on(result, declared)
 
     def _pass_on(self, tensor: Tensor, feature_type: Foreign) -> None:
-        self._types[id(tensor)] = tensor, torch_internals.version_of(tensor), feature_type
+        self._types[tensor] = torch_internals.version_of(tensor), feature_type
 
     def _type_of(self, module: nn.Module | None, leaf: Leaf) -> Foreign:
-        _, version, passed_on = self._types.get(id(leaf.tensor), (None, None, None))
+        version, passed_on = self._types.get(leaf.tensor, (None, None))
         is_fresh = version is not None and version == torch_internals.version_of(leaf.tensor)
         kinds = (leaf.feature_type, self._declared(module, leaf.path), passed_on if is_fresh else None)
         return next((kind for kind in kinds if kind is not None), None)

@@ -24,6 +24,7 @@ from gbias.models._sites import Layer, Output
 from gbias.models._space import known_action, read_space
 from gbias.models._trees import Leaf, Path
 from gbias.models._twins import weights_of
+from gbias.plugin import Foreign
 from gbias.spaces import Action
 
 NOT_CALLED = "the model does not call it"
@@ -43,6 +44,7 @@ class Tap:
     action: Action
     notes: list[str]
     value: Tensor | None
+    feature_type: Foreign
 
 
 class Taps:
@@ -101,19 +103,8 @@ class Taps:
             self.doubts += layout.doubts
             place, notes = (self._calls[layer], leaf.path), [ASSUMED] * layout.is_assumed
             value = given.detach().clone() if self._keeps_values else None
-            self.found.append(
-                Tap(
-                    name,
-                    layer,
-                    place,
-                    get_gradient_edge(copy),
-                    len(copy),
-                    copy.dtype,
-                    layout.action,
-                    notes,
-                    value,
-                )
-            )
+            facts = len(copy), copy.dtype, layout.action, notes, value, leaf.feature_type
+            self.found.append(Tap(name, layer, place, get_gradient_edge(copy), *facts))
             if is_overwritten is not None and not in_place:
                 self._aliases.append((name, given, torch_internals.version_of(given), copy))
         return copy

@@ -15,6 +15,7 @@ from gbias.spaces._periodic import FrequencyPlane, frequency_plane
 from gbias.spaces._point_groups import fit, move_cells
 from gbias.spaces._regular import Regular, regular
 from gbias.spaces._sets import SetMover, sets
+from gbias.spaces._site import Site, site_of
 from gbias.spaces._sphere import Sphere, sphere
 from gbias.spaces._vectors import point_cloud, vector_field
 

@@ -87,6 +87,8 @@ class Action(Space):
     """What holds that part, where it is not a band of irreps."""
     _gain: float = 1
     """A further factor of the singular values, which is applied in double precision."""
+    _site_axes = 0
+    """So many last axes run over pixels or voxels. `_cache["at a site"]` builds the action at one."""
     _has_shortcut = False
     """Whether `_split` of a real tensor keeps only the singular values, or leaves out conjugate irreps."""
 

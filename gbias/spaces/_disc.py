@@ -98,6 +98,7 @@ class Disc(Space):
 
 class OnDisc(Action):
     _is_band_limited = True
+    _site_axes = 2
     _band_name = "The disc's harmonics"
 
     def __init__(self, space: Disc, grid: tuple[int, ...]) -> None:
@@ -112,6 +113,7 @@ class OnDisc(Action):
         pairs = itertools.product(fibre or [scalar], range(len(harmonics.places)))
         fields = [split_field(finite, _at_degree(part, degree, moves, harmonics)) for part, degree in pairs]
         self._fields = Fields(self.group, fields, (), self.name)
+        self._cache["at a site"] = planar.at_a_site
 
     def _split(self, x: Tensor) -> list[Blocks]:
         return self._fields._split(x.flatten(-2)[..., self._pixels.like(x)] @ self._basis.like(x))

@@ -137,6 +137,13 @@ class Fields(Action):
         ]
 
 
+def at_a_point(finite: FiniteGroup, fibre: Sequence[Field], group: Group) -> Fields:
+    """On a pixel's channels, which do not mix without a `fibre`. `group` has the irreps of `finite`."""
+    fibre = fibre or [Field(np.ones((finite.order, 1, 1)), np.array([[0]]))]
+    size = sum(field.channels.size for field in fibre)
+    return Fields(group, [split_field(finite, field) for field in fibre], (size,), f"{group.name} at a site")
+
+
 def from_matrices(group: GroupLike, matrices: ArrayLike | Callable[[int], ArrayLike]) -> Action:
     """Vectors on which element g acts as `matrices[g] @ x`.
 

@@ -10,7 +10,16 @@ import numpy as np
 from gbias.common import ArrayLike, as_array, one_of, plain_name, truth_value
 from gbias.groups import Abelian, FiniteGroup, SampledGroup, Semidirect, check_order, orbit_types
 from gbias.spaces._base import Action, Space, read_shape, wrong_shape
-from gbias.spaces._fields import Field, Fields, SplitField, T, check_representation, split_field, tabulate
+from gbias.spaces._fields import (
+    Field,
+    Fields,
+    SplitField,
+    T,
+    at_a_point,
+    check_representation,
+    split_field,
+    tabulate,
+)
 from gbias.spaces._movers import Element, GridMover
 from gbias.spaces._periodic import Periodic
 from gbias.spaces._planar import PlanarAction, declared_action
@@ -34,6 +43,7 @@ class Grid(Space):
 
     _round_off = 0.0
     _given_name: str | None = None
+    _at_a_site: Callable[[], Action] | None = None
 
     def __init__(
         self,
@@ -108,11 +118,23 @@ def _action(space: Grid, grid: tuple[int, ...]) -> Action:
         fields = _cell_orbits(point_group, move_cells(symmetries, grid), fibre)
         action = Fields(point_group, fields, (*space.fibre_shape, *grid), name)
     action.notes, action._round_off = tuple(space.notes), space._round_off
+    action._site_axes = len(grid)
+    action._cache["at a site"] = space._at_a_site or partial(_at_a_site, space)
     action._mover = GridMover(
         action, space.symmetries[fitting], [f.restricted(fitting) for f in space.fibre], order
     )
     if len(fitting) < len(space.symmetries):
         action.notes += (f"The grid is oblong, so {space.name} is narrowed to its exact subgroup {name}.",)
+    return action
+
+
+def _at_a_site(space: Grid) -> Action:
+    """One site has no shape, so here no element is left out for not keeping the grid."""
+    if space._whole is not None:
+        return space._whole.at_a_site()
+    group, order, _ = identify(space.symmetries)
+    action = at_a_point(group, [field.restricted(order) for field in space.fibre], group)
+    action._round_off = space._round_off
     return action
 
 
@@ -158,6 +180,7 @@ def grid(
     *,
     notes: Sequence[str] = (),
     whole: tuple[SampledGroup, Callable[[Element], T]] | None = None,
+    site: Callable[[], Action] | None = None,
 ) -> Space:
     """Fields on a grid, under periodic translations and a group that keeps the grid. Plugins build on it.
 
@@ -170,6 +193,7 @@ def grid(
         whole: For `disc`, if a larger planar group acts. It is a pair of that group (a finite one, or `so2` or
             `o2` up to the fields' highest frequency) and a function from one of its indices or matrices to an
             element.
+        site: For `gbias.survey`, if a larger group acts. It builds that group's action on the channels alone.
 
     Returns:
         The space of (batch, ..., channels, *grid).
@@ -186,6 +210,7 @@ def grid(
         raise ValueError("Give each field's channels as (copies, size), and use each channel from 0 up once.")
     planar = whole and declared_action(*whole, move, partial(_fibre, fields), len(channels) - 1)
     space = Grid(symmetries, fibre=fibre, notes=notes, whole=planar)
+    space._at_a_site = site
     group, order, _ = identify(symmetries)
     space._round_off = 4 * max((check_representation(group, f.matrices[order]) for f in fibre), default=0)
     return space

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from gbias import groups
 from gbias.common import ArrayLike, plain_name
-from gbias.spaces._fields import Field, T, tabulate
+from gbias.spaces._fields import Field, Fields, T, at_a_point, tabulate
 from gbias.spaces._movers import Element
 from gbias.spaces._point_groups import LEFT_RIGHT
 
@@ -30,6 +30,10 @@ class PlanarAction:
     continuous: Callable[[int], groups.LieGroup] | None = None
     top_frequency: int = 0
     fibre_shape: tuple[int, ...] = ()
+
+    def at_a_site(self) -> Fields:
+        finite, _, fibre = self.sample(2 * self.top_frequency + 1)
+        return at_a_point(finite, fibre, self.continuous(self.top_frequency) if self.continuous else finite)
 
 
 def turns_by(angles: np.ndarray) -> Float[np.ndarray, "angles 2 2"]:

@@ -3,6 +3,7 @@
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR, default_floor, read_floor
 from gbias.spectra._join import join_spectra
 from gbias.spectra._layout import Layout
+from gbias.spectra._moments import WIDEST_DENSE, Factors, Frame, Moment, by_irrep, frame_of, joined
 from gbias.spectra._norms import PerSample, exp_or_warn
 from gbias.spectra._orbit import OrbitSignal
 from gbias.spectra._spectrum import (
@@ -15,6 +16,6 @@ from gbias.spectra._spectrum import (
     summary_table,
 )
 from gbias.spectra._summary import Summary, summarize
-from gbias.spectra._table import Table, widened
+from gbias.spectra._table import Table, columns, widened, wrap
 
 __all__ = ["Spectrum", "spectrum"]

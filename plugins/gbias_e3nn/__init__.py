@@ -96,6 +96,11 @@ class E3nnPlugin(Plugin):
             return True
         return False if isinstance(module, nn.BatchNorm | nn.NormActivation) else None
 
+    def notation(self, feature_type: object) -> tuple[str, dict[str, str]] | None:
+        if not isinstance(feature_type, o3.Irreps):
+            return None
+        return "+", {str(irrep): f"{{}}x{irrep}" for _, irrep in feature_type}
+
 
 def _wigner_features(max_degree: int) -> Space:
     """The entries of the Wigner matrices, row by row. They have no parity."""

@@ -8,7 +8,7 @@ from gbias.groups import SampledGroup
 from gbias.spaces import Space
 from gbias_escnn._fields import field_space
 from gbias_escnn._groups import band_of, export_rotations, finite_group, import_rotations, lie_group
-from gbias_escnn._vectors import export_coefficients, import_coefficients
+from gbias_escnn._vectors import export_coefficients, import_coefficients, labels_of
 from gbias_steerable import FieldType, SteerablePlugin
 
 __all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
@@ -51,3 +51,13 @@ class EscnnPlugin(SteerablePlugin):
         if isinstance(feature_type, _OnPoints):
             return nn.GeometricTensor(tensor, feature_type.plain, feature_type.coords)
         return super().wrap(tensor, feature_type)
+
+    def notation(self, feature_type: object) -> tuple[str, dict[str, str]] | None:
+        """As the list that a `FieldType` takes."""
+        if not isinstance(feature_type, nn.FieldType):
+            return None
+        terms = {
+            label: f"{{}} * [gspace.irrep({', '.join(map(str, id))})]"
+            for id, label in labels_of(feature_type).items()
+        }
+        return " + ", terms

@@ -24,7 +24,8 @@ def field_space(field_type: FieldType) -> spaces.Space:
         whole = lie_group(source, top), partial(export_rotations, group=source)
     elif axes == 2:
         whole = finite_group(source), source.elements.__getitem__
-    return on_grid(field_type, _candidates(source), field_type.gspace.basespace_action, whole)
+    site = partial(vector_space, field_type)
+    return on_grid(field_type, _candidates(source), field_type.gspace.basespace_action, whole, site)
 
 
 def _candidates(source: Group) -> list[GroupElement]:

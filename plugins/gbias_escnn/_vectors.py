@@ -70,6 +70,13 @@ def vector_space(field_type: FieldType) -> Vectors:
     return Vectors(Continuous(source.name, irreps), readers, name)
 
 
+def labels_of(field_type: FieldType) -> dict[tuple[int, ...], str]:
+    """By the id of each real irrep, the label of a complex one in it."""
+    source = field_type.fibergroup
+    reals = [source.irrep(*irrep_id) for irrep_id in sorted(set(field_type.irreps))]
+    return {real.id: real.name if source.continuous else next(iter(_by_matrices(real))) for real in reals}
+
+
 def import_coefficients(
     features: Tensor | ArrayLike, representation: Representation | FieldType
 ) -> Coefficients:

@@ -103,6 +103,7 @@ def on_grid(
     candidates: Sequence[GroupElement],
     base_action: Callable[[GroupElement], np.ndarray],
     whole: tuple[SampledGroup, Callable[..., GroupElement]] | None,
+    site: Callable[[], spaces.Action] | None = None,
 ) -> spaces.Space:
     """Under translations and those of the candidates that keep the grid. The others would interpolate."""
     source, axes = field_type.fibergroup, field_type.gspace.dimensionality
@@ -119,4 +120,4 @@ def on_grid(
             f"Only {len(exact)} elements of {source.name} keep the grid, so that exact subgroup is used."
             + " spaces.disc(field_type) takes the whole group." * (axes == 2)
         )
-    return spaces.grid(exact, move, list(channels_of(field_type).items()), notes=notes, whole=whole)
+    return spaces.grid(exact, move, list(channels_of(field_type).items()), notes=notes, whole=whole, site=site)

@@ -15,11 +15,23 @@ from gbias import cli
 COMMITTED = Path(__file__).with_name("public.txt")
 PLUGINS = ("gbias_e3nn", "gbias_escnn", "gbias_lie_learn")
 # gbias exports what these hold, and `cli` is listed by its commands.
-INTERNAL = ("analysis", "cli", "common", "interventions", "models", "probe", "runs", "spectra", "training")
+INTERNAL = (
+    "analysis",
+    "cli",
+    "common",
+    "interventions",
+    "models",
+    "probe",
+    "runs",
+    "spectra",
+    "surveys",
+    "training",
+)
 # Users get these from gbias, so their constructors are not public.
 BUILT_BY_GBIAS = {
     *("Ablation", "Analysis", "Probe", "Record", "Spectrum", "Conditions", "LearntGroup", "Space", "Sphere"),
     *("Action", "Comparison", "Summary"),
+    *("Cut", "LayerCut", "LayerSurvey", "Survey", "Sweep"),
     *("Coefficients", "FiniteGroup", "Group", "Irrep", "LieGroup", "SampledGroup"),
     *("Certificate", "Compression", "History", "Solution", "StationaryPoint", "Uncertainty"),
 }

@@ -1,5 +1,8 @@
 """What is measured on a user's model."""
 
+import warnings
+
+import torch
 from torch import nn
 
 import gbias
@@ -38,6 +41,22 @@ def ablated(x):
     return [result.full, result.kept, result.removed]
 
 
+def surveyed(x):
+    model = fitted(MLP, x)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Too few sites|In '0' the")
+        layer = gbias.survey(model, x, layers={"0": "C6"}).layers["0"]
+    return [torch.cat(list(values.values())) for values in (layer.balanced, layer.activations)]
+
+
+def swept(x):
+    model, seen = fitted(MLP, x), other(x, 40, 8)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This data is unlike")
+        result = gbias.sweep(model, x, lambda y: y.abs(), gbias.survey(model, seen, layers={"0": "C6"}), 0.5)
+    return [result.full, result.rows[0]["loss"]]
+
+
 def add_models():
     inputs = (
         NOT_EMPTY | OVERFLOWING | refusing("int64", "uint8", "bool", "complex", because="real floating point")
@@ -54,6 +73,8 @@ def add_models():
         inputs,
         SPREADING,
     )
+    add("survey", surveyed, x, 1, inputs, FINITE, {"1e4 in float16": "NaN or infinite"}, is_rowwise=False)
+    add("sweep", swept, x, 1, inputs, FINITE, {"1e4 in float16": "NaN or infinite"}, is_rowwise=False)
     add("ablate", ablated, x, 1, inputs, FINITE, is_rowwise=False)
     few = refusing("empty", "one", because="two samples or more")
     whole_numbers = refusing("int64", "uint8", "bool", because="cannot hold")
