@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from measuring import Cost, costs, first_call, peak_megabytes, relative_error
+from measuring import costs, first_call, peak_megabytes, relative_error
 from table import Figure, row, slowdown, speedup
 from torch import Tensor
 
@@ -69,11 +69,16 @@ def large_images() -> Iterator[str]:
 
 
 def discs() -> Iterator[str]:
-    for side in (28, 64, 96):
-        job = partial(norms, torch.randn(SAMPLES, side, side), spaces.disc("O(2)"))
-        set_up, (later,) = first_call(job), costs([job])
-        figure = Figure("The first call, which builds the basis", set_up.seconds, " s")
-        yield row(f"64 images of {side}×{side} on the disc", Cost(later.seconds, set_up.megabytes), figure)
+    for side, samples in ((28, SAMPLES), (64, SAMPLES), (96, SAMPLES), (224, 4)):
+        x, disc = torch.randn(samples, side, side), spaces.disc("O(2)")
+        set_up = first_call(partial(disc.bind, x.shape))
+        seconds, megabytes = (2, 500) if side == 224 else (None, None)
+        figures = [
+            Figure("The set-up", set_up.seconds, " s", at_most=seconds),
+            Figure("Its memory", set_up.megabytes, " MB", at_most=megabytes),
+        ]
+        (cost,) = costs([partial(norms, x, disc)], rounds=3)
+        yield row(f"{samples} images of {side}×{side} on the disc", cost, *figures)
 
 
 def tables() -> Iterator[str]:

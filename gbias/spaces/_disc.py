@@ -1,18 +1,12 @@
-"""Images and planar fields under turns by any angle, through their angular harmonics on a disc.
-
-The basis starts from J_k(z r / R) cos kθ and sin kθ, where z is a zero of J_k and z / R is at most π.
-Their samples are nearly orthonormal, and the nearest orthonormal set takes their place. That changes nothing
-for a smooth image that vanishes at the rim, whose sums over pixels equal the integrals.
-"""
+"""Images and planar fields under turns by any angle, through their angular harmonics on a disc."""
 
 import itertools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+import torch
 from torch import Tensor
 
 from gbias import groups
@@ -20,59 +14,12 @@ from gbias.common import Constant, whole_number
 from gbias.spaces._base import Action, Space, read_shape, wrong_shape
 from gbias.spaces._blocks import Blocks
 from gbias.spaces._convert import SpaceLike, as_space
+from gbias.spaces._disc_harmonics import Dense, DiscHarmonics, Parity, disc_harmonics
 from gbias.spaces._fields import Field, Fields, check_matrix_entries, split_field
 from gbias.spaces._grid import doubts_of_image
 from gbias.spaces._planar import PlanarAction, planar_action, turns_by
 
 _SMALLEST_GRID = 4
-
-
-@dataclass(frozen=True)
-class DiscHarmonics:
-    """`places[k]` has the columns of `basis` at degree k: for each radial profile, its cosine and any sine."""
-
-    pixels: Int[np.ndarray, " inside"]
-    basis: Float[np.ndarray, "inside harmonics"]
-    places: list[Int[np.ndarray, "profiles parts"]]
-
-
-def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmonics:
-    from scipy.special import jn_zeros, jv
-
-    radius = min(grid) / 2
-    top = math.floor(min(math.pi * radius, math.inf if max_degree is None else max_degree))
-    most = min((math.pi * radius) ** 2 / 4, (2 * top + 1) * radius)
-    remedy = "Pass a smaller max_degree, or use smaller images."
-    groups.check_entries(
-        round(math.pi * radius**2 * most), f"The harmonics of a disc of {min(grid)} pixels", remedy
-    )
-    down, right = np.indices(grid).reshape(2, -1) - (np.array(grid)[:, None] - 1) / 2
-    pixels = np.flatnonzero(np.hypot(down, right) < radius)
-    radii, ring = np.unique(np.hypot(down, right)[pixels], return_inverse=True)
-    angles = np.arctan2(right, down)[pixels, None]
-    columns, places, parities = [], [], list[int]()
-    for degree in range(top + 1):
-        zeros = jn_zeros(degree, math.ceil(radius))
-        if not len(zeros := zeros[zeros <= math.pi * radius]):
-            break
-        lengths = radius * np.abs(jv(degree + 1, zeros)) * math.sqrt(math.pi / (2 if degree else 1))
-        profiles = (jv(degree, np.outer(radii, zeros) / radius) / lengths)[ring]
-        waves = [np.cos(degree * angles), np.sin(degree * angles)][: 2 if degree else 1]
-        places.append(len(parities) + np.arange(len(waves) * len(zeros)).reshape(len(waves), -1).T)
-        for part, wave in enumerate(waves):
-            columns.append(profiles * wave)
-            parities += [2 * (degree % 2) + part] * len(zeros)
-    basis = np.concatenate(columns, axis=1)
-    # The grid's two mirrors already make harmonics of different parities orthogonal.
-    for parity in set(parities):
-        alike = np.equal(parities, parity)
-        basis[:, alike] = _nearest_orthonormal(basis[:, alike])
-    return DiscHarmonics(pixels, basis, places)
-
-
-def _nearest_orthonormal(columns: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(columns.T @ columns)
-    return columns @ (vectors / np.sqrt(values) @ vectors.T)
 
 
 class Disc(Space):
@@ -108,7 +55,7 @@ class OnDisc(Action):
         finite, moves, fibre = planar.sample(2 * top + 1)
         self.group = planar.continuous(top) if planar.continuous else finite
         self.shape, self.name = (*planar.fibre_shape, *grid), f"{space.name} of a {grid[0]}x{grid[1]} grid"
-        self._pixels, self._basis = Constant(harmonics.pixels), Constant(harmonics.basis)
+        self._parities = harmonics.parities
         scalar = Field(np.ones((len(moves), 1, 1)), np.array([[0]]))
         pairs = itertools.product(fibre or [scalar], range(len(harmonics.places)))
         fields = [split_field(finite, _at_degree(part, degree, moves, harmonics)) for part, degree in pairs]
@@ -116,7 +63,15 @@ class OnDisc(Action):
         self._cache["at a site"] = planar.at_a_site
 
     def _split(self, x: Tensor) -> list[Blocks]:
-        return self._fields._split(x.flatten(-2)[..., self._pixels.like(x)] @ self._basis.like(x))
+        images = x.flatten(-2).flatten(0, -2)
+        coefficients = torch.cat([parity(images) for parity in self._parities], dim=1)
+        return self._fields._split(coefficients.unflatten(0, x.shape[:-2]))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_basis" in state:  # The first release kept one matrix for the whole disc.
+            pixels = Constant(state.pop("_pixels").array[None])
+            state["_parities"] = [Parity(pixels, Constant(np.ones(1)), Dense(state.pop("_basis")))]
+        vars(self).update(state)
 
 
 _action = lru_cache(maxsize=8)(OnDisc)
@@ -129,7 +84,7 @@ def _at_degree(part: Field, degree: int, moves: np.ndarray, harmonics: DiscHarmo
     turns = turns_by(degree * np.arctan2(moves[:, 1, 0], moves[:, 0, 0]))
     turns[:, :, 1] *= np.linalg.det(moves).round()[:, None]
     parts = places.shape[1]
-    return part.over(Field(turns[:, :parts, :parts], places), harmonics.basis.shape[1])
+    return part.over(Field(turns[:, :parts, :parts], places), harmonics.count)
 
 
 def disc(group: SpaceLike, max_degree: int | None = None) -> Space:

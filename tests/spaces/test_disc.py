@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import jn_zeros, jv
 
 import gbias
 from gbias import groups, spaces
+from gbias.spaces import _disc_harmonics
 from tests.reference import all_values, assert_close, assert_matches_orbit
 
 
@@ -30,6 +32,35 @@ def test_a_smooth_image_matches_the_orbit_of_its_exact_turns(group, turns, mirro
         values = all_values(spectrum, sample)
         assert_close(values[: len(expected)], expected[: len(values)], 1e-6)
     assert spectrum.beyond_band.max() < 1e-9
+
+
+def dense_blocks(x, max_degree):
+    """Each degree's coefficients, from scipy's Bessel functions at every pixel and the polar factor."""
+    down, right = np.indices(x.shape[1:]).reshape(2, -1, 1) - (np.array(x.shape[1:])[:, None, None] - 1) / 2
+    r, angle, radius, columns = np.hypot(down, right), np.arctan2(right, down), min(x.shape[1:]) / 2, []
+    for k in range(max_degree + 1):
+        if len(z := (z := jn_zeros(k, 20))[z <= np.pi * radius]):
+            profiles = (r < radius) * jv(k, r * z / radius) / abs(jv(k + 1, z)) * (2**0.5 if k else 1)
+            columns.append(np.hstack([profiles * wave(k * angle) for wave in (np.cos, np.sin)[: 1 + (k > 0)]]))
+    left, _, turn = np.linalg.svd(np.hstack(columns), full_matrices=False)
+    parts = (x.flatten(1) @ torch.from_numpy(left @ turn)).split([c.shape[1] for c in columns], dim=1)
+    return [part.unflatten(1, (1 + (k > 0), -1)) for k, part in enumerate(parts)]
+
+
+@pytest.mark.parametrize("most_dense", [0, 2**27])
+@pytest.mark.parametrize(
+    ("grid", "degree"), [((20, 20), 99), ((19, 19), 99), ((17, 22), 99), ((35, 35), 0), ((34, 33), 1)]
+)
+def test_small_and_large_discs_ways_match_the_dense_basis(monkeypatch, most_dense, grid, degree):
+    monkeypatch.setattr(_disc_harmonics, "_MOST_DENSE_ENTRIES", most_dense)
+    x = torch.randn(3, *grid, dtype=torch.float64)
+    action = spaces.disc("O(2)", degree).bind(x.shape)
+    for dtype, tolerance in [(torch.float64, 1e-11), (torch.float32, 1e-5)]:
+        blocks = action.split(x.to(dtype))
+        for block, expected in zip(blocks.values(), dense_blocks(x, degree), strict=True):
+            assert_close(torch.linalg.svdvals(block).double(), torch.linalg.svdvals(expected), tolerance)
+    inside = action.merge(action.split(x), x)
+    assert_close(action.merge(action.split(inside), x), inside)
 
 
 def test_labels_name_the_angular_frequency():
@@ -70,7 +101,7 @@ def test_under_d4_it_is_the_image_space():
         (spaces.sphere(1), (1, 8, 8), "planar FieldType"),
         ("O(2)", (1, 8), "height, width"),
         ("O(2)", (1, 3, 3), "at least 4 pixels"),
-        ("O(2)", (1, 224, 224), "limit.*max_degree"),
+        ("O(2)", (1, 500, 500), "limit.*max_degree"),
     ],
 )
 def test_bad_input_names_its_cause(group, shape, message):
