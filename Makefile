@@ -15,7 +15,7 @@ if not (3, 10) <= sys.version_info[:2] <= (3, 12):
 endef
 export CHECK_PYTHON
 
-.PHONY: demo test quick oldest-test browser-test wheel-test api lint bench clean
+.PHONY: demo test quick oldest-test browser-test wheel-test site api lint bench clean
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -38,8 +38,9 @@ browser-test: $(READY)
 wheel-test: $(READY)
 	tests/wheel/check.sh $(BIN)/python
 
-api: $(READY)
-	$(BIN)/python -m docs.api build/api
+site api: $(READY)
+	$(BIN)/python -m mkdocs build
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,7 +1,13 @@
+import json
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
+import gbias
 from tests.api.listing import public_modules, public_objects
 from tests.programs import ROOT, output_of
 
@@ -29,7 +35,7 @@ def test_the_snippets_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_each_link_and_each_file_that_is_named_exists(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
+    for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", PAGES[page]):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.is_file()
         assert not anchor or anchor in anchors(target.read_text(encoding="utf-8"))
@@ -41,14 +47,19 @@ def test_the_readme_lists_every_page():
     assert set(re.findall(r"\| \[.*?\]\((docs/.*?)\)", PAGES["README.md"])) == set(PAGES) - {"README.md"}
 
 
-def test_the_api_reference_has_every_public_name_and_no_private_module(tmp_path):
-    output_of("docs/api.py", tmp_path)
-    pages = {
-        ".".join(path.relative_to(tmp_path).with_suffix("").parts): path.read_text(encoding="utf-8")
-        for path in tmp_path.rglob("*.html")
-    }
-    assert set(pages) == {"index", *public_modules()}
-    entries = {
-        f"{module}.{name}" for module, page in pages.items() for name in re.findall(r'id="([\w.]+)"', page)
-    }
-    assert [name for name, _ in public_objects() if "__" not in name and name not in entries] == []
+def test_the_site_builds_strictly_and_its_search_finds_every_page_and_public_name(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    index = json.loads((tmp_path / "search/search_index.json").read_text(encoding="utf-8"))
+    pages, entries = map(
+        set, zip(*(each["location"].partition("#")[::2] for each in index["docs"]), strict=True)
+    )
+    manual = {f"{Path(page).stem}.html".replace("README", "index") for page in PAGES}
+    assert pages == manual | {f"api/{name}.html" for name in public_modules()}
+    assert [name for name, _ in public_objects() if name not in entries] == []
+
+
+def test_the_citation_is_of_this_version():
+    citation = yaml.safe_load((ROOT / "CITATION.cff").read_text(encoding="utf-8"))
+    assert (citation["title"], citation["version"]) == ("gbias", gbias.__version__)
