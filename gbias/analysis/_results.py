@@ -28,6 +28,7 @@ from gbias.spectra import (
     summary_table,
     widened,
 )
+from gbias.surveys import Survey
 
 SECTIONS = ("layers", "activations", "watched", "orbits")
 BESIDE = ("data", "control")
@@ -245,17 +246,28 @@ class Analysis(Measurement):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Record(Measurement):
-    """One entry of a probe's history, taken after `step` training passes. It lives on the CPU."""
+    """One entry of a probe's history, taken after `step` training passes. It lives on the CPU.
+
+    `survey` is there if `attach` was asked for one.
+    """
 
     step: int
+    survey: Survey | None = None
     _model: str = ""  # its class
     _theorem: dict[str, bool] | None = None
 
     def _title(self) -> str:
         return f"Step {self.step:,}: {self.subject}"
 
+    def _concerns(self) -> list[str]:
+        own = super()._concerns()
+        return own + [note for note in (self.survey._concerns() if self.survey else ()) if note not in own]
+
+    def _repr_html_(self) -> str:
+        return self._table().html() + (self.survey._repr_html_() if self.survey else "")
+
     def __str__(self) -> str:
-        return self._table().text()
+        return self._table().text() + (f"\n\n{self.survey}" if self.survey else "")
 
     def __repr__(self) -> str:
         return f"Record(step={self.step}, median effective rank {self.effective_rank.nanmedian():.4g})"

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from gbias.analysis._ranks import gather_once, process_group
 from gbias.common import GbiasWarning
-from gbias.models import Model, Names, Options, OutputChoice, check_some
+from gbias.models import Model, Names, OutputChoice, check_some
 from gbias.spaces import SpaceLike
-from gbias.surveys import Survey, Surveyor
+from gbias.surveys import Survey, Surveyor, survey_options
 
 
 def survey(
@@ -36,16 +36,7 @@ def survey(
     >>> result.cut(error=0).layers["0"].channels
     1
     """
-    options = Options(
-        space=space,
-        output=output,
-        layers=layers or "all",
-        activations=True,
-        wrt=wrt or False,
-        batch=batch,
-        kwargs=kwargs,
-        floor=floor,
-    )
+    options = survey_options(space, layers, output, wrt, batch, kwargs, floor)
     surveyor, own = Surveyor(model, options), list[Survey]()
 
     def sent() -> list[Survey]:

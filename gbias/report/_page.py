@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from gbias.files import FileName, writable
 from gbias.report._axes import RunLike
 from gbias.report._page_data import page_data
 from gbias.report._page_findings import findings
 from gbias.report._summaries import read_seeds
-from gbias.runs import FileName, Run, check_comparable, writable
+from gbias.runs import Run, check_comparable
 
 # In an order in which each finds what it needs.
 _SCRIPTS = (

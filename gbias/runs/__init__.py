@@ -1,7 +1,5 @@
 """Saved runs, and comparisons of them. docs/runs.md describes the format."""
 
 from gbias.runs._compare import Comparison, check_comparable, compare
-from gbias.runs._container import FileName
-from gbias.runs._export import writable
 from gbias.runs._run import Run, load
 from gbias.runs._writer import Writer, origin

@@ -11,7 +11,7 @@ import numpy as np
 
 from gbias.analysis import AT_DEPTH, DATA, FIGURES, Measurement, Record
 from gbias.common import html_lines, one_of, truth_value, whole_number
-from gbias.runs._container import FileName
+from gbias.files import FileName
 from gbias.runs._intervals import Estimate, Values, between_samples, between_seeds
 from gbias.runs._run import Run, load
 from gbias.spectra import summarize

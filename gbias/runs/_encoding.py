@@ -10,10 +10,11 @@ import torch
 
 from gbias.analysis import BESIDE, SECTIONS, Measurement, Record
 from gbias.common import Constant
+from gbias.files import Stored, insert, pack, raise_format, read_rows
 from gbias.groups import Group, Irrep
-from gbias.runs._container import Stored, insert, pack, raise_format, read_rows
 from gbias.spaces import Action, FrequencyPlane, frequency_plane
 from gbias.spectra import Layout, Spectrum, chance_of
+from gbias.surveys import Survey
 
 Share = Callable[[tuple[Hashable, ...], Callable[[], Stored]], int]
 """The id of a shared row, given a key for it and a function that makes it if it is new."""
@@ -35,9 +36,10 @@ def write_record(connection: sqlite3.Connection, record: Record, ids: dict[Hasha
             ids[key] = found[0][0] if found else insert(connection, "shared", row)
         return ids[key]
 
-    if record.orbits or record._beside():
+    surveyed = {} if record.survey is None else {"survey": record.survey._encoded()}
+    if record.orbits or record._beside() or surveyed:
         raise_format(connection, 2)
-    insert(connection, "records", pack({"step": record.step, **_encode(record, share)}))
+    insert(connection, "records", pack({"step": record.step, **_encode(record, share), **surveyed}))
 
 
 def read_records(connection: sqlite3.Connection) -> tuple[list[Record], list[Stored]]:
@@ -130,6 +132,7 @@ class _Decoder:
         parts |= {f"_{name}": self.record(stored[name], step) for name in BESIDE if name in stored}
         return Record(
             step=step,
+            survey=Survey._decoded(stored["survey"]) if "survey" in stored else None,
             spectrum=spectrum,
             depth=stored["depth"],
             subject=stored["subject"],

@@ -1,41 +1,28 @@
 """A run as tidy rows."""
 
-import csv
-import json
 import math
-import re
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from gbias.analysis import Measurement, Record
 from gbias.common import ArrayLike, one_of, whole_number
-from gbias.runs._container import FileName, starts_as_database
+from gbias.files import Table
 from gbias.spectra import Spectrum
 
-if TYPE_CHECKING:
-    import pandas
-
-Table = dict[str, np.ndarray]
 Columns = dict[str, ArrayLike]
-Cell = str | float
 
 _KEYS = ("run", "step", "section", "name")
 _MAX_ROWS = 2**24
-_CSV_START = rb"run,step,section,name\b"
-_JSON_START = rb'\[(\]\Z|\{"run": ".*", "step": \d+, "section": )'
 
 
 def columns(run: Sequence[Record], name: str, by: str, depth: int | None) -> Table:
-    describe, count = _KINDS[one_of(by, tuple(_KINDS), "by")]
+    if (by := one_of(by, (*_KINDS, "copy"), "by")) == "copy":
+        return _by_copy(run, name)
+    describe, count = _KINDS[by]
     depth = None if depth is None else whole_number(depth, "depth")
     parts = [(r.step, *named) for r in run for named in (("model", r.subject, r), *r._parts())]
-    if (rows := sum(count(part.spectrum) for *_, part in parts)) > _MAX_ROWS:
-        raise ValueError(
-            f"That is {rows:,} rows, and the limit is {_MAX_ROWS:,}. Export a slice, as in run[::10]."
-        )
+    _check_rows(sum(count(part.spectrum) for *_, part in parts))
     pieces = []
     for step, section, label, part in parts:
         piece: Columns = {"run": name, "step": step, "section": section, "name": label}
@@ -49,6 +36,31 @@ def columns(run: Sequence[Record], name: str, by: str, depth: int | None) -> Tab
         name: np.concatenate([p[name] if name in p else np.full(len(p["run"]), math.nan) for p in pieces])
         for name in dict.fromkeys(name for piece in pieces for name in piece)
     }
+
+
+def _by_copy(run: Sequence[Record], name: str) -> Table:
+    surveys = [(record.step, record.survey) for record in run if record.survey is not None]
+    if not surveys:
+        raise ValueError(
+            'by="copy" exports surveys, and this run has none. Record them with attach(survey=...).'
+        )
+    _check_rows(
+        sum(int(layer._frame.copies.sum()) for _, survey in surveys for layer in survey.layers.values())
+    )
+    pieces = []
+    for step, survey in surveys:
+        rows, keys = survey._rows(), dict[str, ArrayLike](run=name, step=step, section="survey")
+        pieces.append(
+            {key: np.broadcast_to(_as_array(one), len(rows["name"])) for key, one in keys.items()} | rows
+        )
+    return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+
+
+def _check_rows(rows: int) -> None:
+    if rows > _MAX_ROWS:
+        raise ValueError(
+            f"That is {rows:,} rows, and the limit is {_MAX_ROWS:,}. Export a slice, as in run[::10]."
+        )
 
 
 def _as_array(value: ArrayLike) -> np.ndarray:
@@ -117,52 +129,3 @@ _KINDS: dict[str, tuple[Callable[[Measurement, int], Columns], Callable[[Spectru
     "irrep": (_by_irrep, lambda spectrum: len(spectrum.group.irreps)),
     "value": (_by_value, lambda spectrum: len(spectrum) * len(spectrum._layout.owners.array)),
 }
-
-
-def to_frame(table: Table) -> "pandas.DataFrame":
-    try:
-        import pandas
-    except ImportError as error:
-        raise ImportError("to_frame needs pandas: pip install pandas. to_csv and to_json do not.") from error
-    return pandas.DataFrame(table)
-
-
-def to_csv(table: Table, path: FileName) -> None:
-    with writable(path, "CSV export", _CSV_START).open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(table)
-        writer.writerows(map(_as_cell, row) for row in _rows(table))
-
-
-def to_json(table: Table, path: FileName) -> None:
-    rows = [dict(zip(table, map(_finite_or_none, row), strict=True)) for row in _rows(table)]
-    writable(path, "JSON export", _JSON_START).write_text(json.dumps(rows), encoding="utf-8")
-
-
-def writable(path: FileName, kind: str, start: bytes) -> Path:
-    """A slip of the name must cost no file. It replaces only an earlier `kind`, which begins as `start`."""
-    file = Path(path).expanduser()
-    if file.is_file() and file.stat().st_size:
-        if starts_as_database(file):
-            raise FileExistsError(f"{file} is a saved run or another database. Write to another file.")
-        with file.open("rb") as earlier:
-            if not re.match(start, earlier.read(2**16), re.DOTALL):
-                raise FileExistsError(
-                    f"{file} exists, and is no earlier {kind} of gbias. Write to another file, or delete it."
-                )
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return file
-
-
-def _rows(table: Table) -> Iterator[tuple[Cell, ...]]:
-    return zip(*(column.tolist() for column in table.values()), strict=True)
-
-
-def _as_cell(value: Cell) -> Cell:
-    if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value
-    return "" if math.isnan(value) else value
-
-
-def _finite_or_none(value: Cell) -> Cell | None:
-    return None if isinstance(value, float) and not math.isfinite(value) else value

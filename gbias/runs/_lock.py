@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from gbias.runs._container import connect
+from gbias.files import connect
 
 
 class Lock:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, overload
 
 from gbias.analysis import Record
 from gbias.common import html_lines
+from gbias.files import FileName, read_path, reading, to_csv, to_frame, to_json
 from gbias.runs import _export
-from gbias.runs._container import FileName, read_path, reading
 from gbias.runs._encoding import read_records
 from gbias.runs._writer import save
 
@@ -52,16 +52,16 @@ class Run(Sequence[Record]):
         save(self, read_path(path), self.model, self.theorem, self.versions)
 
     def to_frame(self, by: str = "sample", *, depth: int | None = None) -> pandas.DataFrame:
-        """A tidy pandas DataFrame, with a row for each "sample", "irrep" or "value" of each record."""
-        return _export.to_frame(_export.columns(self, self.name, by, depth))
+        """A tidy pandas DataFrame, with a row for each "sample", "irrep", "value" or surveyed "copy"."""
+        return to_frame(_export.columns(self, self.name, by, depth))
 
     def to_csv(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
         """The same rows. A name that a spreadsheet would take for a formula gets a leading apostrophe."""
-        _export.to_csv(_export.columns(self, self.name, by, depth), path)
+        to_csv(_export.columns(self, self.name, by, depth), path)
 
     def to_json(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
         """The same rows, as a list of objects. NaN and inf are null."""
-        _export.to_json(_export.columns(self, self.name, by, depth), path)
+        to_json(_export.columns(self, self.name, by, depth), path)
 
     def __repr__(self) -> str:
         if not self._records:

@@ -1,10 +1,8 @@
 """Writing a run as it goes: one transaction a record, and no handle held between them."""
 
-import os
 import platform
 import sqlite3
 import sys
-import tempfile
 import uuid
 import warnings
 from collections import deque
@@ -16,11 +14,11 @@ from torch import nn
 
 from gbias.analysis import Record
 from gbias.common import GbiasWarning, truth_value
-from gbias.models import Declared
-from gbias.runs._container import (
+from gbias.files import (
     FileName,
     Stored,
     create,
+    creating,
     ending,
     insert,
     pack,
@@ -28,6 +26,7 @@ from gbias.runs._container import (
     reading,
     writing,
 )
+from gbias.models import Declared
 from gbias.runs._encoding import read_records, write_record
 from gbias.runs._lock import Lock, is_locked
 from gbias.spaces import Space
@@ -55,21 +54,13 @@ def save(
     theorem: dict[str, bool] | None,
     versions: Sequence[dict[str, str]],
 ) -> None:
-    if os.path.lexists(path):
-        raise FileExistsError(f"{path} already exists. Save to another file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".gbias-", dir=path.parent) as folder:
-        with writing(draft := Path(folder, path.name), "rwc") as connection:
-            create(connection)
-            session = _session(model, theorem)
-            for each in versions or [session["versions"]]:
-                insert(connection, "sessions", pack(session | {"versions": each}))
-            ids: dict[Hashable, int] = {}
-            for record in records:
-                write_record(connection, record, ids)
-        path.touch(exist_ok=False)
-        Path(f"{path}-journal").unlink(missing_ok=True)  # A deleted run's would be rolled back into this one.
-        draft.replace(path)
+    with creating(path) as connection:
+        session = _session(model, theorem)
+        for each in versions or [session["versions"]]:
+            insert(connection, "sessions", pack(session | {"versions": each}))
+        ids: dict[Hashable, int] = {}
+        for record in records:
+            write_record(connection, record, ids)
 
 
 class Writer:

@@ -3,4 +3,4 @@
 from gbias.surveys._cut import Cut, LayerCut
 from gbias.surveys._layer import LayerSurvey
 from gbias.surveys._survey import Survey, check_survey
-from gbias.surveys._surveyor import Surveyor, Tally
+from gbias.surveys._surveyor import Surveyor, Tally, survey_options

@@ -5,18 +5,37 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 from torch import Tensor
 
 from gbias.common import Device, one_of, real_number
+from gbias.files import (
+    FileName,
+    Stored,
+    creating,
+    insert,
+    pack,
+    raise_format,
+    read_path,
+    read_rows,
+    reading,
+    to_csv,
+    to_frame,
+    to_json,
+)
 from gbias.groups import IrrepNames
 from gbias.models import Model, Options, Subject, by_name
 from gbias.spaces import SpaceLike
 from gbias.spectra import Frame, Table, columns, wrap
 from gbias.surveys._cut import Cut, choose
 from gbias.surveys._layer import KINDS, LayerSurvey
+from gbias.surveys._stored import decode_layer, encode_layer, rows_of
 from gbias.surveys._weights import Sample, are_alike
+
+if TYPE_CHECKING:
+    import pandas
 
 Made = TypeVar("Made", bound=Subject)
 
@@ -96,6 +115,31 @@ class Survey:
             _caveats=list(dict.fromkeys(note for part in parts for note in part._caveats)),
         )
 
+    def save(self, path: FileName) -> None:
+        """Writes a new file for `Survey.load`, whole or not at all. It never replaces one."""
+        with creating(read_path(path), ["surveys"]) as connection:
+            raise_format(connection, 2)
+            insert(connection, "surveys", pack(self._encoded()))
+
+    @staticmethod
+    def load(path: FileName) -> Survey:
+        """The survey that `save` wrote, on the CPU. It needs neither the model nor its libraries."""
+        with reading(read_path(path), is_survey=True) as connection:
+            (stored,) = read_rows(connection, "surveys")
+            return Survey._decoded(stored)
+
+    def to_frame(self) -> pandas.DataFrame:
+        """A tidy pandas DataFrame, with a row for each copy of each irrep of each layer."""
+        return to_frame(self._rows())
+
+    def to_csv(self, path: FileName) -> None:
+        """The same rows. A name that a spreadsheet would take for a formula gets a leading apostrophe."""
+        to_csv(self._rows(), path)
+
+    def to_json(self, path: FileName) -> None:
+        """The same rows, as a list of objects."""
+        to_json(self._rows(), path)
+
     def __repr__(self) -> str:
         return self._table().text()
 
@@ -109,6 +153,27 @@ class Survey:
     @property
     def _channels(self) -> int:
         return sum(layer.channels for layer in self.layers.values())
+
+    def _rows(self) -> dict[str, np.ndarray]:
+        pieces = [rows_of(name, layer) for name, layer in self.layers.items()]
+        return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+
+    def _encoded(self) -> Stored:
+        return {
+            "layers": [(name, encode_layer(layer)) for name, layer in self.layers.items()],
+            "samples": self.samples,
+            "output": self.output,
+            "weights": self._weights,
+            "assumptions": list(self._assumptions),
+            "caveats": list(self._caveats),
+        }
+
+    @staticmethod
+    def _decoded(stored: Stored) -> Survey:
+        layers = {name: decode_layer(layer, stored["samples"]) for name, layer in stored["layers"]}
+        return Survey(
+            layers, *(stored[key] for key in ("samples", "output", "weights", "assumptions", "caveats"))
+        )
 
     def _light(self, device: Device | None = None) -> Survey:
         """Without anything that refers to the model or its libraries."""
@@ -179,9 +244,9 @@ class Survey:
 
     def _table(self) -> Table:
         head = [f"Survey of {self.samples:,} sample{'s' * (self.samples > 1)}", wrap(self.output, "  output  ")]
-        return Table([head, *self._summary(), [wrap(note, "  ") for note in (*self.notes, _HOW_TO_READ)]])
+        return Table([head, self._summary(), [wrap(note, "  ") for note in (*self.notes, _HOW_TO_READ)]])
 
-    def _summary(self) -> list[list[str]]:
+    def _summary(self) -> list[str]:
         rows = [["layer", "sites", "channels", "effective rank", "by irrep, of its copies"]]
         for name, layer in self.layers.items():
             leading = sorted(layer.balanced, key=lambda label: -float(layer.balanced[label][0]))[:_IRREPS_SHOWN]
@@ -190,7 +255,7 @@ class Survey:
             rest = ["..."] * (len(layer.balanced) > len(shown))
             figures = f"{layer.sites:,}", f"{layer.channels:,}", f"{layer.effective_rank:.1f}"
             rows.append([name, *figures, ", ".join(ranks + rest)])
-        return [columns(rows)]
+        return columns(rows)
 
 
 def check_survey(value: object) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -11,9 +11,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias.models import Call, Jacobian, Layer, Model, Options, Replica, Runner, Tap, Trace
+from gbias.common import torch_internals
+from gbias.models import (
+    Batch,
+    Call,
+    Jacobian,
+    Layer,
+    Model,
+    Names,
+    Options,
+    OutputChoice,
+    Replica,
+    Runner,
+    Tap,
+    Trace,
+)
 from gbias.plugin import first_answer
-from gbias.spaces import Action, Site, as_space, site_of
+from gbias.spaces import Action, Site, SpaceLike, as_space, site_of
 from gbias.spectra import Frame, Moment, default_floor, frame_of
 from gbias.surveys._layer import LayerSurvey, Origin
 from gbias.surveys._survey import Survey, check_same_frame
@@ -67,6 +81,28 @@ class Tally:
         self.caveats |= other.caveats
 
 
+def survey_options(
+    space: SpaceLike | None,
+    layers: Names | None,
+    output: OutputChoice,
+    wrt: str | bool | None,
+    batch: str | bool | None,
+    kwargs: Mapping[str, object] | None,
+    floor: float | None,
+) -> Options:
+    """By default all layers, and no input."""
+    return Options(
+        space=space,
+        output=output,
+        layers=layers or "all",
+        activations=True,
+        wrt=wrt or False,
+        batch=batch,
+        kwargs=kwargs,
+        floor=floor,
+    )
+
+
 class Surveyor(Runner):
     reads_caveats = True
 
@@ -79,6 +115,15 @@ class Surveyor(Runner):
         total = Tally()
         self.map(lambda replica: self.tally(replica, total.batches), inputs, progress, then=total.add)
         return [self.result(total)] if total.batches else []
+
+    def for_record(self, batches: Sequence[Batch]) -> Survey:
+        """The caller may be inside a training pass, whose checkpoint must not count these operations."""
+        total = Tally()
+        for tally in map(self.passes(lambda replica: self.tally(replica, total.batches)), batches):
+            with torch_internals.unseen_by_modes():
+                total.add(tally)
+        with torch_internals.unseen_by_modes():
+            return self.result(total)._light("cpu")
 
     def result(self, tally: Tally) -> Survey:
         layers = {

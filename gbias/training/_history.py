@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -83,7 +84,9 @@ class History:
     def _finish(self, parts: list[Record]) -> None:
         if not parts:
             return
-        record = join(parts)
+        record, surveys = join(parts), [part.survey for part in parts if part.survey is not None]
+        if surveys[1:] or (surveys and record.survey is None):
+            record = replace(record, survey=surveys[0].merge(*surveys[1:]))
         check_any_measured(record)
         self.records.append(record)
         for sink in self.sinks if self.is_writer else ():
@@ -107,7 +110,13 @@ def read_log(log: Log) -> list[Sink]:
 def scalars_of(record: Record) -> dict[str, float]:
     """Medians over the samples."""
     parts = {"gbias": record, **{f"gbias/{section}/{name}": part for section, name, part in record._parts()}}
-    return {f"{lead}/{name}": value for lead, part in parts.items() for name, value in _medians(part).items()}
+    medians = {
+        f"{lead}/{name}": value for lead, part in parts.items() for name, value in _medians(part).items()
+    }
+    layers = {} if record.survey is None else record.survey.layers
+    return medians | {
+        f"gbias/survey/{name}/effective_rank": layer.effective_rank for name, layer in layers.items()
+    }
 
 
 def _medians(part: Measurement) -> dict[str, float]:

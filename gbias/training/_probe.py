@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 
 from gbias.analysis import Analyzer, Control, Inputs, Orbits, Record, analyzer_for, process_group, with_orbits
 from gbias.common import torch_internals, whole_number
+from gbias.files import FileName
 from gbias.models import (
     Arguments,
     Batch,
@@ -23,8 +25,9 @@ from gbias.models import (
     leaves,
     restoring,
 )
-from gbias.runs import FileName, Run, Writer, origin
+from gbias.runs import Run, Writer, origin
 from gbias.spaces import SpaceLike
+from gbias.surveys import Surveyor, survey_options
 from gbias.training._history import History, Log, read_log
 from gbias.training._hook import watch
 
@@ -38,11 +41,17 @@ class Probe:
     """What `gbias.attach` returns. `history` lists the records, and `step` counts the training passes."""
 
     def __init__(
-        self, analyzer: Analyzer, every: int, fixed: list[Batch] | None, history: History, orbits: Orbits | None
+        self,
+        analyzer: Analyzer,
+        every: int,
+        fixed: list[Batch] | None,
+        history: History,
+        orbits: Orbits | None,
+        surveyor: Surveyor | None,
     ) -> None:
         self._history, self._every, self._fixed, self._orbits = history, every, fixed, orbits
         self._analyzer: Analyzer | None = analyzer
-        self._busy = False
+        self._surveyor, self._busy = surveyor, False
         self._repeated: Arguments | None = None
         self._unwatch = watch(analyzer.root, self._before_forward, lambda: history.warn_once(_INSIDE_GRAPH))
 
@@ -97,7 +106,7 @@ class Probe:
     def _detach(self, wait: bool) -> None:
         self._unwatch()
         self._unwatch = lambda: None
-        self._analyzer = self._fixed = self._orbits = None
+        self._analyzer = self._fixed = self._orbits = self._surveyor = None
         self._history.close(wait)
 
     def _before_forward(self, model: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
@@ -132,11 +141,15 @@ class Probe:
                 )
             self._busy = True
             leads = list(map(analyzer.passes(analyse), batches)) if analyzer.options.has_more else []
-            if (orbits := self._orbits) is None:
-                return leads
-            depth = leads[0].depth if leads else analyzer.options.depth or 2
-            followed = list(map(orbits.passes(partial(follow, orbits, depth)), batches))
-            return list(map(with_orbits, leads, followed)) or followed
+            if (orbits := self._orbits) is not None:
+                depth = leads[0].depth if leads else analyzer.options.depth or 2
+                followed = list(map(orbits.passes(partial(follow, orbits, depth)), batches))
+                leads = list(map(with_orbits, leads, followed)) or followed
+            if self._surveyor is not None:
+                self._repeated = None
+                with self._history.guard("skipped a survey"):
+                    leads[0] = replace(leads[0], survey=self._surveyor.for_record(batches))
+            return leads
 
         parts = None
         try:
@@ -193,6 +206,7 @@ def attach(
     max_degree: int = 3,
     moves: Inputs = None,
     control: Control = None,
+    survey: Names | bool = False,
 ) -> Probe:
     """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
 
@@ -203,7 +217,8 @@ def attach(
     failure warns, and training goes on.
 
     `orbits` names layers, or is True for the model's output. Each record's `orbits` then holds what
-    `orbit_spectrum` gives for them with `space`, `max_degree` and `moves`.
+    `orbit_spectrum` gives for them with `space`, `max_degree` and `moves`. `survey` names the layers of
+    each record's `survey`, or is True for those of `layers`, or else for all.
     """
 
     options = Options(
@@ -250,6 +265,10 @@ def attach(
         along = Orbits(model, space, names, max_degree, moves, batch, kwargs, floor)
         if fixed is not None:
             along.read(along.signature.arguments(fixed[0].inputs, {}))
+    surveyor = None
+    if survey is not False and survey is not None:
+        chosen = (options.layers or "all") if survey is True else survey
+        surveyor = Surveyor(model, survey_options(space, chosen, output, None, batch, kwargs, floor))
     history = History(sinks, process_group(model, gather, unless_wrapped=True))
     if path is not None:
         writer = Writer(path, resume)
@@ -258,4 +277,4 @@ def attach(
             writer.start(options.space, options.depth, analyzer.root)
             history.sinks.append(writer)
             history.on_close.append(writer.close)
-    return Probe(analyzer, every, fixed, history, along)
+    return Probe(analyzer, every, fixed, history, along, surveyor)

@@ -19,6 +19,7 @@ INTERNAL = (
     "analysis",
     "cli",
     "common",
+    "files",
     "interventions",
     "models",
     "probe",

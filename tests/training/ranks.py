@@ -42,6 +42,22 @@ def analyses(rank, model, shard):
     }
 
 
+def surveys(rank, model, shard):
+    """The last one is of a model outside the wrapper, and rank 1 has no data for it."""
+    x, options = shard.flatten(0, 1), {"space": OPTIONS["space"], "layers": "0"}
+    with gbias.attach(model, survey="0", inputs=x, **options) as probe:
+        recorded = probe.record().survey
+    whole = gbias.survey(model, DataLoader(x, 3), **options)
+    with whole.cut(0.5).applied(model):
+        under_cut = model.module(setting()[1][0]).detach()
+    return {
+        "loader": whole,
+        "record": recorded,
+        "under the cut": under_cut,
+        "empty": gbias.survey(model.module, iter([x][rank:]), **options),
+    }
+
+
 def training(rank, model, shard, is_watched=True, fails=False):
     logged = []
 
@@ -74,6 +90,7 @@ def main(rank, folder):
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=120))
     scenarios = {
         "analyses": analyses,
+        "surveys": surveys,
         "unwatched": lambda *arguments: training(*arguments, is_watched=False),
         "training": training,
         "failing": lambda *arguments: training(*arguments, fails=True),

@@ -4,6 +4,7 @@ import torch
 import gbias
 from tests.programs import results_of_ranks
 from tests.reference import assert_same_figures
+from tests.surveys.cases import assert_same_values
 from tests.training.ranks import OPTIONS, setting, train
 
 pytestmark = pytest.mark.slow
@@ -26,6 +27,19 @@ def test_every_rank_gets_the_analysis_of_one_process(ranks):
             "alone": own,
         }.items():
             assert_same_figures(results[name], gbias.analyze(model, x, **OPTIONS), 1e-9)
+        assert results["warnings"] == []
+
+
+def test_every_rank_gets_the_survey_of_one_process(ranks):
+    model, batches = setting()
+    whole, first = (
+        gbias.survey(model, x.flatten(0, 1), OPTIONS["space"], layers="0") for x in (batches, batches[:, :5])
+    )
+    for results in (each["surveys"] for each in ranks):
+        for name, expected in {"loader": whole, "record": whole, "empty": first}.items():
+            assert_same_values(results[name], expected)
+        with whole.cut(0.5).applied(model):
+            torch.testing.assert_close(results["under the cut"], model(batches[0]))
         assert results["warnings"] == []
 
 

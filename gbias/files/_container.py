@@ -3,8 +3,9 @@
 import json
 import os
 import sqlite3
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -69,11 +70,11 @@ def _checksum(description: str, data: bytes) -> int:
     return zlib.crc32(data, zlib.crc32(description.encode()))
 
 
-def create(connection: sqlite3.Connection) -> None:
+def create(connection: sqlite3.Connection, tables: Sequence[str] = TABLES) -> None:
     columns = "id INTEGER PRIMARY KEY, description TEXT NOT NULL, data BLOB NOT NULL, checksum INTEGER NOT NULL"
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     connection.execute("PRAGMA user_version = 1")
-    for table in TABLES:
+    for table in tables:
         connection.execute(f"CREATE TABLE {table} ({columns})")
 
 
@@ -111,6 +112,21 @@ def writing(path: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
         raise OSError(f"Cannot write the run {path}: {error}.") from error
 
 
+@contextmanager
+def creating(path: Path, tables: Sequence[str] = TABLES) -> Iterator[sqlite3.Connection]:
+    """A new file, which appears whole or not at all."""
+    if os.path.lexists(path):
+        raise FileExistsError(f"{path} already exists. Save to another file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".gbias-", dir=path.parent) as folder:
+        with writing(draft := Path(folder, path.name), "rwc") as connection:
+            create(connection, tables)
+            yield connection
+        path.touch(exist_ok=False)
+        Path(f"{path}-journal").unlink(missing_ok=True)  # A deleted run's would be rolled back into this one.
+        draft.replace(path)
+
+
 def insert(connection: sqlite3.Connection, table: str, row: Row, row_id: int | None = None) -> int:
     cursor = connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?, ?)", (row_id, *row))
     return cursor.lastrowid or 0
@@ -131,7 +147,7 @@ def read_rows(connection: sqlite3.Connection, table: str) -> Iterator[Stored]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[sqlite3.Connection]:
+def reading(path: Path, is_survey: bool = False) -> Iterator[sqlite3.Connection]:
     """Whatever goes wrong inside is put down to the file: foreign, newer, or damaged."""
     with path.open("rb") as file:
         start = file.read(len(_MAGIC))
@@ -140,7 +156,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         raise ValueError(f"{path} is not a gbias run: it {kind}. Runs are written by gbias.attach(path=...).")
     with closing(connect(path, patience=30)) as connection:
         with _damage_reported(path):
-            connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            tables = connection.execute("SELECT name FROM sqlite_master").fetchall()
             owner, version = (
                 connection.execute(f"PRAGMA {name}").fetchall()[0][0]
                 for name in ("application_id", "user_version")
@@ -151,6 +167,12 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             raise ValueError(
                 f"{path} was written by a newer gbias, in format {version}. This one reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade gbias."
+            )
+        if is_survey != (("surveys",) in tables):
+            raise ValueError(
+                f"{path} is a run. gbias.load opens it, and each record has any survey as .survey."
+                if is_survey
+                else f"{path} is a survey, not a run. gbias.Survey.load opens it."
             )
         with _damage_reported(path):
             yield connection
