@@ -46,8 +46,18 @@ def _callback_classes() -> list[type]:
 class ProbeCallback(*_callback_classes()):  # type: ignore[misc]
     """Attaches a probe for the length of `Trainer.fit`, and sends its figures to the Trainer's loggers.
 
-    It takes the arguments of `gbias.attach` after the model. `module` names the submodule that `training_step`
-    calls. By default that is the LightningModule, or its only child with weights if it has no `forward`.
+    Args:
+        *arguments: Those of `gbias.attach` after the model.
+        module: The submodule that `training_step` calls. The default is the LightningModule, or its only child
+            with weights if it has no `forward`.
+        **options: Keyword arguments of `gbias.attach`.
+
+    Examples:
+        >>> import gbias
+        >>> from gbias.lightning import ProbeCallback
+        >>> callback = ProbeCallback("p4m", every=50)  # for Trainer(callbacks=[callback])
+        >>> callback.history
+        []
     """
 
     def __init__(self, *arguments: Any, module: str | None = None, **options: Any) -> None:

@@ -34,22 +34,44 @@ def analyze(
 ) -> Analysis:
     """The spectrum of the gradient of each sample's output with respect to that sample's input.
 
-    A twin of the model, a module or a function, runs in evaluation mode. `inputs` is a tensor, a tuple of
-    arguments, a dict, a batch of graphs or a DataLoader. `space` is read from escnn and e3nn modules, and
-    `depth` is the most weighted layers on a path from input to output. `output` is an index, a key, a function
-    of the model's output or "all"; the default is the winning logit less the runner-up. `layers` takes names,
-    patterns or "all", and `.layers` then has the gradient at each one's output, from the same backward pass.
-    `check` says whether to try each layer's space on transformed inputs; by default that is done where the
-    space is assumed.
-    `control` is an untrained twin, or True or a seed for the model with its weights shuffled. The result then
-    has `.control` and `.data`, and shows both beside chance.
+    A copy of the model runs in evaluation mode, so the model itself is only read.
 
-    >>> import torch
-    >>> from gbias import groups
-    >>> model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
-    >>> result = analyze(model, torch.ones(3, 8), space=groups.dihedral(4), layers="0")
-    >>> result.depth, result.norm.shape, list(result.layers)
-    (2, torch.Size([3]), ['0'])
+    Args:
+        model: A module, a method of one, or a function that calls some.
+        inputs: A tensor (batch, ...), a tuple of arguments, a dict, a batch of graphs, or a DataLoader of
+            those.
+        space: How the group acts on the input. By default it is read from escnn and e3nn modules.
+        depth: L, so that p = 2/L. The default is the most weighted layers on a path from input to output.
+        output: What is differentiated, as an index, a key, a function of the model's output, or "all". The
+            default is the only output, or the winning logit less the runner-up.
+        layers: Modules at whose outputs the gradient is measured too, in the same backward pass. They are
+            names, patterns, "all", or a dict from those to spaces.
+        activations: Whether to measure those layers' outputs as well.
+        watch: Parameters or buffers to measure, by name, or a dict from names to spaces.
+        wrt: The input to differentiate by, as a parameter of `forward` or a key, or False for none. The default
+            is a graph's positions, or else the first tensor of real numbers.
+        batch: The input that gives each node's graph, by default "batch". False if there are no graphs.
+        kwargs: Further keyword arguments of the model.
+        floor: As for `spectrum`. The default follows the lowest precision that the pass used.
+        progress: Whether to show a bar over a loader. By default one appears after a second.
+        gather: Whether to join the samples of all ranks. By default that is done if given the DDP wrapper.
+        check: Whether to try each layer's space on transformed inputs. By default that is done where the space
+            is assumed.
+        neurons: Whether to measure each channel of a watched tensor as a sample of its own too.
+        control: An untrained twin, or True or a seed for the model with its weights shuffled. The result then
+            has `.control` and `.data`, and shows both beside chance.
+
+    Returns:
+        Figures with one value a sample, which print as a table. `.layers`, `.activations` and `.watched` hold
+        further results by name.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1))
+        >>> result = gbias.analyze(model, torch.ones(3, 8), space="D4", layers="0")
+        >>> result.depth, result.effective_rank.shape, list(result.layers)
+        (2, torch.Size([3]), ['0'])
     """
 
     options = Options(

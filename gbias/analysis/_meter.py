@@ -71,17 +71,24 @@ def invariance_error(
 ) -> float | dict[str, float]:
     """How far the outputs move when x is transformed, in units of the distance between two samples' outputs.
 
-    0 is invariant, and 1 is as far as another input would move them. `transform` maps a batch to a batch, or
-    is a space, of whose group the worst of up to `elements` elements counts. An output that declares a space
-    is then expected to move with it. `output_transform` overrides that with a function, a space or "invariant".
+    Args:
+        model: As for `analyze`.
+        x: What `analyze` takes as its inputs, with at least two samples.
+        transform: A function from a batch to a batch, or a space, of whose group the worst element counts. An
+            output that declares a space is then expected to move with it.
+        output_transform: Overrides that expectation, with a function, a space or "invariant".
+        layers: Modules to measure too, as for `analyze`.
+        elements: The most elements of the group to try.
 
-    With `layers` the result is a dict by module name, with the model's own output under "". `x` is what
-    `analyze` takes, a loader too.
+    Returns:
+        0 if it is invariant, and 1 if the outputs move as far as another input would move them. With `layers`,
+        a dict by module name, with the model's own output under "".
 
-    >>> import torch
-    >>> x = torch.randn(8, 5)
-    >>> invariance_error(lambda x: x.amax(1), x, lambda x: x.flip(1))
-    0.0
+    Examples:
+        >>> import torch, gbias
+        >>> x = torch.randn(8, 5)
+        >>> gbias.invariance_error(lambda x: x.amax(1), x, lambda x: x.flip(1))
+        0.0
     """
     rules = by_name(layers, "layers")
     runner, most = Runner(model, Options(layers=list(rules))), whole_number(elements, "elements")

@@ -93,17 +93,27 @@ def orbit_spectrum(
     floor: float | None = None,
     progress: bool | None = None,
 ) -> Spectrum | dict[str, Spectrum]:
-    """For each sample x, the spectrum of the signal F(g) = h(g⁻¹·x) / √|G|, with h's entries as channels.
+    """The irreps that a model's output or layers carry, from running it on transformed inputs.
 
-    h is the model's output, or with `layers` each of theirs, by name. It needs no layout and no gradient:
-    `space` acts on the input alone, and the model runs once for each element. A Lie group is sampled up to
-    `max_degree`. `moves` names the inputs that move; by default a graph's cell turns with its positions.
+    For each sample x and output h, it is the spectrum of the signal F(g) = h(g⁻¹·x) / √|G|, with h's entries as
+    channels. It needs no layout and no gradient, and the model runs once for each element. The arguments not
+    listed below are those of `analyze`.
 
-    >>> import torch
-    >>> from gbias import spaces
-    >>> x = torch.tensor([[1.0, 2.0, 2.0]])
-    >>> orbit_spectrum(lambda x: x[:, 0] ** 2, x, spaces.point_cloud("SO(3)"), max_degree=2).energy()
-    tensor([[0.5556, 0.0000, 0.4444]], dtype=torch.float64)
+    Args:
+        space: How the group acts on the input.
+        layers: Modules whose outputs are taken for h, in place of the model's.
+        max_degree: The degree up to which a Lie group is sampled.
+        moves: The inputs that move, by name. By default a graph's cell rotates with its positions.
+
+    Returns:
+        A `Spectrum` with one entry a sample, or with `layers` a dict of them by name.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from gbias import spaces
+        >>> x = torch.tensor([[1.0, 2.0, 2.0]])
+        >>> gbias.orbit_spectrum(lambda x: x[:, 0] ** 2, x, spaces.point_cloud("SO(3)"), max_degree=2).energy()
+        tensor([[0.5556, 0.0000, 0.4444]], dtype=torch.float64)
     """
     orbits = Orbits(model, space, layers, max_degree, moves, batch, kwargs, floor)
     progress = None if progress is None else truth_value(progress, "progress")

@@ -130,7 +130,11 @@ class Measurement:
         return exp_or_warn(self._log_real(), "Use a smaller depth.")
 
     def summary(self, figure: str = "effective_rank") -> Summary:
-        """The median and the spread of a figure over the samples that have one, and the count of the others."""
+        """The median and the spread of a figure over the samples that have one, and the count of the others.
+
+        Args:
+            figure: The name of a figure, as for `gbias.compare`.
+        """
         return summarize(self._figure(one_of(figure, FIGURES, "figure")))
 
     def _figure(self, name: str, depth: int | None = None) -> PerSample:

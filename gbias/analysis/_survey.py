@@ -24,17 +24,25 @@ def survey(
     progress: bool | None = None,
     gather: bool | None = None,
 ) -> Survey:
-    """How many copies of each irrep the `layers` need, over all samples and all their pixels or nodes.
+    """How many copies of each irrep some layers need, over all samples and all their pixels or nodes.
 
-    It takes one forward and one backward pass a batch. The arguments are those of `analyze`, but no input is
-    differentiated unless `wrt` names one. Under torch.distributed every rank gets the survey of all ranks'
-    data, unless `gather` is False.
+    It takes one forward and one backward pass a batch. The arguments not listed below are those of `analyze`.
 
-    >>> import torch
-    >>> model = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 1, bias=False), torch.nn.Conv2d(8, 1, 4))
-    >>> result = survey(model, torch.randn(20, 1, 4, 4), layers={"0": "p1"})
-    >>> result.cut(error=0).layers["0"].channels
-    1
+    Args:
+        layers: The modules whose outputs are surveyed, as names, patterns, "all", or a dict from those to
+            spaces.
+        wrt: An input to differentiate by. By default there is none.
+        gather: Under torch.distributed every rank gets the survey of all ranks' data, unless this is False.
+
+    Returns:
+        For each layer and irrep, a value for each copy, descending. Its `cut` keeps the largest.
+
+    Examples:
+        >>> import torch, gbias
+        >>> model = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 1, bias=False), torch.nn.Conv2d(8, 1, 4))
+        >>> result = gbias.survey(model, torch.randn(20, 1, 4, 4), layers={"0": "p1"})
+        >>> result.cut(error=0).layers["0"].channels
+        1
     """
     options = survey_options(space, layers, output, wrt, batch, kwargs, floor)
     surveyor, own = Surveyor(model, options), list[Survey]()

@@ -83,11 +83,27 @@ def ablate(
     batch: str | bool | None = None,
     kwargs: Mapping[str, object] | None = None,
 ) -> Ablation:
-    """Runs the model with its input, or with `layer`, replaced by its `project`ion and by the rest.
+    """Tests whether a model needs a part of the spectrum, by running it on only that part and on only the rest.
 
-    `layer` names a module, whose output is replaced, or a weight. `space` is that of the tensor which is
-    replaced. `loss` maps the model's output to a number, or to numbers of which the mean is taken. Over a
-    loader it may take the labels too. The model runs as in `analyze`.
+    The part is what `project` gives. The arguments not listed below are those of `analyze`.
+
+    Args:
+        loss: Maps the model's output to a number, or to numbers of which the mean is taken. Over a loader it
+            may take the labels too.
+        space: That of the tensor which is replaced.
+        irreps: As for `project`.
+        rank: As for `project`.
+        layer: A module, whose output is replaced, or a weight. The default is the input.
+
+    Returns:
+        The three losses, as `full`, `kept` and `removed`.
+
+    Examples:
+        >>> import torch, gbias
+        >>> x = torch.tensor([[1.0, 2.0, 3.0, 6.0]])
+        >>> result = gbias.ablate(lambda x: x.sum(1), x, torch.square, "C4", irreps="k=0")
+        >>> result.full, result.kept, result.removed  # a sum sees only the mean
+        (144.0, 144.0, 0.0)
     """
     check_loss(loss)
     projection, place = Projection(irreps, rank, follows_directions=True), {str(layer): space}

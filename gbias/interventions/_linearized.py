@@ -35,7 +35,24 @@ def linearization_penalty(
 ) -> Float[Tensor, " batch"]:
     """`schatten_penalty` of each sample's local linearization, differentiable in the model's weights.
 
-    As in `analyze`, the model runs in evaluation mode, and its buffers and the random streams stay as they are.
+    The model runs in evaluation mode, and its buffers and the random streams stay as they are. The arguments
+    not listed below are those of `analyze`.
+
+    Args:
+        p: As for `schatten_penalty`.
+        relative: As for `schatten_penalty`.
+        smoothing: As for `schatten_penalty`.
+
+    Returns:
+        One penalty a sample. Add a multiple of their mean to the loss.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> model = nn.Linear(8, 1)
+        >>> gbias.linearization_penalty(model, torch.randn(4, 8), "D4").mean().backward()
+        >>> model.weight.grad.shape
+        torch.Size([1, 8])
     """
     penalty, keeps_graph = Penalty(p, relative, smoothing), torch.is_grad_enabled()
     runner = Runner(model, Options(space=space, output=output, wrt=wrt, batch=batch, kwargs=kwargs))

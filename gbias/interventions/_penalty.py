@@ -20,14 +20,24 @@ def schatten_penalty(
     relative: bool = False,
     smoothing: float = 0.0,
 ) -> Float[Tensor, " batch"]:
-    """Σ d_ρ Σ σ^p for each sample, which is norm(p)^p, with a finite gradient everywhere.
+    """Σ d_ρ Σ σ^p, which is norm(p)^p, with a finite gradient everywhere.
 
-    `relative` divides by norm(2)^p, so that shrinking x gains nothing. Below p = 1 small values pull hardest:
-    `smoothing` = ε tempers that, by (σ² + ε² norm(2)²)^(p/2) − (ε norm(2))^p in the place of σ^p.
+    Args:
+        x: (batch, ..., *axes), or an escnn `GeometricTensor`.
+        space: How the group acts on it.
+        p: A positive exponent.
+        relative: Whether to divide by norm(2)^p, so that shrinking x gains nothing.
+        smoothing: ε, for (σ² + ε² norm(2)²)^(p/2) − (ε norm(2))^p in the place of σ^p. Below p = 1 small values
+            pull hardest, and this tempers them.
 
-    >>> from gbias import groups
-    >>> schatten_penalty([[1.0, 0.0, 0.0, 0.0]], groups.cyclic(4))
-    tensor([4.], dtype=torch.float64)
+    Returns:
+        One penalty a sample.
+
+    Examples:
+        >>> import gbias
+        >>> from gbias import groups
+        >>> gbias.schatten_penalty([[1.0, 0.0, 0.0, 0.0]], groups.cyclic(4))
+        tensor([4.], dtype=torch.float64)
     """
     plain, action, _ = read_tensor(x, space)
     return Penalty(p, relative, smoothing)(plain, action)

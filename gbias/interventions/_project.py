@@ -22,14 +22,23 @@ def project(
     irreps: IrrepNames | None = None,
     rank: int | None = None,
 ) -> Any:
-    """The part of each sample that lies in the given `irreps`, or in its top `rank` singular directions.
+    """The part of each sample that lies in some irreps, or in its top singular directions.
 
-    `irreps` are labels. A real tensor stays real, so a complex irrep brings its conjugate. `rank` counts as in
-    `Spectrum.rank`, and is rounded up so that equal values stay together. The rest of x is x less the result.
+    Args:
+        x: (batch, ..., *axes), or an escnn `GeometricTensor`.
+        space: How the group acts on it.
+        irreps: The labels to keep. A real tensor stays real, so a complex irrep brings its conjugate.
+        rank: How many directions to keep, counted as in `Spectrum.rank`. It is rounded up so that equal values
+            stay together.
 
-    >>> from gbias import groups
-    >>> project([[1.0, 2.0, 3.0, 6.0]], groups.cyclic(4), irreps="k=0")
-    tensor([[3., 3., 3., 3.]], dtype=torch.float64)
+    Returns:
+        A tensor like x. The rest of x is x less this.
+
+    Examples:
+        >>> import gbias
+        >>> from gbias import groups
+        >>> gbias.project([[1.0, 2.0, 3.0, 6.0]], groups.cyclic(4), irreps="k=0")
+        tensor([[3., 3., 3., 3.]], dtype=torch.float64)
     """
     projection = Projection(irreps, rank)
     plain, action, wrap = read_tensor(x, space)

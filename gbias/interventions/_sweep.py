@@ -71,10 +71,30 @@ def sweep(
     kwargs: Mapping[str, object] | None = None,
     progress: bool | None = None,
 ) -> Sweep:
-    """`loss` on held-out `inputs` for each share to `keep`: by balanced values, by activations and at random.
+    """Measures a loss under a range of cuts: by balanced values, by activations and at random.
 
-    Each irrep or degree in `drop` is one more cut. `loss` is as in `ablate`, and may be any metric. `output`,
-    `batch` and `kwargs` default to the survey's. One from a file needs them again, and `layers` as its cuts do.
+    Args:
+        model: The model that was surveyed.
+        inputs: Held-out data, as for `analyze`.
+        loss: As for `ablate`. It may be any metric.
+        survey: What `gbias.survey` returned.
+        keep: The shares of the channels to keep.
+        drop: Irreps or degrees. Leaving out each is one more cut.
+        layers: As for `Cut.applied`.
+        output: As for `analyze`. The default is the survey's, which one from a file has lost.
+        batch: Likewise.
+        kwargs: Likewise.
+        progress: As for `analyze`.
+
+    Returns:
+        For each cut the loss, and the predicted and the measured change of the output.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> model, x = nn.Sequential(nn.Conv2d(1, 8, 3), nn.Conv2d(8, 1, 2)), torch.randn(200, 1, 4, 4)
+        >>> surveyed = gbias.survey(model, x[:100], layers={"0": "p1"})
+        >>> result = gbias.sweep(model, x[100:], torch.square, surveyed, keep=[0.5, 0.25])
     """
     check_loss(loss)
     check_survey(survey)

@@ -31,11 +31,26 @@ _PAGE_START = rb"<!DOCTYPE html>.{0,1000}<title>gbias report</title>"
 def write_page(
     runs: RunLike | Sequence[RunLike] | Mapping[str, RunLike | Sequence[RunLike]], path: FileName
 ) -> Path:
-    """Compares a run, a list of runs or a dict of them by name. A run is a file, a probe or its history.
+    """Writes one offline HTML page that compares runs.
 
-    In a dict, a list of runs under one name are its seeds. The first name is compared with each of the others.
-    Recorded controls stand under a name of their own.
-    The only file that is replaced is an earlier page.
+    Args:
+        runs: As for `plot_training`. The first name is compared with each of the others. Recorded controls
+            stand under a name of their own.
+        path: A new file, or an earlier page.
+
+    Returns:
+        The page's path.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> from gbias import report
+        >>> import tempfile
+        >>> with gbias.attach(nn.Linear(8, 1), "D4", inputs=torch.randn(4, 8)) as probe:
+        ...     record = probe.record()
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     report.write_page(probe, f"{folder}/page.html").name
+        'page.html'
     """
     file, named = writable(path, "page", _PAGE_START), read_seeds(runs)
     if (count := sum(map(len, named.values()))) > _MOST_RUNS:

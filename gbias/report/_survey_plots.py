@@ -18,7 +18,23 @@ _STYLES = {"balanced": (COLOURS[0], "o"), "activations": (COLOURS[1], "s"), "ran
 
 
 def plot_survey(survey: Survey, *, layer: str | None = None, ax: Axes | None = None) -> Axes:
-    """The balanced values of each layer's channels, largest first. With `layer`, of its copies by irrep."""
+    """Draws the balanced values of each layer's channels, largest first.
+
+    Args:
+        survey: What `gbias.survey` returned.
+        layer: A name, to draw that layer's copies by irrep.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> from gbias import report
+        >>> model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.Conv2d(8, 1, 2))
+        >>> ax = report.plot_survey(gbias.survey(model, torch.randn(100, 1, 4, 4), layers={"0": "p1"}))
+    """
     check_survey(survey)
     if layer is None:
         parts = {
@@ -45,7 +61,24 @@ def plot_survey(survey: Survey, *, layer: str | None = None, ax: Axes | None = N
 
 
 def plot_sweep(sweep: Sweep, *, errors: bool = False, ax: Axes | None = None) -> Axes:
-    """The loss by the share that is kept. With `errors`, the output's change, and dashed its prediction."""
+    """Draws the loss by the share of the channels that is kept.
+
+    Args:
+        sweep: What `gbias.sweep` returned.
+        errors: Whether to draw the output's change instead, with its prediction dashed.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> from gbias import report
+        >>> model, x = nn.Sequential(nn.Conv2d(1, 8, 3), nn.Conv2d(8, 1, 2)), torch.randn(200, 1, 4, 4)
+        >>> survey = gbias.survey(model, x[:100], layers={"0": "p1"})
+        >>> ax = report.plot_sweep(gbias.sweep(model, x[100:], torch.square, survey))
+    """
     if not isinstance(sweep, Sweep):
         raise TypeError(f"Expected what gbias.sweep returns, received {type(sweep).__name__}.")
     ax, others = given_or_new(ax), iter(np.resize(COLOURS[2:], len(sweep.rows)))

@@ -30,12 +30,30 @@ def plot_training(
     layer: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The median of "effective_rank", "effective_rank_p1", "norm" or "relative_norm" by step, in a band.
+    """Draws a figure's median by step, in a band that holds 10% to 90% of the samples.
 
-    `runs` is a run, a list of runs, or a dict of them by name. A run is a file, a probe or its history, and its
-    band holds 10% to 90% of the samples. A dict may give a list of runs for a name, one a seed: the line is
-    then their mean, and the band goes from the lowest seed to the highest. The chance level is dotted, and the
-    data and the control are thin lines. A norm depends on the scale and has none of them.
+    The chance level is dotted, and the data and the control are thin lines. A norm depends on the scale and has
+    none of them.
+
+    Args:
+        runs: A run, its file, a probe or its history, a list of such, or a dict of them by name. A dict may
+            give a list for a name, one a seed. The line is then their mean, and the band goes from the lowest
+            seed to the highest.
+        figure: "effective_rank", "effective_rank_p1", "norm" or "relative_norm".
+        depth: Sets p = 2/depth, in place of each run's own.
+        layer: A layer or a watched tensor by name, in place of the input.
+        ax: The axes to draw on, by default new ones.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from gbias import linear, report
+        >>> model = linear.GCNN("D4")
+        >>> with gbias.attach(model, every=10) as probe:
+        ...     history = linear.train(model, torch.eye(8)[:2], [0, 1], steps=30)
+        >>> ax = report.plot_training({"G-CNN": probe}, "relative_norm")
     """
     figure, depth = one_of(figure, _FIGURES, "figure"), None if depth is None else whole_number(depth, "depth")
     is_at_one = figure == "effective_rank_p1"

@@ -65,13 +65,31 @@ def compare(
 ) -> Comparison:
     """The difference in a figure, first less second, with its 95% interval.
 
-    Each side is an analysis, a record, a run, its file or a probe, or a list of those, one a seed. `figure` is
-    the effective rank unless another is named, or `irrep`, for that irrep's energy. Of a run the last record is
-    taken, or that of `step`, which may be one for each side. `depth` sets p = 2/depth for both sides. Without
-    `second`, each seed's own control stands on that side.
+    With several seeds the seed is the unit. With one a side the samples are resampled, and the spread between
+    seeds stays unknown.
 
-    With several seeds the seed is the unit, and `paired=True` pairs them in order. With one a side the samples
-    are resampled, in pairs if there are equally many, and the spread between seeds stays unknown.
+    Args:
+        first: An analysis, a record, a run, its file or a probe, or a list of those, one a seed.
+        second: The same for the other side. The default is each seed's own control.
+        figure: "effective_rank", which is the default, "effective_rank_p1", "norm", "log_norm",
+            "relative_norm", "real_norm", "rank" or "beyond_band".
+        layer: A layer or a watched tensor by name, or "activations/NAME", in place of the input.
+        step: Picks a run's record, by default its last. A pair gives one step for each side.
+        irrep: A label, to compare that irrep's share of the energy in place of `figure`.
+        depth: Sets p = 2/depth for both sides.
+        paired: True pairs the seeds in order. With one seed a side, equally many samples are paired unless it
+            is False.
+
+    Returns:
+        Each side's figure, their difference, and its interval as (low, high).
+
+    Examples:
+        >>> import torch, gbias
+        >>> x = torch.randn(16, 8)
+        >>> mean = gbias.analyze(lambda x: x.mean(1), x, "D4", depth=2)
+        >>> largest = gbias.analyze(lambda x: x.amax(1), x, "D4", depth=2)
+        >>> round(gbias.compare(largest, mean).difference, 3)  # 8 directions against 1
+        7.0
     """
     if isinstance(second, str) and second in FIGURES and not os.path.exists(second):
         raise ValueError(f"The second argument is the other side. Pass figure={second!r}.")

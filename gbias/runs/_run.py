@@ -17,10 +17,25 @@ if TYPE_CHECKING:
 
 
 class Run(Sequence[Record]):
-    """What `gbias.load` returns: a sequence of records. `Run(probe.history, name)` makes one in memory.
+    """A sequence of records, as `gbias.load` returns it.
 
-    `model` is the model's class, `versions` gives those of the libraries that wrote each part of the run, and
-    `theorem` says which of the theorem's assumptions the model meets, where it is one of `gbias.linear`.
+    Args:
+        records: Those of a probe's history, to make a run in memory.
+        name: Its name in pictures and exports.
+
+    Attributes:
+        model: The name of the model's class.
+        versions: Those of the libraries that wrote each part of the run.
+        theorem: Which of the theorem's assumptions the model meets, where it is one of `gbias.linear`.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> with gbias.attach(nn.Linear(8, 1), "D4", inputs=torch.randn(4, 8)) as probe:
+        ...     record = probe.record()
+        >>> run = gbias.Run(probe.history, "first")
+        >>> len(run), run.model
+        (1, 'Linear')
     """
 
     def __init__(self, records: Iterable[Record], name: str = "run") -> None:
@@ -48,19 +63,40 @@ class Run(Sequence[Record]):
         return len(self._records)
 
     def save(self, path: FileName) -> None:
-        """Writes a new file for `gbias.load`, whole or not at all. It never replaces one."""
+        """Writes a file for `gbias.load`, whole or not at all.
+
+        Args:
+            path: A new file. One that exists is never replaced.
+        """
         save(self, read_path(path), self.model, self.theorem, self.versions)
 
     def to_frame(self, by: str = "sample", *, depth: int | None = None) -> pandas.DataFrame:
-        """A tidy pandas DataFrame, with a row for each "sample", "irrep", "value" or surveyed "copy"."""
+        """A tidy pandas DataFrame.
+
+        Args:
+            by: Whether a record has a row for each "sample", "irrep", "value" or surveyed "copy".
+            depth: Gives the figures at another depth than the run's.
+        """
         return to_frame(_export.columns(self, self.name, by, depth))
 
     def to_csv(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
-        """The same rows. A name that a spreadsheet would take for a formula gets a leading apostrophe."""
+        """Writes the rows of `to_frame`. A name that a spreadsheet would take for a formula gets an apostrophe.
+
+        The other arguments are those of `to_frame`.
+
+        Args:
+            path: A new file, or an earlier export.
+        """
         to_csv(_export.columns(self, self.name, by, depth), path)
 
     def to_json(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
-        """The same rows, as a list of objects. NaN and inf are null."""
+        """Writes the rows of `to_frame`, as a list of objects. NaN and inf are null.
+
+        The other arguments are those of `to_frame`.
+
+        Args:
+            path: A new file, or an earlier export.
+        """
         to_json(_export.columns(self, self.name, by, depth), path)
 
     def __repr__(self) -> str:
@@ -74,7 +110,25 @@ class Run(Sequence[Record]):
 
 
 def load(path: FileName) -> Run:
-    """The run that `attach(path=...)` wrote or is writing. It needs neither the model nor its libraries."""
+    """Reads a saved run. It needs neither the model nor its libraries.
+
+    Args:
+        path: A file that `attach(path=...)` wrote or is writing, or one from `Run.save`.
+
+    Returns:
+        The records that are complete.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> import tempfile
+        >>> model = nn.Linear(8, 1)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     with gbias.attach(model, "D4", path=f"{folder}/run.gbias"):
+        ...         output = model(torch.randn(4, 8))
+        ...     gbias.load(f"{folder}/run.gbias")[-1].step
+        0
+    """
     file = read_path(path)
     with reading(file) as connection:
         records, sessions = read_records(connection)

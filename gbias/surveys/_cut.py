@@ -133,7 +133,11 @@ class Cut:
         return sum(each.channels for each in self.layers.values()) / self._survey._channels
 
     def error_on(self, other: Survey) -> float:
-        """`error` for the data of another survey of these layers. Far above `error`, that data is new."""
+        """`error` for other data. Far above `error`, that data is new.
+
+        Args:
+            other: A survey of the same layers on that data.
+        """
         self._survey._check_alike(other, needs_all=True)
         return math.sqrt(sum(each._squared_error_on(other.layers[name]) for name, each in self.layers.items()))
 
@@ -141,7 +145,9 @@ class Cut:
     def applied(self, model: Model, layers: Mapping[str, SpaceLike] | None = None) -> Iterator[None]:
         """In this block the model runs with each layer projected onto its kept copies, gradients included.
 
-        A survey from a file needs `layers`, with the space of each module that declares none.
+        Args:
+            model: The model that was surveyed.
+            layers: For a survey from a file, the space of each module that declares none.
         """
         subject = self._survey._subject(Subject, model, layers)
         if not are_alike(self._survey._weights, sample_of(subject.modules.values())):

@@ -77,11 +77,17 @@ class Survey:
         by: str = "balanced",
         drop: IrrepNames | None = None,
     ) -> Cut:
-        """Keeps the copies with the largest "balanced" values or "activations", by one threshold over all.
+        """Keeps the copies with the largest values, by one threshold over all the layers.
 
-        `keep` is the most that stays, as a share of all their channels. Or else `error` is the most that the
-        output is predicted to change, as a root mean square in its own units. `drop` names irreps, or degrees
-        by their numbers, of which nothing is kept.
+        Args:
+            keep: The most that stays, as a share of all their channels.
+            error: In place of `keep`, the most that the output is predicted to change, as a root mean square in
+                its own units.
+            by: The values to rank by, "balanced" or "activations".
+            drop: Irreps, or degrees by their numbers, of which nothing is kept.
+
+        Returns:
+            The copies that each layer keeps. The model changes only inside the cut's `applied`.
         """
         if (keep is not None and error is not None) or (keep is None and error is None and drop is None):
             raise TypeError("Pass either keep=, a share of the channels such as 0.5, or error= to stay within.")
@@ -98,7 +104,11 @@ class Survey:
         return Cut(*choose(self.layers, most, within, by, drop), by, self)
 
     def merge(self, *others: Survey) -> Survey:
-        """The survey of all their data together. They must be of the same model and output."""
+        """The survey of all their data together.
+
+        Args:
+            *others: Surveys of the same model and output.
+        """
         layers = dict(self.layers)
         for other in others:
             self._check_alike(other, needs_all=False)

@@ -70,7 +70,11 @@ class Probe:
         self._history.step = whole_number(step, "step", minimum=0)
 
     def record(self, inputs: object = None) -> Record:
-        """Adds a record now, such as one after the last step. `inputs` defaults to those given to `attach`."""
+        """Adds a record now, such as one after the last step.
+
+        Args:
+            inputs: What to measure on. The default is those given to `attach`.
+        """
         if self._analyzer is None:
             raise ValueError(
                 "The probe is detached. Call record() inside the with block, or use gbias.analyze."
@@ -210,15 +214,36 @@ def attach(
 ) -> Probe:
     """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
 
-    A training pass is a call of the model in training mode with gradients on. The probe looks at that pass's
-    batch, or at `inputs` if given. `log` is a TensorBoard writer, or a function that takes a dict of scalars.
-    `path` is a file that each record is saved to, for `gbias.load`. A run that is already there is continued,
-    with a warning unless `resume` is True, or refused if it is False. Wrong arguments raise here; a later
-    failure warns, and training goes on.
+    A training pass is a call of the model in training mode with gradients on. Wrong arguments raise here; a
+    later failure warns, and training goes on. The arguments not listed below are those of `analyze`.
 
-    `orbits` names layers, or is True for the model's output. Each record's `orbits` then holds what
-    `orbit_spectrum` gives for them with `space`, `max_degree` and `moves`. `survey` names the layers of
-    each record's `survey`, or is True for those of `layers`, or else for all.
+    Args:
+        every: The training passes between records.
+        inputs: What to measure on. The default is that pass's own batch.
+        path: A file that each record is saved to, for `gbias.load`.
+        resume: A run that is already at `path` is continued, with a warning unless this is True. False refuses
+            it.
+        log: A TensorBoard writer, a function that takes a dict of scalars, or a list of those.
+        gather: Whether to join the samples of all ranks. By default that is done if torch.distributed is
+            initialised.
+        orbits: Layers by name, or True for the model's output. Each record's `orbits` then holds what
+            `orbit_spectrum` gives for them.
+        max_degree: As for `orbit_spectrum`.
+        moves: As for `orbit_spectrum`.
+        survey: The layers of each record's `survey`, or True for those of `layers`, or else for all.
+
+    Returns:
+        A probe, whose `history` has the records. Use it in a `with` block, or call its `detach`.
+
+    Examples:
+        >>> import torch, gbias
+        >>> from torch import nn
+        >>> model = nn.Linear(8, 1)
+        >>> with gbias.attach(model, "D4", every=10) as probe:
+        ...     for _ in range(25):
+        ...         model(torch.randn(4, 8)).sum().backward()
+        >>> [record.step for record in probe.history]
+        [0, 10, 20]
     """
 
     options = Options(
