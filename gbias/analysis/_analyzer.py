@@ -195,7 +195,7 @@ class Gauge:
         unusable = found.any(dim=0)
         # Always a copy, so that the spectrum does not change with the `linearization` that the user gets.
         spectrum = measure(
-            samples.masked_fill(unusable[:, None], 0),
+            samples.masked_fill(unusable[:, None], 0) if skipped else samples.clone(),
             action,
             self.floor,
             self.precision.dtype,

@@ -78,4 +78,5 @@ def padded(x: Tensor, owners: Tensor, count: int) -> tuple[Float[Tensor, "batch 
     check_size(shape.numel(), "The graphs, padded to the largest,", "Use smaller batches.")
     ordered, order = owners.sort(stable=True)
     places = torch.arange(len(owners), device=x.device) - (sizes.cumsum(0) - sizes)[ordered]
-    return x.new_zeros(shape).index_put_((ordered, places), x[order]), on_host
+    rows = torch.empty_like(order).scatter_(0, order, ordered * shape[1] + places)
+    return x.new_zeros(count * shape[1], *shape[2:]).index_copy_(0, rows, x).view(shape), on_host

@@ -116,8 +116,10 @@ class Twins:
 
     def _is_tied(self, value: Any) -> bool:
         kind: Any = type(value)
-        if not _is_searched(kind):
+        if kind in _ATOMS or not _is_searched(kind):
             return id(value) in self._twins or isinstance(value, nn.Module)
+        if kind is tuple and len(value) <= _LONGEST_SEARCHED:  # The commonest, which need no search.
+            return any(map(self._is_tied, value))
         return any(
             id(part) in self._twins or isinstance(part, nn.Module) for part in _reachable(value, self._reach)
         )

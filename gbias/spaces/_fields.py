@@ -118,6 +118,10 @@ class Splitter:
         coordinates = torch.cat(parts, dim=-1) if parts[1:] else parts[0]
         return [gather(coordinates) for gather in self._gathers]
 
+    def only_reorders(self) -> bool:
+        bases = (basis.array for _, basis in self._fields if basis is not None)
+        return all(np.abs(basis - (basis.real > 0.5)).max() < 1e-14 for basis in bases)
+
 
 def _change_of_basis(basis: np.ndarray | None) -> Constant | None:
     return None if basis is None or (basis == np.eye(basis.shape[-1])).all() else Constant(basis)

@@ -55,9 +55,13 @@ class Hartley:
 
     def __call__(self, x: Float[Tensor, "batch channels fibre cells"]) -> Tensor:
         waves = self._fft.forward_half(x)[0][..., 0, 0]
-        real, imaginary = waves.real, waves.imag.clone()
+        real, imaginary = waves.real, waves.imag.clone(memory_format=torch.contiguous_format)
         for channels, matrix in self._moved:
-            imaginary[:, :, channels.like(x)] = matrix.like(x) @ imaginary[:, :, channels.like(x)]
+            if np.array_equal(channels.array.ravel(), np.arange(x.shape[2])):
+                fields = imaginary.view(-1, channels.array.shape[1], waves.shape[3])
+                imaginary = matrix.like(x).expand(len(fields), -1, -1).bmm(fields).view_as(real)
+            else:
+                imaginary[:, :, channels.like(x)] = matrix.like(x) @ imaginary[:, :, channels.like(x)]
         return torch.cat([real + imaginary, real - imaginary], dim=-1)
 
 
@@ -90,8 +94,13 @@ class Periodic(Action):
             waves, selections = self._fft.forward(x)[0][..., 0, 0], self._in_fft
         split = []
         for frequencies, (splitter, irreps) in zip(selections, self._orbits, strict=True):
-            on_orbits = frequencies(waves).movedim(2, -1)
-            for part, part_irreps in zip(splitter(on_orbits), irreps, strict=True):
+            if frequencies not in self._cache:
+                self._cache[frequencies] = _as_one_gather(frequencies, splitter, waves.shape[2:])
+            if gathers := self._cache[frequencies]:
+                parts = [gather(waves.flatten(2)) for gather in gathers]
+            else:
+                parts = splitter(frequencies(waves).movedim(2, -1))
+            for part, part_irreps in zip(parts, irreps, strict=True):
                 # (batch, channel, orbit, coset, τ, row, copy) to (batch, orbit τ, coset row, channel copy)
                 blocks = part.permute(0, 2, 4, 3, 5, 1, 6).flatten(5).flatten(3, 4).flatten(1, 2)
                 # The unnormalised FFT has already supplied the translations' share of √(|G| / d).
@@ -99,11 +108,23 @@ class Periodic(Action):
         return split
 
 
+def _as_one_gather(frequencies: Selection, splitter: Splitter, shape: torch.Size) -> list[Selection]:
+    """Most frequencies of a regular field are only reordered. Splitting their indices shows how."""
+    if not splitter.only_reorders():
+        return []
+    indices = torch.from_numpy(np.arange(shape.numel(), dtype=float).reshape(shape))
+    return [
+        Selection(part.real.round().long().numpy()) for part in splitter(frequencies(indices).movedim(0, -1))
+    ]
+
+
 def _splitter(orbits: OrbitType, little: FiniteGroup, fibre: Sequence[Field]) -> Splitter:
     fields = []
     for field in fibre:
         split = split_field(little, field.restricted(orbits.stabiliser))
-        fields.append(replace(split, basis=split.basis @ field.matrices[orbits.cosets].swapaxes(1, 2)))
+        # For the trivial group any basis will do, and round-off in the field's matrices would pick a dense one.
+        basis = split.basis if little.order > 1 else np.eye(len(split.rows))[::-1]
+        fields.append(replace(split, basis=basis @ field.matrices[orbits.cosets].swapaxes(1, 2)))
     return Splitter(fields, little._dims)
 
 

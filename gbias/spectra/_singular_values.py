@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
 
-from gbias.spectra import _three_columns
+from gbias.spectra import _many_matrices, _three_columns
 
 Term = tuple[int, Tensor, Tensor]
 
@@ -37,7 +37,7 @@ def squared_singular_values(
     if tall.dtype == torch.float32 and tall.is_cpu and not tall.requires_grad:
         # Half the digits of double precision are enough, and this takes half the time of an SVD.
         wide = tall.double()
-        return list(torch.linalg.eigvalsh(wide.mT @ wide).flip(-1).clamp_min(0).float().unbind(-1))
+        return list(_many_matrices.eigenvalues(wide.mT @ wide).float().clamp_min_(0))
     return list(torch.linalg.svdvals(tall).square().unbind(-1))
 
 

@@ -1,10 +1,12 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 
 import gbias
 from gbias.spectra._singular_values import squared_singular_values
+from tests.reference import all_values, assert_close
 
 LEVELS = [1, 1 - 1e-6, 1 - 1e-3, 0.5, 1e-2, 1e-4, 1e-4 - 1e-9, 1e-6, 0]
 
@@ -24,13 +26,27 @@ def test_repeated_and_vanishing_values_keep_single_precision(dtype, rows, is_mix
 
 @pytest.mark.parametrize("shape", [(4, 4), (8, 8), (8, 160), (40, 5)])
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e8])
-def test_larger_real_blocks_keep_single_precision_down_to_zero(shape, scale):
-    values = torch.tensor(LEVELS)[torch.randint(len(LEVELS), (200, min(shape)))] * scale
-    left, right = (torch.linalg.qr(torch.randn(200, size, min(shape))).Q for size in shape)
+@pytest.mark.parametrize("count", [200, 3000])
+def test_larger_real_blocks_keep_single_precision_down_to_zero(shape, scale, count):
+    values = torch.tensor(LEVELS)[torch.randint(len(LEVELS), (count, min(shape)))] * scale
+    left, right = (torch.linalg.qr(torch.randn(count, size, min(shape))).Q for size in shape)
     blocks = (left * values[:, None]) @ right.mT
+    # Small integers give exact zeros, ties and blocks that are already diagonal.
+    sparse = blocks[::2]
+    density = torch.rand(len(sparse), 1, 1) ** 3
+    sparse.copy_(torch.randint(-2, 3, sparse.shape) * (torch.rand(sparse.shape) < density) * scale)
     expected = torch.linalg.svdvals(blocks.double())
     measured = torch.stack(squared_singular_values(blocks), dim=1).double().sqrt()
     assert ((measured - expected).abs() <= 1e-7 * expected[:, :1]).all()
+
+
+def test_a_batch_of_many_blocks_matches_the_orbit_matrix():
+    x = torch.randn(600, 6, 8, 8)
+    turned = [image.rot90(k, (1, 2)) for k in range(4) for image in (x[0], x[0].flip(2))]
+    orbit = torch.stack([image.roll(shift, (1, 2)) for image in turned for shift in np.ndindex(8, 8)])
+    expected = torch.linalg.svdvals(orbit.flatten(1).double())
+    values = all_values(gbias.spectrum(x, "p4m"), 0)
+    assert_close(values.double(), expected[: len(values)], 1e-6)
 
 
 def test_a_grey_image_in_three_channels_has_the_rank_of_one():
