@@ -35,7 +35,7 @@ def trainer(model: nn.Module, inputs: Any) -> Callable[[], None]:
     return step
 
 
-def analyze_row(name: str, model: nn.Module, inputs: Any) -> str:
+def analyze_row(name: str, model: nn.Module, inputs: Any, most_with_layers: float) -> str:
     # Frozen, so that the bare pass records nothing for the weights either.
     model.requires_grad_(False).eval()
     jobs = [
@@ -45,7 +45,7 @@ def analyze_row(name: str, model: nn.Module, inputs: Any) -> str:
     ]
     bare, at_input, everywhere = costs(jobs, rounds=15)
     figure = slowdown(at_input, bare, "the bare pass", at_most=1.15)
-    layers = Figure('The same with `layers="all"`', everywhere.seconds / bare.seconds, "×")
+    layers = Figure('The same with `layers="all"`', everywhere.seconds / bare.seconds, "×", most_with_layers)
     error = relative_error(gbias.analyze(model, inputs).linearization, bare_gradient(model, inputs))
     return row(f"`analyze`, {name}", at_input, figure, layers, error=error)
 
@@ -78,7 +78,7 @@ def memory_row(name: str, model: nn.Module, inputs: Any) -> str:
 
 
 def analyze() -> Iterator[str]:
-    yield from (analyze_row(*case) for case in cases())
+    yield from (analyze_row(*case, most) for case, most in zip(cases(), (2, 1.4, 4, 1.4), strict=True))
 
 
 def attach() -> Iterator[str]:

@@ -67,7 +67,10 @@ def sphere() -> Iterator[str]:
         x = noise(batch, *space.grid_shape)
         others = peers.torch_harmonics_sphere(63, batch) | peers.ducc0_sphere(63, batch)
         ours, found = race(partial(space.transform, x), others)
-        figures = [speedup(ours, cost, name, None if name == "ducc0" else 1) for name, cost in found.items()]
+        figures = [
+            speedup(ours, cost, name, None if (name, batch) == ("ducc0", 1) else 1)
+            for name, cost in found.items()
+        ]
         in_band = space.inverse(space.transform(x))
         error = relative_error(space.inverse(space.transform(in_band)), in_band)
         yield row(f"The sphere, degree 63, gauss-legendre, batch {batch}", ours, *figures, error=error)

@@ -2,8 +2,6 @@
 
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -11,6 +9,7 @@ from pathlib import Path
 
 import plotly.io
 import torch
+from command import python
 from measuring import Cost, costs, first_call
 from playwright.sync_api import sync_playwright
 from table import Figure, row, slowdown
@@ -31,10 +30,6 @@ def record(count: int, path: Path | None, samples: int = 64) -> None:
     with gbias.attach(model, "p4m", every=1, path=path):
         for _ in range(count):
             model(torch.randn(samples, 28, 28))
-
-
-def python(*arguments: object) -> None:
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
 
 
 def thousand_records() -> Iterator[str]:

@@ -8,6 +8,8 @@ from torch import Tensor
 from gbias.common import Constant
 from gbias.groups import Rings, real_wigner_d
 
+_BAND, _FEWEST_IN_BANDS = 8, 2**16
+
 
 class Harmonics:
     """c_lm = ∫ x √(2l + 1) D^l_mn(α, β, 0) at index l² + l + m, with the real Wigner matrices and mass 1.
@@ -37,11 +39,22 @@ class Harmonics:
         batch, (rings, steps) = x.shape[:-2], self._shape
         if not x.numel():  # MKL refuses an empty batch.
             return x[..., 0, :1].expand(*batch, self._count**2)
-        waves = torch.view_as_real(torch.fft.rfft(x.reshape(-1, rings, steps)))[:, :, : self._count]
-        sums = waves.permute(2, 0, 3, 1).reshape(self._count, -1, rings).bmm(self._table.like(x))
-        sums = sums.view(self._count, -1, 2 * self._count).transpose(0, 1).flatten(1)
+        waves = torch.fft.rfft(x.reshape(-1, rings, steps))[:, :, : self._count]
+        sums = self._sums(waves, self._table.like(x)).flatten(1)
         chosen = sums.gather(1, self._positions.like(x).expand(len(sums), -1))
-        return (chosen * self._signs.like(x)).view(*batch, -1)
+        return chosen.mul_(self._signs.like(x)).view(*batch, -1)
+
+    def _sums(self, waves: Inexact[Tensor, "batch rings m"], table: Tensor) -> Inexact[Tensor, "batch m 2 l"]:
+        """A large batch takes a few m at a time, and leaves the degrees below them unset."""
+        if waves.numel() < _FEWEST_IN_BANDS:
+            sums = torch.view_as_real(waves).permute(2, 0, 3, 1).flatten(1, 2).bmm(table)
+            return sums.unflatten(1, (-1, 2)).transpose(0, 1)
+        sums = table.new_empty(len(waves), self._count, 2, self._count)
+        for m, band in zip(range(0, self._count, _BAND), waves.split(_BAND, dim=2), strict=True):
+            columns = torch.view_as_real(band.permute(2, 1, 0).contiguous()).flatten(2)
+            part = columns.mT.bmm(table[m : m + _BAND, :, m:])
+            sums[:, m : m + _BAND, :, m:] = part.unflatten(1, (-1, 2)).transpose(0, 1)
+        return sums
 
     def inverse(self, x: Inexact[Tensor, "... coefficients"]) -> Inexact[Tensor, "... rings steps"]:
         """The adjoint of `forward` under the quadrature."""

@@ -87,3 +87,13 @@ def test_another_grid_is_refused_with_the_remedy():
             call(torch.ones(2, 4, 8))
     with pytest.raises(ValueError, match=r"expected \(..., 16\)"):
         sphere.inverse(torch.ones(9))
+
+
+@pytest.mark.parametrize("degree", [7, 12])
+def test_a_large_batch_has_the_coefficients_and_gradients_of_the_dense_sums(degree):
+    space = spaces.sphere(degree)
+    x = torch.randn(800, *space.grid_shape, dtype=torch.float64, requires_grad=True)
+    harmonics = space.inverse(torch.eye((degree + 1) ** 2, dtype=torch.float64)) * space.weights()
+    found, expected = space.transform(x), x.flatten(1) @ harmonics.flatten(1).T
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(each.square().sum(), x)[0] for each in (found, expected)))
