@@ -90,8 +90,8 @@ def plugins_for(values: Iterable[object]) -> list[Plugin]:
     return [_load(library) for library in sorted(set().union(*map(_libraries, set(map(type, values)))))]
 
 
-def has_plugin(kind: type) -> bool:
-    return bool(_libraries(kind))
+def has_plugin(library: str) -> bool:
+    return library in _installed()
 
 
 @lru_cache(maxsize=256)

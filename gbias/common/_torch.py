@@ -61,12 +61,15 @@ def call_with_own_hooks(change: Callable[[Any], Any]) -> Callable[..., Any]:
     names: dict[str, Any] = dict(call.__globals__, _global_backward_hooks={}, _global_backward_pre_hooks={})
     for kind in ("_global_forward_pre_hooks", "_global_forward_hooks"):
         names[kind] = {key: change(hook) for key, hook in names[kind].items()}
-    return FunctionType(call.__code__, names)
+    own = FunctionType(call.__code__, names)
+    return lambda module, /, *a, **k: (own if type(module)._call_impl is call else type(module)._call_impl)(
+        module, *a, **k
+    )
 
 
-def route_calls(module: nn.Module, through: Callable[..., Any]) -> None:
+def route_calls(module: nn.Module, through: Callable[..., Any] | None) -> None:
     """In the place where `module.compile()` puts its function."""
-    vars(module)["_compiled_call_impl"] = partial(through, module)
+    vars(module)["_compiled_call_impl"] = through and partial(through, module)
 
 
 def results_of(node: Node) -> list[Any]:

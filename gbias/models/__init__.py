@@ -11,6 +11,7 @@ from gbias.models._layouts import ASSUMED
 from gbias.models._options import Names, Options, by_name
 from gbias.models._output import OutputChoice, select_output
 from gbias.models._precision import Precision
+from gbias.models._references import uncompiled, weights_of
 from gbias.models._replica import Replica
 from gbias.models._runner import Runner
 from gbias.models._samples import POSITIONS, Owners, Samples, check_size, padded
@@ -21,4 +22,3 @@ from gbias.models._space import cannot_read, known_action
 from gbias.models._subject import Model, Subject, names_weight
 from gbias.models._trace import Tap, Trace
 from gbias.models._trees import Leaf, Path, copied, is_keyed, leaves, replace_leaves
-from gbias.models._twins import uncompiled, weights_of

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from gbias.common import GbiasWarning
 from gbias.models._isolation import Result, keeping_streams
+from gbias.models._references import uncompiled
 from gbias.models._samples import MAX_ENTRIES
 from gbias.models._trees import copied, entries, is_keyed, leaves
-from gbias.models._twins import uncompiled
 
 MAX_BATCHES = 10_000
 _TAKE_SOME = "Pass a few batches, as in itertools.islice(inputs, 10)."

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from gbias.common import torch_internals
 from gbias.models._declared import Declared
 from gbias.models._graph import Graph, Node, node_of, nodes_behind
+from gbias.models._references import modules_of, weights_of
 from gbias.models._trees import leaves
-from gbias.models._twins import modules_of, weights_of
 from gbias.plugin import Plugin
 
 _LAYERS = (nn.Linear, nn.Bilinear, nn.MultiheadAttention, torch_internals.Convolution)

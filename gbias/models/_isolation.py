@@ -4,8 +4,9 @@ import contextvars
 import random
 import threading
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 import numpy as np
@@ -61,6 +62,7 @@ class Aside:
     ) -> None:
         self.is_cancelled = False
         self._modes, self._running = torch_internals.carried_modes(modes), threading.Lock()
+        self._questions: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._is_cast = any(map(is_autocast, devices))
         self._accelerators = [device for device in devices if device.type != "cpu"]
         backends = {device: torch.get_device_module(device) for device in self._accelerators}
@@ -83,10 +85,13 @@ class Aside:
                     results.extend([] if self.is_cancelled else [self._within(work)])
                 except BaseException as error:
                     errors.append(error)
+            self._questions.put(None)
 
         thread = threading.Thread(target=contextvars.copy_context().run, args=[attempt], daemon=True)
         try:
             thread.start()
+            while question := self._questions.get():
+                question()
             thread.join()
         finally:
             self.is_cancelled = True
@@ -95,6 +100,15 @@ class Aside:
         if errors:
             raise errors.pop()
         return results.pop()
+
+    def ask(self, question: Callable[[], Result]) -> Result:
+        """For the work to read what only the caller's thread can."""
+        answers: SimpleQueue[Result] = SimpleQueue()
+        self._questions.put(lambda: answers.put(question()))
+        while not self.is_cancelled:
+            with suppress(Empty):
+                return answers.get(timeout=0.05)
+        raise KeyboardInterrupt
 
     def _within(self, work: Callable[[], Result]) -> Result:
         for setting in self._settings:

@@ -1,8 +1,11 @@
 """The space of a layer's output. The input's serves only where the layout cannot be mistaken."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gbias.common import torch_internals
@@ -11,6 +14,7 @@ from gbias.models._sites import Layer
 from gbias.models._trees import Leaf
 from gbias.plugin import Foreign
 from gbias.spaces import Action, Grid, Space, as_space
+from gbias.spectra import measure
 
 _SPATIAL_STEPS = ("Convolution", "Pool", "Upsample", "PixelShuffle", "PixelUnshuffle", "GridSampler")
 _CROPS = ("Pad", "Slice")
@@ -47,6 +51,7 @@ class LayerSpaces:
         if layer.space is not None:
             action = layer.space._bind(shape)
             doubts = [] if feature_type is not None or _is_spatial(layer.module) else layer.space._doubts(shape)
+            doubts += contradiction(action, feature_type, shape)
             return Layout(action, doubts=_about(layer, [*doubts, *_doubts_of_lookup(layer, layer.space)]))
         if feature_type is None:
             return self._assumed(layer, leaf.tensor, x)
@@ -82,6 +87,21 @@ class LayerSpaces:
         return Layout(
             action, True, _about(layer, [f"{doubt}. {remedy}, or the input's space there if that is meant."])
         )
+
+
+def contradiction(given: Action, feature_type: Foreign, shape: tuple[int, ...]) -> list[str]:
+    """A doubt if the model's own type has the same group, and other blocks. A subgroup may well be meant."""
+    with suppress(ValueError):
+        own = given if feature_type is None else as_space(feature_type)._bind(shape, narrow=True)
+        if own.group.name == given.group.name and (own.name, own.shape) != (given.name, given.shape):
+            axes = max(own.shape, given.shape, key=len)
+            noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, *axes)))
+            one, other = (float(measure(noise, each, None, noise.dtype).log_norm(1)) for each in (own, given))
+            if abs(one - other) > 1e-5:
+                return [
+                    f"The model declares {own.name}, which is not the given space. Leave that out to use it."
+                ]
+    return []
 
 
 def _about(layer: Layer, doubts: list[str]) -> list[str]:

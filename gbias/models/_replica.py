@@ -17,14 +17,18 @@ from gbias.models._arguments import Arguments, Batch
 from gbias.models._forces import KeepGraph, may_differentiate_inside, out_of_reach
 from gbias.models._isolation import Aside, Result
 from gbias.models._shuffle import shuffle
+from gbias.models._references import modules_of, names_in, weights_of
 from gbias.models._sites import Sites, Visit
 from gbias.models._subject import Subject
 from gbias.models._trees import Leaf, leaves, replace_leaves
-from gbias.models._twins import FAR, NEAR, Twins, modules_of, weights_of
+from gbias.models._twins import Twins
 from gbias.models._weights import Watched, Weight
 from gbias.spaces import as_space
 
 Value = TypeVar("Value")
+
+MOST_BYTES_COPIED = 2**26
+"""Larger models share their weights with the twin, at the price of a check on every operation."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,6 @@ class Plan:
     """Each is quick and serves most models. One that needs otherwise shows it in a pass that harms nothing."""
 
     shares_weights: bool = True
-    reach: int = NEAR
     keeps_graph: bool = False
 
 
@@ -57,10 +60,13 @@ class Replica:
             device = weight.device if batch.is_loaded else leaf.tensor.device
             return leaf.tensor.to(device, weight.dtype if leaf.tensor.dtype in halves else leaf.tensor.dtype)
 
-        self.is_first = batch.is_first
+        size = sum(
+            each.nbytes for each in weights_of(self.subject.modules.values()) if each.layout == torch.strided
+        )
+        self.is_first, self._budget = batch.is_first, MOST_BYTES_COPIED * (size <= MOST_BYTES_COPIED)
         given = batch.inputs, batch.labels, self.subject.options.kwargs
         self.inputs, self.labels, self._kwargs = replace_leaves(given, moved)
-        self._twins = Twins(self._copy, self._plan.reach)
+        self._twins = Twins(self._copy, self._aside.ask)
         try:
             self.model, self.root = self._twins(self.subject.model), self._twins(self.subject.root)
             self.modules = {name: self._twins(module) for name, module in self.subject.modules.items()}
@@ -151,15 +157,23 @@ class Replica:
         if self._is_linked:
             return source.clone()
         if not isinstance(tensor, nn.Parameter):
-            return source.detach().clone()
-        is_shared = self._plan.shares_weights and type(source.data) is Tensor and source.layout == torch.strided
-        if is_shared and not source.is_inference():
+            twin = source.detach().clone()
+        elif self._may_share(source):
             self._shared.add(source.untyped_storage().data_ptr())
             twin = nn.Parameter(source.data, tensor.requires_grad)
         else:
             twin = nn.Parameter(source.detach().clone(), tensor.requires_grad)
-        vars(twin).update(vars(tensor) if type(tensor) is nn.Parameter else {})
+        if type(twin) in (Tensor, nn.Parameter) and source is tensor:
+            vars(twin).update(vars(tensor))
+            twin.__class__ = type(tensor) if issubclass(type(tensor), nn.Parameter) else type(twin)
         return twin
+
+    def _may_share(self, weight: Tensor) -> bool:
+        """A small model may refer to a large one, such as its teacher."""
+        if type(weight.data) is not Tensor or weight.layout != torch.strided or weight.is_inference():
+            return False
+        self._budget -= weight.nbytes
+        return self._plan.shares_weights and self._budget < 0
 
     def _route(self) -> None:
         for _, twin in self._twins.modules[self._routed :]:
@@ -197,10 +211,18 @@ class Replica:
         """Only modules that are no twins come here: those made on the spot, and those that were not found."""
         if threading.get_ident() != thread:
             return
-        has_state = module.training and any(True for _ in torch_internals.buffers_of(module))
-        is_unknown = self._plan.reach == NEAR and any(True for _ in torch_internals.parameters_of(module))
-        if has_state or is_unknown or any(module is original for original, _ in self._twins.modules):
-            self._remedy = replace(self._plan, reach=FAR)
+        if any(module is original for original, _ in self._twins.modules):
+            code = getattr(module.forward, "__code__", None)
+            is_unsafe = bool(
+                not code
+                or "training" in names_in(code)
+                or [*module.parameters(), *module.buffers(), *module.children()]
+            )
+        else:
+            is_twin = any(module is twin for _, twin in self._twins.modules)
+            is_unsafe = module.training and getattr(module, "track_running_stats", False) and not is_twin
+        if is_unsafe:
+            self._remedy = self._plan
             raise ValueError(
                 f"The model calls a {type(module).__name__} by a path that gbias cannot follow, such as an "
                 "attribute of a class or of a Python module, and running that could change it. Reach it "

@@ -1,7 +1,6 @@
 """The one way in which gbias runs a model: on a twin of it, in a thread of its own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -11,14 +10,11 @@ from gbias.common import torch_internals, truth_value
 from gbias.models._arguments import Batch, is_many_batches, map_batches
 from gbias.models._isolation import Aside, Result, is_autocast
 from gbias.models._options import Options
+from gbias.models._references import weights_of
 from gbias.models._replica import Plan, Replica
 from gbias.models._sharded import gathered, shards_of
 from gbias.models._subject import Model, Subject
 from gbias.models._trees import leaves
-from gbias.models._twins import weights_of
-
-MOST_BYTES_COPIED = 2**26
-"""Larger models share their weights with the twin, at the price of a check on every operation."""
 
 
 class Runner(Subject):
@@ -61,14 +57,13 @@ class Runner(Subject):
         devices = {weight.device for weight in weights}
         whole = self._gather(shards, devices, is_linked) if shards else {}
         weight = next((whole.get(id(each), each) for each in weights), None)
-        is_large = sum(each.nbytes for each in weights if each.layout == torch.strided) > MOST_BYTES_COPIED
 
         def run(batch: Batch) -> Result:
             used = devices | {leaf.tensor.device for leaf in leaves(batch.inputs)}
             # Mixed precision hands half precision to weights that the twin has in full.
             halves = {torch.get_autocast_dtype(device.type) for device in used if is_autocast(device)}
             halves |= {torch.float16, torch.bfloat16} if whole else set()
-            plan = self._plan if is_large and not is_linked else replace(self._plan, shares_weights=False)
+            plan = self._plan
             while True:
                 aside = Aside(self._modes, used)
                 replica = Replica(self, plan, aside, whole, is_linked)
@@ -77,7 +72,7 @@ class Runner(Subject):
                 except Exception as error:
                     plan = replica.next_plan(error)
                 else:
-                    self._plan = plan if is_large and not is_linked else replace(plan, shares_weights=True)
+                    self._plan = plan
                     return result
 
         return run

@@ -15,8 +15,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gbias.common import torch_internals
 from gbias.models._arguments import signature_of
+from gbias.models._references import modules_of
 from gbias.models._trees import Leaf, Path, leaves, replace_leaves
-from gbias.models._twins import modules_of
 from gbias.plugin import Foreign, Plugin, plugins_for
 from gbias.spaces import Space
 

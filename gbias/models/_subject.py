@@ -11,9 +11,9 @@ from gbias.models._arguments import signature_of
 from gbias.models._declared import Declared, DeclaredPlugin
 from gbias.models._layouts import LayerSpaces
 from gbias.models._options import Options
+from gbias.models._references import modules_named_by, modules_of, weights_of, without_parallel
 from gbias.models._sharded import shards_of
 from gbias.models._sites import describe_module, select_layers, uncompiled_name
-from gbias.models._twins import modules_named_by, modules_of, weights_of, without_parallel
 from gbias.models._weights import read_watch
 from gbias.plugin import Foreign, Plugin, plugins_for
 

@@ -15,15 +15,15 @@ from gbias.models._forces import NoGradientError
 from gbias.models._gradient import Jacobian, Target, check_no_batch_statistics
 from gbias.models._graph import node_of, nodes_behind, open_checkpoints
 from gbias.models._inputs import Call
-from gbias.models._layouts import ASSUMED, LayerSpaces, MistakableError
+from gbias.models._layouts import ASSUMED, LayerSpaces, MistakableError, contradiction
 from gbias.models._output import OutputChoice, select_output
 from gbias.models._precision import Roundings
+from gbias.models._references import weights_of
 from gbias.models._replica import Replica
 from gbias.models._samples import POSITIONS
 from gbias.models._sites import Layer, Output
 from gbias.models._space import known_action, read_space
 from gbias.models._trees import Leaf, Path
-from gbias.models._twins import weights_of
 from gbias.plugin import Foreign
 from gbias.spaces import Action
 
@@ -133,6 +133,10 @@ class Trace:
             self.taps.doubts += subject.options.space._doubts(tuple(call.input.tensor.shape))
         self.scores, self.output = self._run(self.taps)
         self._arrivals, self.taps.is_recording = replica.sites.arrivals, False
+        if self.x is not None and subject.options.space and self._action and self._arrivals:
+            arrival = self._arrivals[0]
+            if arrival.tensor.shape == self.x.shape and arrival.tensor.equal(self.x):
+                self.taps.doubts += contradiction(self._action, arrival.feature_type, tuple(self.x.shape))
         self.graph = nodes_behind(self.scores)
         if not self.scores.requires_grad or (self.x is not None and node_of(self.x) not in self.graph):
             raise self._no_gradient()

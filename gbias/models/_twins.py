@@ -5,124 +5,104 @@ so that a hook's closure would still act on the user's model.
 """
 
 import copy
-import gc
 import random
+import threading
 import weakref
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeVar
+from types import CellType, FunctionType, MethodType
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 
 from gbias.common import torch_internals
-from gbias.plugin import has_plugin
+from gbias.models._references import (
+    ATOMS,
+    HOLDERS,
+    MOST_SEARCHED,
+    PARALLEL,
+    SEQUENCES,
+    Value,
+    globals_of,
+    home_of,
+    is_module,
+    is_searched,
+    methods_in_use,
+    modules_of,
+    reachable,
+    referent_of,
+    slots_of,
+)
 
-Value = TypeVar("Value")
-
-NEAR, FAR = 1, 5
-"""Through how many plain objects or global functions a reference to the model is followed."""
-
-_ATOMS = frozenset({type(None), bool, int, float, str, bytes, type})
-_HOLDERS = frozenset({dict, OrderedDict, defaultdict, list, deque, set})
 _GENERATORS = frozenset({torch.Generator, random.Random, np.random.RandomState, np.random.Generator})
-_SEQUENCES = (list, tuple, deque, set, frozenset)
-_LIBRARIES = ("torch", "numpy", "gbias")
-_TORCH_STORES = frozenset(name for name, value in vars(nn.Module()).items() if type(value) in _HOLDERS)
+_TORCH_STORES = frozenset(name for name, value in vars(nn.Module()).items() if type(value) in HOLDERS)
+_CACHED_FUNCTION = type(lru_cache(print))
+_IS_PYTHON_CLASS = 1 << 9
 _KEYS = object()
-_LONGEST_SEARCHED = 10_000
-_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
-
-
-def modules_of(model: nn.Module) -> dict[str, nn.Module]:
-    """Each once, under its first name."""
-    found: dict[int, tuple[str, nn.Module]] = {}
-    pending = [("", model)]
-    while pending:
-        name, module = pending.pop()
-        if id(module) not in found:
-            found[id(module)] = name, module
-            prefix = f"{name}." if name else ""
-            pending += [(prefix + key, child) for key, child in reversed(torch_internals.children_of(module))]
-    return dict(found.values())
-
-
-def weights_of(modules: Iterable[nn.Module]) -> Iterator[Tensor]:
-    """Their own parameters that are real numbers."""
-    stores = (torch_internals.parameters_of(module).values() for module in modules)
-    return (weight for store in stores for weight in store if weight is not None and weight.is_floating_point())
-
-
-def uncompiled(model: Value) -> Value:
-    return getattr(model, torch_internals.COMPILED_CHILD, model)
-
-
-def without_parallel(model: Any) -> Any:
-    return inner.module if isinstance(inner := uncompiled(model), _PARALLEL) else model
-
-
-def modules_named_by(function: object) -> list[nn.Module]:
-    """The outermost of the nearest ones."""
-    for reach in range(NEAR, FAR + 1):
-        if found := [part for part in _reachable(function, reach) if isinstance(part, nn.Module)]:
-            inner = {id(part) for module in found for part in list(modules_of(module).values())[1:]}
-            return [module for module in found if id(module) not in inner]
-    return []
 
 
 class Twins:
     """Calling it gives the twin of a value, or the value itself if it has nothing to do with a module.
 
-    A twin module has its own attributes, hooks, containers and random generators, and `copy_tensor` of each
-    tensor in them. `modules` pairs each original with its twin, and `roots` has the outermost twins.
+    A twin module has its own attributes, hooks, containers, helpers and random generators, and `copy_tensor` of
+    each tensor in them. `modules` pairs each original with its twin, and `roots` has the outermost twins.
     """
 
-    def __init__(self, copy_tensor: Callable[[Tensor], Tensor], reach: int) -> None:
+    def __init__(
+        self, copy_tensor: Callable[[Tensor], Tensor], ask_caller: Callable[[Callable[[], Any]], Any]
+    ) -> None:
         self.modules: list[tuple[nn.Module, nn.Module]] = []
         self.roots: list[nn.Module] = []
-        self._copy_tensor, self._reach = copy_tensor, reach
+        self._copy_tensor, self._ask_caller = copy_tensor, ask_caller
+        self._untied: dict[int, object] = {}
+        self._methods: dict[type, dict[str, FunctionType]] = {}
         self._twins: dict[int, Any] = {}
         self._originals: list[object] = []  # So that their ids stay taken.
 
     def __call__(self, value: Value) -> Value:
-        if type(value) in _ATOMS:
+        if type(value) in ATOMS:
             return value
         if id(value) not in self._twins:
-            if isinstance(value, nn.Module):
-                self._adopt(value)
+            if is_module(value):
+                self._adopt(cast(nn.Module, value))
             elif self._is_tied(value):
                 self._remember(value, self._rebuilt(value))
         return self._twins.get(id(value), value)
 
     def close(self) -> None:
-        """Breaks the cycles among the twins, which would hold their memory until the collector comes."""
+        """Breaks our cycles, which would hold memory until the collector comes. A graph may still use them."""
+        for original, twin in self.modules:
+            torch_internals.route_calls(twin, None)
+            for hooks in (
+                () if isinstance(twin, torch.jit.ScriptModule) else torch_internals.forward_hooks_of(twin)
+            ):
+                hooks.clear()
+            for name in self._methods.get(type(original), ()):
+                vars(twin).pop(name, None)
         for twin in self._twins.values():
             if hasattr(type(twin), "__del__"):  # What it would release is the original's.
                 with suppress(TypeError):
                     twin.__class__ = _Spent
-        for _, twin in self.modules:
-            vars(twin).clear()
-        for held in (self.modules, self.roots, self._twins, self._originals):
-            held.clear()
+        vars(self).clear()
 
     def _remember(self, value: object, twin: Any) -> Any:
         self._originals.append(value)
         return self._twins.setdefault(id(value), twin)
 
-    def _is_tied(self, value: Any) -> bool:
-        kind: Any = type(value)
-        if kind in _ATOMS or not _is_searched(kind):
-            return id(value) in self._twins or isinstance(value, nn.Module)
-        if kind is tuple and len(value) <= _LONGEST_SEARCHED:  # The commonest, which need no search.
-            return any(map(self._is_tied, value))
-        return any(
-            id(part) in self._twins or isinstance(part, nn.Module) for part in _reachable(value, self._reach)
-        )
+    def _is_tied(self, value: object) -> bool:
+        if type(value) is tuple and len(value) <= MOST_SEARCHED:  # The commonest, which needs no search.
+            return any(type(part) not in ATOMS and self._is_tied(part) for part in value)
+        for part in [value] if id(value) in self._untied else reachable(value):
+            if id(part) in self._twins or is_module(part):
+                return True
+            if issubclass(type(part), threading.local) and id(part) not in self._untied:
+                self._untied[id(part)] = part  # It stays itself, and gets the caller's values in this thread.
+                vars(part).update(self(self._ask_caller(lambda local=part: dict(vars(local)))))  # type: ignore[misc]
+        self._untied[id(value)] = value
+        return False
 
     def _adopt(self, root: nn.Module) -> None:
         """All that the modules own comes first, so that the rest can be searched for references to it."""
@@ -133,21 +113,25 @@ class Twins:
             if isinstance(module, torch.jit.ScriptModule):
                 self._adopt_scripted(module)
                 continue
-            twin = self._remember(module, object.__new__(_Through if _is_wrapper(module) else type(module)))
-            state = vars(twin)
-            state.update({"training": module.training} if type(twin) is _Through else {}, **vars(module))
-            self._own(state, unfilled, _TORCH_STORES)
+            twin = self._remember(module, _Through(module) if _is_wrapper(module) else _shell_of(module))
+            self._own(vars(twin), unfilled, _TORCH_STORES)
             self.modules.append((module, twin))
             _drop_foreign_hooks(twin)
         adopted = self.modules[first:]
         self.roots.append(self._twins[id(root)])
         for holder, key in unfilled:
             self._refill(holder, key)
-        for _, twin in adopted:
-            if type(twin) is _Through:
-                vars(twin).pop("forward", None)
-            elif self._reach == FAR and "forward" not in vars(twin):  # A class may name the model as a global.
-                vars(twin)["forward"] = MethodType(self(type(twin).forward), twin)
+        for module, twin in adopted:
+            if (kind := type(module)) not in self._methods:
+                self._methods[kind] = {}  # Finding a method's twin may lead to further modules of the class.
+                found = {name: self(method) for name, method in methods_in_use(kind).items()}
+                self._methods[kind] = {
+                    name: each for name, each in found.items() if each is not getattr(kind, name)
+                }
+            for name, method in self._methods[kind].items():
+                vars(twin).setdefault(name, MethodType(method, twin))
+            for slot, part in slots_of(twin).items():
+                slot.__set__(twin, self(part))
 
     def _adopt_scripted(self, root: nn.Module) -> None:
         for module, twin in zip(
@@ -164,49 +148,51 @@ class Twins:
 
         Nothing refers to a `private` container while it is empty. Most of a module is those.
         """
-        if not holder or len(holder) > _LONGEST_SEARCHED:
+        if not holder or len(holder) > MOST_SEARCHED:
             return
         is_dict = isinstance(holder, dict)
         for key, part in () if type(holder) is set else list(holder.items() if is_dict else enumerate(holder)):
-            if (kind := type(part)) in _ATOMS:
+            if (kind := type(part)) in ATOMS:
                 continue
             if key in private and not part:
                 holder[key] = kind()
-            elif kind in _HOLDERS or kind in _GENERATORS or issubclass(kind, Tensor):
+            elif kind in HOLDERS or kind in _GENERATORS or issubclass(kind, Tensor) or _holds_state(part):
                 holder[key] = self._owned(part, unfilled)
-            elif kind is not tuple or not _ATOMS.issuperset(map(type, part)):
+            elif kind is not tuple or not ATOMS.issuperset(map(type, part)):
                 unfilled.append((holder, key))
-        if (is_dict or type(holder) is set) and not _ATOMS.issuperset(map(type, holder)):
+        if (is_dict or type(holder) is set) and not {str}.issuperset(map(type, holder)):
             unfilled.append((holder, _KEYS))
 
     def _owned(self, value: Any, unfilled: list[Any]) -> Any:
         kind = type(value)
         if id(value) not in self._twins:
-            if kind in _HOLDERS:
-                self._own(self._remember(value, value.copy()), unfilled)
-            else:
-                self._remember(value, copy.deepcopy(value) if kind in _GENERATORS else self._copy_tensor(value))
+            if kind in _GENERATORS or issubclass(kind, Tensor):
+                return self._remember(
+                    value, copy.deepcopy(value) if kind in _GENERATORS else self._copy_tensor(value)
+                )
+            shell = self._remember(value, _shell_of(value))
+            self._own(shell if kind in HOLDERS else vars(shell), unfilled)
         return self._twins[id(value)]
 
     def _refill(self, holder: Any, key: object) -> None:
         if key is not _KEYS:
             if not isinstance(holder, dict) or key in holder:  # A hook may have been dropped.
                 holder[key] = self(holder[key])
-        elif any(self(each) is not each for each in holder):
-            entries = list(
-                zip(map(self, holder), holder.values(), strict=True)
-                if isinstance(holder, dict)
-                else map(self, holder)
-            )
-            holder.clear()
-            holder.update(entries)
+            return
+        # A key may also be the id of a module or weight.
+        keys = [id(self._twins[k]) if type(k) is int and k in self._twins else self(k) for k in holder]
+        entries = list(zip(keys, holder.values(), strict=True)) if isinstance(holder, dict) else keys
+        holder.clear()
+        holder.update(entries)
 
     def _rebuilt(self, value: Any) -> object:
         kind: Any = type(value)
         if kind is MethodType:
             return MethodType(self(value.__func__), self(value.__self__))
-        if kind is weakref.ref:
-            return weakref.ref(self(value()))
+        if kind is weakref.ref or kind in weakref.ProxyTypes:
+            return (weakref.ref if kind is weakref.ref else weakref.proxy)(self(referent_of(value)))
+        if kind is _CACHED_FUNCTION:
+            return lru_cache(**value.cache_parameters())(self(value.__wrapped__))
         if kind is FunctionType:
             return self._function(value)
         if kind is CellType:
@@ -217,19 +203,24 @@ class Twins:
             return kind(self(value.func), *self(value.args), **self(value.keywords))
         if isinstance(value, tuple | frozenset):
             return getattr(kind, "_make", kind)(list(map(self, value)))
-        twin = self._remember(value, copy.copy(value) if kind in _HOLDERS else kind.__new__(kind))
+        try:
+            twin = self._remember(value, _shell_of(value))
+        except TypeError:  # Only its own code can make one.
+            return value
+        for slot, part in slots_of(value).items():
+            slot.__set__(twin, self(part))
         if hasattr(value, "__dict__"):
             vars(twin).update({name: self(part) for name, part in vars(value).items()})
         if isinstance(value, dict):
             twin.clear()
             twin.update({self(key): self(part) for key, part in value.items()})
-        elif isinstance(value, _SEQUENCES):
+        elif isinstance(value, SEQUENCES):
             twin.clear()
             (twin.update if isinstance(value, set) else twin.extend)(map(self, value))
         return twin
 
     def _function(self, function: FunctionType) -> FunctionType:
-        tied = {name: part for name, part in _globals_of(function).items() if self._is_tied(part)}
+        tied = {name: part for name, part in globals_of(function).items() if self._is_tied(part)}
         names = dict(function.__globals__) if tied else function.__globals__
         cells = tuple(map(self, function.__closure__ or ()))
         twin = self._remember(function, FunctionType(function.__code__, names, function.__name__, None, cells))
@@ -242,11 +233,15 @@ class Twins:
 class _Through(nn.Module):
     """For the wrapper of torch.compile or of data parallelism, which counts passes and must not see ours."""
 
+    def __init__(self, wrapper: nn.Module) -> None:
+        vars(self).update(vars(wrapper), training=wrapper.training)
+        vars(self).pop("forward", None)
+
     def forward(self, *args: object, **kwargs: object) -> object:
         return torch_internals.children_of(self)[0][1](*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        ((key, child),) = torch_internals.children_of(self) if vars(self) else [("", None)]
+        ((key, child),) = torch_internals.children_of(self)
         return child if name == key else getattr(child, name)
 
 
@@ -255,73 +250,46 @@ class _Spent:
 
 
 def _is_wrapper(module: nn.Module) -> bool:
-    return isinstance(module, _PARALLEL) or type(module).__name__ == "OptimizedModule"
+    return isinstance(module, PARALLEL) or type(module).__name__ == "OptimizedModule"
 
 
 def _drop_foreign_hooks(twin: nn.Module) -> None:
     """They are no part of the function. One may clip the gradient, or gather weights for a training step."""
     torch_internals.drop_backward_hooks(twin)
+    if hasattr(type(twin), "log_dict") and hasattr(
+        type(twin), "training_step"
+    ):  # Lightning would log our pass.
+        vars(twin)["log"] = lambda *args, **kwargs: None
     for hooks in torch_internals.forward_hooks_of(twin):
         for key in [key for key, hook in hooks.items() if home_of(hook).startswith("torch.distributed")]:
             del hooks[key]
 
 
-def home_of(function: object) -> str:
-    return getattr(function, "__module__", None) or ""
+def _shell_of(value: Any) -> Any:
+    """A shallow copy for which none of the class's own code runs."""
+    kind = type(value)
+    if kind in HOLDERS:
+        return value.copy()
+    base: Any = next(base for base in kind.__mro__ if not base.__flags__ & _IS_PYTHON_CLASS)
+    shell = base.__new__(kind)
+    if base in HOLDERS:
+        base.__init__(shell)
+        for part in base.items(value) if issubclass(base, dict) else ():
+            base.__setitem__(shell, *part)
+        if not issubclass(base, dict):
+            base.__init__(shell, base.__iter__(value))
+    getattr(shell, "__dict__", {}).update(getattr(value, "__dict__", {}))
+    for slot, part in slots_of(value).items():
+        slot.__set__(shell, part)
+    return shell
 
 
-def _reachable(start: object, reach: int) -> Iterator[object]:
-    seen, pending = {id(start)}, deque([(start, reach)])
-    while pending:
-        value, left = pending.popleft()
-        yield value
-        for part, cost in _parts(value):
-            if cost <= left and type(part) not in _ATOMS and id(part) not in seen:
-                seen.add(id(part))
-                pending.append((part, left - cost))
-
-
-def _parts(value: Any) -> list[tuple[object, int]]:
-    """What the value refers to, and how much reach it takes to follow that."""
-    kind: Any = type(value)
-    near, far = list[object](), list[object]()
-    if kind is FunctionType:
-        near = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
-        for part in _globals_of(value).values():
-            (far if type(part) is FunctionType else near).append(part)
-    elif kind is MethodType:
-        near = [value.__self__, value.__func__]
-    elif kind is CellType:
-        with suppress(ValueError):  # The variable has no value yet.
-            near = [value.cell_contents]
-    elif kind is weakref.ref:
-        near = [value()]
-    elif issubclass(kind, partial):
-        near = [value.func, value.args, value.keywords]
-    elif kind is RemovableHandle:
-        near = list(vars(value).values())
-    elif _is_searched(kind):
-        far = list(vars(value).values()) if hasattr(value, "__dict__") else []
-        if issubclass(kind, (dict, *_SEQUENCES)):  # Past any iteration of a subclass's own.
-            near = held if len(held := gc.get_referents(value)) <= _LONGEST_SEARCHED else []
-    return [*((part, 0) for part in near), *((part, 1) for part in far)]
-
-
-@lru_cache(maxsize=256)
-def _is_searched(kind: type) -> bool:
-    is_closed = issubclass(kind, (nn.Module, Tensor, type, ModuleType)) or has_plugin(kind)
-    return kind is RemovableHandle or not (is_closed or home_of(kind).partition(".")[0] in _LIBRARIES)
-
-
-def _globals_of(function: FunctionType) -> dict[str, object]:
-    known = {} if home_of(function).partition(".")[0] in _LIBRARIES else function.__globals__
-    return {name: known[name] for name in _names_in(function.__code__) if name in known}
-
-
-@lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> list[str]:
-    """A comprehension or an inner function has code of its own."""
-    return [
-        *code.co_names,
-        *(name for part in code.co_consts if type(part) is CodeType for name in _names_in(part)),
-    ]
+def _holds_state(helper: Any) -> bool:
+    """Such as a cache. A constant may be compared by identity, so it must stay itself."""
+    kind: Any = type(helper)
+    is_plain = kind.__name__ == "SimpleNamespace" or (
+        kind.__flags__ & _IS_PYTHON_CLASS and kind.__new__ is object.__new__ and is_searched(kind)
+    )
+    held = getattr(helper, "__dict__", {}).values() if is_plain else ()
+    has_state = any(part is None or type(part) in HOLDERS or isinstance(part, Tensor) for part in held)
+    return has_state and not any(part is helper for part in vars(kind).values())

@@ -1,7 +1,8 @@
 import gc
 import random
+import threading
 import weakref
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pytest
@@ -69,6 +70,13 @@ class Helper:
         vars(self).update(parts)
 
 
+class Slotted:
+    __slots__ = ("inner",)
+
+    def __init__(self, inner):
+        self.inner = inner
+
+
 class Registry:
     pass
 
@@ -92,6 +100,10 @@ PATHS = {
     "nested objects": lambda model: (lambda held: lambda x: held.a.b.c(x))(
         Helper(a=Helper(b=Helper(c=model.inner)))
     ),
+    "weak proxy": lambda model: weakref.proxy(model.inner),
+    "slots": lambda model: (lambda held: lambda x: held.inner(x))(Slotted(model.inner)),
+    "cached function": lambda model: lru_cache(lambda x: model.inner(x)),
+    "global's method": lambda model: eval("lambda x: inner.forward(x)", {"inner": model.inner}),
     "global": lambda model: eval("lambda x: inner(x)", {"inner": model.inner}),
     "default": lambda model: lambda x, inner=model.inner: inner(x),
     "compiled": lambda model: torch.compile(model.inner.forward, backend="eager"),
@@ -111,6 +123,73 @@ def test_a_model_that_reaches_its_modules_by_a_detour_is_measured_and_not_touche
     before = state_of(model)
     assert torch.equal(gbias.analyze(model, x, SQUARE).norm, gbias.analyze(model.inner, x, SQUARE).norm)
     assert state_of(model) == before
+
+
+def by_mode_of_owner(model):
+    held = Helper(a=Helper(b=Helper(owner=model)))
+    return lambda x: x * (3 if held.a.b.owner.training else 2)
+
+
+def by_thread_local(model):
+    settings = threading.local()
+    settings.gain = 2
+    return lambda x: x * getattr(settings, "gain", 3)
+
+
+def by_id(model):
+    model.gains = {id(model.inner): 2}
+    return lambda x: x * model.gains.get(id(model.inner), 3)
+
+
+def by_loss_made_on_the_spot(model):
+    labels, weights = torch.zeros(4, dtype=torch.int64), torch.ones(8)
+    return lambda x: 2 * x + 0 * nn.CrossEntropyLoss(weights, reduction="none")(x, labels)[:, None]
+
+
+def by_activation_of_a_class(model):
+    Registry.activation = model.activation = nn.LeakyReLU(1)
+    return lambda x: 2 * Registry.activation(x)
+
+
+@pytest.mark.parametrize(
+    "path", [by_mode_of_owner, by_thread_local, by_id, by_loss_made_on_the_spot, by_activation_of_a_class]
+)
+def test_the_twin_reads_what_the_model_would_read_in_evaluation_mode(path):
+    result = gbias.analyze(indirect(path), torch.randn(4, 8), SQUARE, 2, output=0)
+    assert result.linearization[:, 0].tolist() == [2] * 4
+
+
+def test_a_class_keeps_its_own_way_of_being_called():
+    class Doubled(nn.Linear):
+        def _call_impl(self, x):
+            return 2 * super()._call_impl(x)
+
+    model = Doubled(8, 1)
+    assert_close(gbias.analyze(model, torch.ones(1, 8), SQUARE).linearization, 2 * model.weight)
+
+
+def test_a_helper_that_caches_weights_gets_none_of_the_twins():
+    def cached(x):
+        model.cache.held = model.cache.held or [model.layer.weight]
+        return x @ model.cache.held[0].T
+
+    model = Lambda(cached)
+    model.layer, model.cache = nn.Linear(8, 1, bias=False), Helper(held=None)
+    with gbias.attach(model, SQUARE, 1):
+        model(torch.ones(2, 8)).sum().backward()
+    assert model.layer.weight.grad is not None
+
+
+def test_the_penaltys_graph_may_still_use_its_modules():
+    class Hooking(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            y.register_hook(lambda gradient: gradient * self.out_features)
+            return y.square()
+
+    model = Hooking(8, 1)
+    gbias.linearization_penalty(model, torch.randn(2, 8), SQUARE).sum().backward()
+    assert model.weight.grad.any()
 
 
 def test_a_class_whose_forward_names_the_model_is_measured():

@@ -82,3 +82,12 @@ def test_each_modules_layouts_are_read(layout):
     assert max(errors.values()) < 1e-9
     result = gbias.analyze(model, x, output=0)
     assert (result.space.name, result.depth) == ("O(3) on 2x0e+3x1o+2x2e", 2)
+
+
+def test_a_given_space_that_contradicts_the_models_own_is_questioned():
+    irreps = cue.Irreps("O3", "4x0e + 4x1o")
+    model, x = cuet.Linear(irreps, irreps, layout=cue.ir_mul, method="naive"), torch.randn(2, 16)
+    options = {"depth": 2, "output": lambda y: y.square().sum(1)}
+    with pytest.warns(gbias.GbiasWarning, match=r"The model declares.*not the given space"):
+        gbias.analyze(model, x, "4x0e + 4x1o", **options)
+    gbias.analyze(model, x, gbias.spaces.from_irreps("4x0e + 4x1o", layout="ir_mul"), **options)

@@ -83,3 +83,31 @@ def test_more_of_sharded_models(ranks):
     model = ways.network()
     gbias.linearization_penalty(model, X, GROUP).mean().backward()
     assert_close(ranks[0]["penalty's gradient"], model[0].weight.grad, 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_a_lightning_module_does_not_log_the_probes_pass():
+    import lightning
+
+    class Task(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = ways.network()
+
+        def forward(self, x):
+            self.log("is_training", float(self.training), on_step=False, on_epoch=True)
+            return self.net(x)
+
+        def training_step(self, x):
+            return self(x).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    task, trainer = (
+        Task(),
+        lightning.Trainer(accelerator="cpu", max_epochs=1, logger=False, enable_checkpointing=False),
+    )
+    with gbias.attach(task, GROUP, every=1) as probe:
+        trainer.fit(task, torch.utils.data.DataLoader(X, 3))
+    assert (len(probe.history), trainer.callback_metrics["is_training"]) == (2, 1)
