@@ -135,7 +135,7 @@ def _parts(value: Any) -> tuple[list[object], list[object]]:
     ]
 
 
-def referent_of(weak: Any) -> object:
+def referent_of(weak: Any) -> Any:
     with suppress(ReferenceError):
         return weak() if type(weak) is weakref.ref else weak.__repr__.__self__
     return None

@@ -16,8 +16,8 @@ from gbias.common import torch_internals
 from gbias.models._arguments import Arguments, Batch
 from gbias.models._forces import KeepGraph, may_differentiate_inside, out_of_reach
 from gbias.models._isolation import Aside, Result
-from gbias.models._shuffle import shuffle
 from gbias.models._references import modules_of, names_in, weights_of
+from gbias.models._shuffle import shuffle
 from gbias.models._sites import Sites, Visit
 from gbias.models._subject import Subject
 from gbias.models._trees import Leaf, leaves, replace_leaves

@@ -100,7 +100,7 @@ PATHS = {
     "nested objects": lambda model: (lambda held: lambda x: held.a.b.c(x))(
         Helper(a=Helper(b=Helper(c=model.inner)))
     ),
-    "weak proxy": lambda model: weakref.proxy(model.inner),
+    "weak proxy": lambda model: partial(weakref.proxy(model.inner)),
     "slots": lambda model: (lambda held: lambda x: held.inner(x))(Slotted(model.inner)),
     "cached function": lambda model: lru_cache(lambda x: model.inner(x)),
     "global's method": lambda model: eval("lambda x: inner.forward(x)", {"inner": model.inner}),
