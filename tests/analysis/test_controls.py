@@ -128,6 +128,15 @@ def test_what_is_no_control_is_refused():
             gbias.analyze(given, X, "p4m", control=control, **options)
 
 
+def test_orbits_take_no_control():
+    (record,) = record_run(steps=1, orbits=True, control=True).history
+    assert record.control.layers
+    assert record.orbits["output"].control is None
+    assert "control" in str(record)
+    with pytest.raises(ValueError, match="Orbits take no control"):
+        gbias.attach(convolutional(), "p4m", orbits=True, wrt=False, control=True)
+
+
 def version_of(path):
     with closing(sqlite3.connect(path)) as connection:
         return connection.execute("PRAGMA user_version").fetchone()[0]
