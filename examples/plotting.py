@@ -33,11 +33,11 @@ def example_parser(docstring: str) -> argparse.ArgumentParser:
     return parser
 
 
-def seeded_parser(docstring: str, has_labels: bool = True) -> argparse.ArgumentParser:
+def seeded_parser(docstring: str, can_shuffle: bool = True) -> argparse.ArgumentParser:
     """For an example that is one run."""
     parser = example_parser(docstring)
     parser.add_argument("--seed", type=int, default=0, help="of the start and of the random choices")
-    if has_labels:
+    if can_shuffle:
         parser.add_argument("--shuffled", action="store_true", help="the control: shuffle the labels")
     return parser
 

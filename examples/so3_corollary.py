@@ -36,7 +36,7 @@ def draw(axes: Axes, history: list[gbias.Record]) -> None:
 
 
 def main() -> None:
-    arguments = seeded_parser(__doc__, has_labels=False).parse_args()
+    arguments = seeded_parser(__doc__, can_shuffle=False).parse_args()
     path, steps = figure_path(arguments.out, "so3-corollary"), 200 if arguments.quick else 3000
     x, y = noise_in_band(arguments.seed), torch.arange(SAMPLES) % 2
     figure = Figure(figsize=(12, 4), layout="constrained")

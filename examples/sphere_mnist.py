@@ -1,13 +1,13 @@
 """Trains a band-limited G-CNN on MNIST 0 against 5, projected on the sphere, and draws what it learns.
 
-Usage: python examples/sphere_mnist.py [--quick] [--seed 0] [--shuffled] [--out figures]
+Usage: python examples/sphere_mnist.py [--quick] [--seed 0] [--out figures]
 """
 
 import torch
 from digits import on_sphere, two_digits
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from plotting import COLOURS, figure_path, labels_for, seeded_parser
+from plotting import COLOURS, figure_path, seeded_parser
 from torch import Tensor
 
 import gbias
@@ -46,10 +46,9 @@ def draw_spectra(axes: Axes, spectra: dict[str, gbias.Spectrum]) -> None:
 
 
 def main() -> None:
-    arguments = seeded_parser(__doc__).parse_args()
+    arguments = seeded_parser(__doc__, can_shuffle=False).parse_args()
     path, steps = figure_path(arguments.out, "sphere-mnist"), 300 if arguments.quick else 3000
     images, y = two_digits(0, 5, 1000, arguments.seed)
-    y = labels_for(y, arguments)
     signals = on_sphere(images, SPHERE.points())
     beyond = gbias.spectrum(signals, SPHERE).beyond_band.median()
     x, held_out = SPHERE.lift(signals[:TRAINING]), SPHERE.lift(signals[TRAINING:])
