@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,10 +10,12 @@ from typing import Any, overload
 
 import numpy as np
 
-from gbias.analysis._meter_errors import Tally, is_invariant
+from gbias.analysis._meter_errors import BROKEN, NOISE, NoMatchError, Setting, Tally, is_invariant, subject
 from gbias.analysis._meter_inputs import Shuffled, Variants, is_function
+from gbias.analysis._meter_strides import explain_strides, has_stride
 from gbias.common import GbiasWarning, whole_number
 from gbias.models import (
+    POSITIONS,
     Arguments,
     Batch,
     Layer,
@@ -23,14 +25,18 @@ from gbias.models import (
     Output,
     Replica,
     Runner,
+    Subject,
     by_name,
+    check_can_shuffle,
     check_some,
     copied,
     leaves,
 )
 from gbias.spaces import SpaceLike
 
-_NOISE = 1e-4  # Less may come from the order in which a GPU adds.
+_POSITIONS = [(name,) for name in POSITIONS]
+_NO_ROWS = "it holds no tensor with a row for each sample"
+_NO_MATCH = "its group cannot be matched with the input's"
 
 Rule = Callable[[Any], object] | SpaceLike
 """How a batch moves."""
@@ -90,49 +96,67 @@ def invariance_error(
         >>> gbias.invariance_error(lambda x: x.amax(1), x, lambda x: x.flip(1))
         0.0
     """
+    meter = run_meter(model, x, transform, output_transform, layers, elements)
+    for note in meter.warnings:
+        warnings.warn(note, GbiasWarning, stacklevel=2)
+    errors = {name: figure.error for name, (figure, _) in meter.results.items()}
+    return errors[""] if layers is None else errors
+
+
+def run_meter(
+    model: Model,
+    x: object,
+    transform: Rule,
+    output_transform: Rule,
+    layers: Names | None,
+    elements: int,
+    fits: bool = False,
+    shuffle_seed: int | None = None,
+) -> "Meter":
     rules = by_name(layers, "layers")
     runner, most = Runner(model, Options(layers=list(rules))), whole_number(elements, "elements")
+    if shuffle_seed is not None:
+        check_can_shuffle(runner.modules.values())
+        runner.shuffle_seed = shuffle_seed
     for rule in (output_transform, *rules.values()):
         if rule is not None and not is_invariant(rule) and is_function(rule) != is_function(transform):
             raise TypeError(
                 "transform and what moves an output must both be functions, or both be spaces: a function does "
                 "not say which element of a group it is."
             )
-    new_meter = partial(_Meter, transform, output_transform, rules, most)
+    new_meter = partial(Meter, transform, output_transform, rules, most, fits)
     meter = None
     if runner.signature.takes_apart(x):  # Some models take it whole, and that comes first.
         with suppress(Exception):
             meter = runner.passes(new_meter(is_whole=True).add)(Batch(x))
     if meter is None:
         check_some(runner.map((meter := new_meter(is_whole=False)).add, x))
-    errors = meter.errors()
-    for note in meter.notes:
-        warnings.warn(note, GbiasWarning, stacklevel=2)
-    return errors[""] if layers is None else errors
+    meter.finish(runner)
+    return meter
 
 
-class _Meter:
-    """The first batch shows which outputs have a row for each sample, and whether the model is random."""
+class Meter:
+    """The first batch shows which outputs have a row for each sample, and whether the model is random.
+
+    After `finish`, `results` has each output's figure, with the tensor that it is of.
+    """
 
     def __init__(
-        self, transform: Rule, rule: Rule, rules: Mapping[str, Rule], most: int, is_whole: bool
+        self, transform: Rule, rule: Rule, rules: Mapping[str, Rule], most: int, fits: bool, is_whole: bool
     ) -> None:
-        self._transform, self._rule, self._rules, self._most, self._is_whole = (
-            transform,
-            rule,
-            rules,
-            most,
-            is_whole,
-        )
-        self._tallies: dict[str, list[Tally]] = {}
+        self._transform, self._rule, self._rules = transform, rule, rules
+        self._most, self._fits, self._is_whole = most, fits, is_whole
+        self.tallies: dict[str, list[Tally]] = {}
+        self._optional: set[str] = set()  # what a pattern matched, and was given no space
         self._noise = 0.0
-        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.left_out: dict[str, str] = {}
 
-    def add(self, replica: Replica) -> "_Meter":
+    def add(self, replica: Replica) -> "Meter":
         for weight in replica.root.parameters():  # Gradients stay on, for a model that takes its own.
             weight.requires_grad_(False)
         replica.sites.follow_types(replica.root)
-        x, run, is_first = _read_input(replica), partial(self._run, replica), not self._tallies
+        x, run, is_first = _read_input(replica), partial(self._run, replica), not self.tallies
         rules = {layer.name: self._rules[layer.pattern] for layer in replica.subject.layers} | {"": self._rule}
         rules = {name: replica.twin(rule) if is_function(rule) else rule for name, rule in rules.items()}
         transform = replica.twin(self._transform) if is_function(self._transform) else self._transform
@@ -144,32 +168,76 @@ class _Meter:
         reference = run(variants.original)
         again = run(variants.original)[""][0] if is_first else None
         if is_first:
-            self._choose(replica.subject.layers, reference, Shuffled(variants.original, run), _rows(x))
+            self.variants = variants
+            self._choose(replica.subject.layers, reference, Shuffled(variants.original, run), x)
+        types = partial(_declared_types, replica.subject, transform, x)
+        setting = Setting(variants.mover, types, len(variants.elements), self._fits)
         for name, tally, output in self._paired(reference):
-            tally.start(output, rules[name], variants.mover)
+            try:
+                tally.start(output, rules[name], setting)
+            except NoMatchError as error:
+                if name not in self._optional:
+                    raise ValueError(*error.args) from None
+                self.left_out[name] = _NO_MATCH
+                self.tallies.pop(name, None)
         if again is not None:
-            self._noise = self._tallies[""][0].noise(again)
+            self._noise = self.tallies[""][0].noise(again)
         for trial, (element, variant) in enumerate(variants):
             for _, tally, output in self._paired(run(variant)):
                 tally.add(trial, element, output)
-        self.notes += variants.notes if is_first else []
+        self.warnings += variants.notes if is_first else []
         return self
 
-    def errors(self) -> dict[str, float]:
-        errors = {
-            name: max(call.error() for call in calls if not call.is_empty)
-            for name, calls in self._tallies.items()
+    def finish(self, runner: Runner) -> None:
+        self.results = {
+            name: max((call.worst() for call in calls if not call.is_empty), key=lambda pair: pair[0].error)
+            for name, calls in self.tallies.items()
         }
-        if constant := [_subject(name) for name, error in errors.items() if math.isinf(error)]:
-            self.notes.append(
-                f"The error is infinite for {', '.join(constant)}: it is the same for every sample of x."
-            )
-        if self._noise > max(_NOISE, errors[""] / 10):
-            self.notes.append(
+        for name in self._inner_workings(runner):
+            self.left_out[name] = "it works inside a module that declares its types, in a layout of its own"
+            del self.results[name]
+        errors = {name: figure.error for name, (figure, _) in self.results.items()}
+        trials = len(self.variants.elements)
+        findings = {
+            "The error is infinite for {}: it is the same for every sample of x.": [
+                name for name in errors if math.isinf(errors[name])
+            ],
+            "The group is restricted for {}: only the elements that remain count there.": [
+                name for name, (figure, _) in self.results.items() if len(figure.errors) < trials
+            ],
+            "A change of channels would explain the error of {}: each site keeps its length, and the space "
+            "leaves the channels alone. Pass the layer's field type as its space, or fit one with "
+            "gbias.equivariance(..., fit=True).": [
+                name
+                for name, (figure, track) in self.results.items()
+                if figure.error > BROKEN and track.changes_channels and not self._fits
+            ],
+            f"Left out is {{}}: {_NO_MATCH}.": [
+                name for name in self.left_out if self.left_out[name] == _NO_MATCH
+            ],
+        }
+        for name in errors:
+            for text in dict.fromkeys(text for call in self.tallies[name] for text in call.warnings()):
+                findings.setdefault(text, []).append(name)
+        self.warnings += worded(findings)
+        if self._noise > max(NOISE, errors[""] / 10):
+            self.warnings.append(
                 f"The model is random: two runs on the same x differ by an error of {self._noise:.2g}, and the "
                 "figure includes that. Turn off its sampling or dropout."
             )
-        return errors
+        x, axes = self.variants.original, self.variants.reversed_axes
+        if axes and max(errors.values()) > BROKEN and any(map(has_stride, runner.modules.values())):
+            self.warnings += runner.passes(lambda replica: explain_strides(replica, x, axes))(Batch(x))
+
+    def _inner_workings(self, runner: Runner) -> list[str]:
+        """Untyped children of a typed module, such as the batch norm in escnn's, unless they stay still."""
+
+        def is_inside(name: str) -> bool:
+            parent = runner.root.get_submodule(name.rpartition(".")[0])
+            return any(plugin.input_types(parent) for plugin in runner.plugins)
+
+        untyped = (name for name in self._optional & self.results.keys() if not self.tallies[name][0].is_typed)
+        return sorted(name for name in untyped if self.results[name][0].error > BROKEN and is_inside(name))
 
     def _run(self, replica: Replica, x: object) -> dict[str, list[Output]]:
         """Each layer's outputs, by name. The model's own are under ""."""
@@ -189,32 +257,33 @@ class _Meter:
         return outputs
 
     def _choose(
-        self, layers: list[Layer], first: Mapping[str, list[Output]], shuffled: Shuffled, rows: set[int]
+        self, layers: list[Layer], first: Mapping[str, list[Output]], shuffled: Shuffled, x: object
     ) -> None:
         # A pattern passes over modules that see something else than samples, such as a stack of patches.
-        rows, required = (
-            rows | _rows(first[""][0].value),
-            ["", *(layer.name for layer in layers if layer.is_named)],
-        )
+        rows = _rows(x) | _rows(first[""][0].value)
+        required = ["", *(layer.name for layer in layers if layer.is_named)]
+        self._optional = {layer.name for layer in layers if self._rules[layer.pattern] is None} - {*required}
+        may_be_one = any(leaf.tensor.shape[1:] == (3,) or leaf.path[-1:] in _POSITIONS for leaf in leaves(x))
         for name in dict.fromkeys([*(layer.name for layer in layers if layer.name), ""]):
             calls = first.get(name, [])
-            tallies = [
-                Tally(_subject(name), *pair) for pair in zip(calls, shuffled.rows(name, calls), strict=True)
-            ]
-            if not all(tally.is_empty for tally in tallies):
-                if name in required or rows & _rows([call.value for call in calls]):
-                    self._tallies[name] = tallies
+            pairs = zip(calls, shuffled.rows(name, calls), strict=True)
+            tallies = [Tally(name, call, found, may_be_one) for call, found in pairs]
+            has_rows = not all(tally.is_empty for tally in tallies)
+            if has_rows and (name in required or rows & _rows([call.value for call in calls])):
+                self.tallies[name] = tallies
             elif name in required:
-                cause = "it holds no tensor with a row for each sample" if calls else "it is never called"
-                raise ValueError(f"There is nothing to measure in {_subject(name)}: {cause}.")
+                cause = _NO_ROWS if calls else "it is never called"
+                raise ValueError(f"There is nothing to measure in {subject(name)}: {cause}.")
+            elif calls:
+                self.left_out[name] = _NO_ROWS
 
     def _paired(self, outputs: Mapping[str, list[Output]]) -> list[tuple[str, Tally, Output]]:
-        for name, calls in self._tallies.items():
+        for name, calls in self.tallies.items():
             if len(outputs.get(name, [])) != len(calls):
                 raise ValueError(f"The transform changes how often {name!r} is called. Leave that layer out.")
         return [
             (name, *pair)
-            for name, calls in self._tallies.items()
+            for name, calls in self.tallies.items()
             for pair in zip(calls, outputs[name], strict=True)
         ]
 
@@ -230,5 +299,21 @@ def _rows(value: object) -> set[int]:
     return {len(leaf.tensor) for leaf in leaves(value) if leaf.tensor.ndim}
 
 
-def _subject(name: str) -> str:
-    return f"the output of {name!r}" if name else "the model's output"
+def _declared_types(model: Subject, transform: Rule, x: object) -> list[SpaceLike]:
+    inner = (
+        kind
+        for module in model.modules.values()
+        for plugin in model.plugins
+        for kind in plugin.input_types(module)
+    )
+    found = [transform, *(leaf.feature_type for leaf in leaves(x)), *inner]
+    return list({id(kind): kind for kind in found if kind is not None}.values())
+
+
+def worded(findings: Mapping[str, Sequence[str]]) -> list[str]:
+    """Each text that is about some outputs, with their names in the place of {}."""
+
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(map(subject, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)
+
+    return [text.replace("{}", listed(names), 1) for text, names in findings.items() if names]

@@ -1,5 +1,6 @@
 """The meter's inputs: transformed ones, and a shuffled one that shows where the samples lie in an output."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from torch import Tensor
 from gbias.common import as_tensor
 from gbias.models import Output, Path, copied, leaves, replace_leaves
 from gbias.plugin import Foreign, first_answer
-from gbias.spaces import Element, Mover, mistaken_for_image, read_mover, with_fibre
+from gbias.spaces import Element, Mover, doubts_about, read_mover, reversed_axes, with_fibre
 
 _ROUND_OFF = 4  # Outputs that differ by no more than this many last digits do not vary.
 
@@ -20,9 +21,11 @@ class Variants:
     """Pairs of an element, which is 0 for a function, and the input that it gives."""
 
     def __init__(self, x: object, transform: Any, most: int, declared: Foreign) -> None:
-        self.original, self._transform, self._most = x, transform, most
+        self.original, self._transform = x, transform
         self.mover: Mover | None = None
         self.notes: list[str] = []
+        self.elements: list[Element] = [0]
+        self.reversed_axes: list[int] = []
         if is_function(transform):
             return
         found = leaves(x)
@@ -37,12 +40,13 @@ class Variants:
             raise TypeError(
                 f"transform must be a function from a batch to a batch, or else: {error}"
             ) from error
-        self.notes = [*mover.action.notes, *mistaken_for_image(transform, shape[1:])]
+        self.notes = [*mover.action.notes, *(doubts_about(transform, shape) if own is None else ())]
+        self.elements, self.reversed_axes = mover.trials(most), reversed_axes(mover)
         self.original = replace_leaves(x, lambda leaf: mover.in_band(leaf.tensor))
 
     def __iter__(self) -> Iterator[tuple[Element, object]]:
         is_moved = False
-        for element in [0] if self.mover is None else self.mover.trials(self._most):
+        for element in self.elements:
             variant = self._transformed() if self.mover is None else self._moved(self.mover, element)
             is_moved = is_moved or not is_same(self.original, variant)
             yield element, variant
@@ -59,7 +63,20 @@ class Variants:
         after = leaves(result)
         if len(after) != len(before):
             raise TypeError(f"transform must return a batch such as x, and returned {type(result).__name__}.")
+        if len(before) == 1:
+            self.reversed_axes = _axes_reversed(before[0].tensor, after[0].tensor)
         return result
+
+
+def _axes_reversed(x: Tensor, moved: Tensor) -> list[int]:
+    """If a function turns or mirrors an image, whatever it does to the channels."""
+    if x.ndim < 3 or x.layout != torch.strided or x.shape != moved.shape:
+        return []
+    x, moved = (wide(each[0]).abs().square().reshape(-1, *x.shape[-2:]).sum(dim=0) for each in (x, moved))
+    for axes, turned in itertools.product(([-1], [-2], [-2, -1]), (x, x.T)):
+        if turned.shape == x.shape and length(turned.flip(axes) - moved) < 1e-4 * length(x):
+            return axes if turned is x else [-2, -1]
+    return []
 
 
 class Rows(NamedTuple):
@@ -140,6 +157,12 @@ def length(y: Tensor) -> float:
     """Without overflow. It is NaN unless y is finite."""
     largest = float(y.abs().max())
     return largest and largest * float(torch.linalg.vector_norm(y / largest))
+
+
+def lengths(y: Tensor) -> np.ndarray:
+    """Of each row."""
+    largest = float(y.abs().max()) or 1.0
+    return largest * torch.linalg.vector_norm((y / largest).reshape(len(y), -1), dim=1).cpu().numpy()
 
 
 def round_off(y: Tensor) -> float:

@@ -34,7 +34,7 @@ from gbias.groups.finite._product import Product, factor_axes
 from gbias.groups.finite._semidirect import Semidirect, semidirect_product
 from gbias.groups.finite._symmetric import Symmetric, symmetric
 from gbias.groups.finite._table import from_elements, from_table
-from gbias.groups.finite._words import extend_homomorphism, table_from_steps
+from gbias.groups.finite._words import embeddings, extend_homomorphism, table_from_steps
 from gbias.groups.finite._young import Partition
 from gbias.groups.lie._base import LieGroup, LieIrrep
 from gbias.groups.lie._circle import O2, SO2, Circle, o2, so2

@@ -2,13 +2,26 @@
 
 from gbias.spaces._base import Action, Space, read_shape, wrong_shape
 from gbias.spaces._blocks import Blocks, Stack, exact, map_blocks, split
+from gbias.spaces._channels import by_channel, channel_irreps, describe_element, has_plain_channels
 from gbias.spaces._convert import SpaceLike, as_space, from_coefficients, read_tensor, to_coefficients
 from gbias.spaces._disc import disc
 from gbias.spaces._fields import from_matrices
 from gbias.spaces._grid import Grid, grid, image, volume
 from gbias.spaces._irreps import from_irreps
 from gbias.spaces._layouts import rearranged, tokens
-from gbias.spaces._matching import Move, doubts_about, matching_move, read_mover, with_fibre
+from gbias.spaces._matching import (
+    STILL,
+    Match,
+    Move,
+    cannot_match,
+    doubts_about,
+    is_trivial,
+    matches,
+    matching_move,
+    read_mover,
+    with_fibre,
+)
+from gbias.spaces._motions import reversed_axes
 from gbias.spaces._movers import Element, GridMover, Mover, mistaken_for_image, mover_of
 from gbias.spaces._orbit import Orbit, orbit_under
 from gbias.spaces._periodic import FrequencyPlane, frequency_plane

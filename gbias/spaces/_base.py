@@ -77,6 +77,10 @@ class Action(Space):
     group: Group
     shape: tuple[int, ...]
     notes: tuple[str, ...] = ()
+    frame: ArrayLike | None = None
+    """For a Lie group: the matrix from its users' coordinates to those of its elements, if they differ."""
+    _planar: PlanarAction | None = None
+    """How the group moves a grid that it need not keep."""
     _round_off: float = 0.0
     """The relative error of the action's own matrices."""
     _weights: Constant | None = None

@@ -56,6 +56,7 @@ class OnDisc(Action):
         self.group = planar.continuous(top) if planar.continuous else finite
         self.shape, self.name = (*planar.fibre_shape, *grid), f"{space.name} of a {grid[0]}x{grid[1]} grid"
         self._parities = harmonics.parities
+        self._planar = planar
         scalar = Field(np.ones((len(moves), 1, 1)), np.array([[0]]))
         pairs = itertools.product(fibre or [scalar], range(len(harmonics.places)))
         fields = [split_field(finite, _at_degree(part, degree, moves, harmonics)) for part, degree in pairs]

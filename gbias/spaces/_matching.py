@@ -1,21 +1,31 @@
 """How an element that moves the input moves an output, which lies in another space of the same group."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gbias.groups import embeddings
 from gbias.spaces._base import Space
 from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._grid import Grid
+from gbias.spaces._motions import Framed, Motions, is_foreign, motions_of
 from gbias.spaces._movers import Element, GridMover, Mover, mistaken_for_image, mover_of
+from gbias.spaces._planar import PlanarAction
 from gbias.spaces._relaid import Relaid
 from gbias.spaces._sets import SetMover
 
 Move = Callable[[Element, Tensor], Tensor]
+T = TypeVar("T")
+
+_LARGEST_SEARCH = 120
 
 
 def read_mover(value: SpaceLike, shape: tuple[int, ...], source: Mover | None = None) -> Mover:
@@ -52,47 +62,139 @@ def with_fibre(transform: SpaceLike, declared: SpaceLike | None) -> SpaceLike:
     return Grid(space.symmetries, translations=space.translations, fibre=fibre)
 
 
+@dataclass(frozen=True)
+class Match:
+    """`move` takes those elements of the input's group that the output's group `has`."""
+
+    move: Move
+    has: Callable[[Element], bool] = lambda element: True
+
+
 def matching_move(source: Mover, target: Mover) -> Move:
-    """Takes an element of `source`."""
-    if isinstance(source.action, Relaid):
-        inner = source.action.inner._mover
-        move = matching_move(inner, target)
-        return lambda element, y: move(inner.own(element), y)
-    if isinstance(outer := target.action, Relaid):
-        move = matching_move(source, outer.inner._mover)
-        return lambda element, y: outer.through(partial(move, element), y)
-    if isinstance(source, SetMover) or isinstance(target, SetMover):
-        if type(source) is type(target) and source.action.shape == target.action.shape:
-            return target
-    elif isinstance(source, GridMover) and isinstance(target, GridMover):
-        if source.symmetries.shape[1:] == target.symmetries.shape[1:]:
-            same = (source.symmetries[:, None] == target.symmetries).all(axis=(2, 3))
-            if same.any(axis=1).all():
-                return partial(_on_grid, source, target, same.argmax(axis=1))
-    elif source.lie is not None and target.lie is not None:
-        # The second is the first with its reflections.
-        if target.lie.symbol in (source.lie.symbol, source.lie.symbol.replace("SO", "O")):
-            return target
-    elif source.lie is None and target.lie is None:
-        if source.order == target.order and _multiply_alike(source, target):
-            return target
-        shifts = source.shifts if isinstance(source, GridMover) else 1
-        if source.order == shifts * target.order and _multiply_alike(source, target, shifts):
-            return lambda element, y: target(element // shifts, y)
-    if _is_trivial(target):
-        return lambda element, y: y
-    raise ValueError(
+    """The likeliest. It takes an element of `source`, and refuses one that `target` lacks."""
+    found = matches(source, target)
+    if not found or (found[1:] and source.lie is None):
+        raise cannot_match(source, target)
+    return found[0].move
+
+
+def cannot_match(source: Mover, target: Mover) -> ValueError:
+    return ValueError(
         f"The input is moved by {source.action.name}, which cannot be matched with {target.action.name}. "
         'Say how the output moves with output_transform= or layers={name: space}, or pass "invariant" there.'
     )
+
+
+def matches(source: Mover, target: Mover, types: Callable[[], Iterable[SpaceLike]] = tuple) -> list[Match]:
+    """The ways in which both can stand for the same motions of space. Only data can choose between several.
+
+    `types` gives those that the model declares, which say how their groups move a grid.
+    """
+    if isinstance(source.action, Relaid):
+        inner = source.action.inner._mover
+        return [
+            Match(partial(_from_inner, inner, each.move), partial(_from_inner, inner, each.has))
+            for each in matches(inner, target, types)
+        ]
+    if isinstance(outer := target.action, Relaid):
+        found = matches(source, outer.inner._mover, types)
+        return [Match(partial(_through, outer, each.move), each.has) for each in found]
+    if isinstance(source, SetMover) or isinstance(target, SetMover):
+        is_same = type(source) is type(target) and source.action.shape == target.action.shape
+        found = [Match(target)] * is_same
+    elif "SU(2)" in (symbols := [each.lie and each.lie.symbol for each in (source, target)]):
+        found = [Match(target)] * (symbols[0] == symbols[1])
+    else:
+        ours, theirs = (motions_of(a, b, _planar(types)) for a, b in ((source, target), (target, source)))
+        if ours and theirs:
+            pairs = itertools.product(ours, theirs)
+            found = [_by_motion(source, target, *pair) for pair in pairs if _share_some(source, *pair)]
+        else:
+            found = _by_products(source, target) if source.lie is None and target.lie is None else []
+    return found or [STILL] * is_trivial(target)
+
+
+STILL = Match(lambda element, y: y)
+
+
+def _from_inner(inner: Mover, function: Callable[..., T], element: Element, *y: Tensor) -> T:
+    return function(inner.own(element), *y)
+
+
+def _through(outer: Relaid, move: Move, element: Element, y: Tensor) -> Tensor:
+    return outer.through(partial(move, element), y)
+
+
+def _planar(types: Callable[[], Iterable[SpaceLike]]) -> Iterator[PlanarAction]:
+    for each in types():
+        with suppress(ValueError):
+            yield as_space(each)._planar_action()
+
+
+def _share_some(source: Mover, ours: Motions, theirs: Motions) -> bool:
+    """More than the identity."""
+    if isinstance(ours, Framed):
+        return isinstance(theirs, Framed) and ours.frame.shape == theirs.frame.shape
+    shared = sum(theirs.element(motion) is not None for motion in ours.motions)
+    return shared * ours.shifts > 1 or shared == source.order
+
+
+def _by_motion(source: Mover, target: Mover, ours: Motions, theirs: Motions) -> Match:
+    def move(element: Element, y: Tensor) -> Tensor:
+        if (own := theirs.element(ours.motion(element))) is None:
+            raise cannot_match(source, target)
+        if isinstance(source, GridMover) and isinstance(target, GridMover):
+            return _shifted(source, target, element, target(own, y))
+        return target(own, y)
+
+    return Match(move, lambda element: theirs.element(ours.motion(element)) is not None)
+
+
+def _by_products(source: Mover, target: Mover) -> list[Match]:
+    """Like indices stand for like elements, unless a framework numbers them or the products say otherwise."""
+    shifts = source.shifts if isinstance(source, GridMover) else 1
+    is_open = is_foreign(target) and isinstance(source, GridMover)
+    found = [
+        Match(partial(_by_table, target, stride, np.arange(int(target.order))))
+        for stride in (1, shifts)
+        if source.order == stride * target.order and _multiply_alike(source, target, stride)
+    ][:1]
+    if (found and not is_open) or max(source.order // shifts, target.order) > _LARGEST_SEARCH:
+        return found
+    ours, theirs = _table(source, shifts), _table(target, 1)
+    if len(ours) != len(theirs) and not (is_foreign(target) and len(theirs) > 1):
+        return found
+    if len(ours) <= len(theirs):
+        tables = embeddings(ours, theirs)
+    else:
+        tables = [
+            np.where((at := each == np.arange(len(ours))[:, None]).any(1), at.argmax(1), -1)
+            for each in embeddings(theirs, ours)
+        ]
+    return [
+        Match(partial(_by_table, target, shifts, each), partial(_is_in, shifts, each)) for each in tables
+    ] or found
+
+
+def _by_table(target: Mover, stride: int, table: np.ndarray, element: Element, y: Tensor) -> Tensor:
+    return target(int(table[int(element) // stride]), y)  # which refuses -1
+
+
+def _is_in(stride: int, table: np.ndarray, element: Element) -> bool:
+    return bool(table[int(element) // stride] >= 0)
+
+
+def _table(mover: Mover, stride: int) -> np.ndarray:
+    everyone = np.arange(0, int(mover.order), stride)
+    return np.stack([_times(mover, a, everyone) for a in everyone.tolist()]) // stride
 
 
 def _plain(mover: Mover | None) -> Mover | None:
     return _plain(mover.action.inner._mover) if mover and isinstance(mover.action, Relaid) else mover
 
 
-def _on_grid(source: GridMover, target: GridMover, turns: np.ndarray, element: Element, y: Tensor) -> Tensor:
-    turn, shift = source.parts(int(element))
+def _shifted(source: GridMover, target: GridMover, element: Element, y: Tensor) -> Tensor:
+    shift = source.parts(int(element))[1]
     steps = [
         divmod(a * m, n) if m > 1 else (0, 0) for a, m, n in zip(shift, target.grid, source.grid, strict=True)
     ]
@@ -101,7 +203,7 @@ def _on_grid(source: GridMover, target: GridMover, turns: np.ndarray, element: E
             f"A shift by {shift} on the input's grid {source.grid} is no whole shift on an output's grid "
             f'{target.grid}. Use a group without translations, such as spaces.image("D4"), or a function.'
         )
-    return target.turn(int(turns[turn]), y).roll([step for step, _ in steps], list(range(-len(shift), 0)))
+    return y.roll([step for step, _ in steps], list(range(-len(shift), 0)))
 
 
 def _multiply_alike(source: Mover, target: Mover, stride: int = 1) -> bool:
@@ -124,7 +226,7 @@ def _times(mover: Mover, a: int, b: np.ndarray) -> np.ndarray:
     return product * mover.shifts + np.ravel_multi_index(tuple(moved), mover.grid, mode="wrap")
 
 
-def _is_trivial(mover: Mover) -> bool:
+def is_trivial(mover: Mover) -> bool:
     size = math.prod(mover.action.shape)
     probe = torch.arange(1, size + 1, dtype=torch.float64, device="cpu").sqrt().reshape(1, *mover.action.shape)
     return all(torch.allclose(mover(g, probe), probe, 1e-9, 0) for g in mover.trials(8))

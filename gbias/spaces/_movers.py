@@ -55,6 +55,10 @@ class Continuous:
         known = {irrep.label: irrep for irrep in _BUILDERS[self.symbol](self.degree).irreps}
         self._irreps = [known[label if self._is_e3nn else _own_label(self.symbol, label)] for label in labels]
 
+    @property
+    def is_e3nn(self) -> bool:
+        return self._is_e3nn
+
     def matrices(self, irrep: int, elements: Tensor) -> Tensor:
         chosen = cast("LieIrrep", self._irreps[irrep])
         return chosen.matrices(elements[..., _YZX, :][..., _YZX] if self._is_e3nn else elements)

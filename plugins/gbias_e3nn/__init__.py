@@ -1,5 +1,6 @@
 """gbias's adapter for e3nn."""
 
+import copy
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -8,7 +9,7 @@ from torch.nn import Module
 
 from gbias.groups import SampledGroup, so3
 from gbias.plugin import Plugin
-from gbias.spaces import Space, from_irreps, regular, sphere
+from gbias.spaces import Action, Space, from_irreps, regular, sphere
 from gbias_e3nn._convert import (
     band_of,
     export_coefficients,
@@ -23,7 +24,18 @@ __all__ = ["export_coefficients", "export_rotations", "import_coefficients", "im
 _DECLARATIONS = (("irreps_in1", "irreps_in2"), ("irreps_in",), ("irreps_node_input",))
 
 _space_of = lru_cache(maxsize=64)(from_irreps)
-_sphere_of = lru_cache(maxsize=8)(sphere)
+
+
+def _in_e3nn_frame(action: Action) -> Action:
+    """Its polar axis is e3nn's y."""
+    action = copy.copy(action)
+    action.frame = [[0, 0, 1], [1, 0, 0], [0, 1, 0]]
+    return action
+
+
+@lru_cache(maxsize=8)
+def _sphere_of(max_degree: int, grid_shape: tuple[int, int]) -> Action:
+    return _in_e3nn_frame(sphere(max_degree, grid_shape=grid_shape))
 
 
 class E3nnPlugin(Plugin):
@@ -41,7 +53,7 @@ class E3nnPlugin(Plugin):
         if isinstance(value, o3.ToS2Grid | o3.FromS2Grid):
             return _sphere_of(value.lmax, grid_shape=(value.res_beta, value.res_alpha))
         if isinstance(value, o3.SO3Grid) and (group := self.as_group(value)):
-            return regular(group, side="right")
+            return _in_e3nn_frame(regular(group, side="right"))
         if isinstance(value, _Voxels):
             raise ValueError(
                 "e3nn's voxel convolutions keep their irreps on axis 1 of a grid, which gbias does not read. "

@@ -33,7 +33,9 @@ def test_a_constant_cannot_pass_by_varying_along_its_first_axis():
         assert invariance_error(lambda x: eight, x, mirror) == math.inf
     with pytest.warns(gbias.GbiasWarning, match="same for every sample"):
         assert invariance_error(lambda a, b: eight, (x, x), lambda pair: tuple(map(mirror, pair))) == math.inf
-    assert invariance_error(lambda x: (x.amax(1), x.mean(0)), x, mirror) == 0
+    with pytest.warns(gbias.GbiasWarning, match=r"changes \[1\] of the model's output"):
+        assert invariance_error(lambda x: (x.amax(1), x.mean(0)), x, mirror) == 0
+    assert invariance_error(lambda x: (x.amax(1), x.amax(1).mean()), x, mirror) == 0
 
 
 @pytest.mark.parametrize("depth", [1, 2, 8])

@@ -1,5 +1,7 @@
 """From a group's generators to all of its elements."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -57,3 +59,20 @@ def greedy_generators(table: np.ndarray) -> Iterator[int]:
         chosen.append(int(missing.argmax()))
         yield chosen[-1]
         missing[reachable(table[chosen], np.array(chosen))] = False
+
+
+def embeddings(small: np.ndarray, large: np.ndarray, most: int = 5000) -> list[np.ndarray]:
+    """The injective homomorphisms between two groups' tables, or none if over `most` would have to be tried."""
+    identity, unit = (int((table.diagonal() == np.arange(len(table))).argmax()) for table in (small, large))
+    generators = [each for each in greedy_generators(small) if each != identity]
+    orders = [[len(reachable(table[[g]], np.array(g))) for g in range(len(table))] for table in (small, large)]
+    choices = [np.flatnonzero(np.equal(orders[1], orders[0][each])) for each in generators]
+    if not generators or math.prod(map(len, choices)) > most:
+        return []
+    tried = (
+        extend_homomorphism(
+            small[generators], identity, np.array(images), np.array(unit), lambda a, b: large[a, b]
+        )
+        for images in itertools.product(*choices)
+    )
+    return [f for f in tried if len(set(f)) == len(f) and np.array_equal(f[small], large[f[:, None], f])]
