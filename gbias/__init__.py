@@ -8,7 +8,16 @@ from gbias import _moved
 if TYPE_CHECKING:
     from gbias import common as common
     from gbias import fourier, groups, linear, plugin, report, spaces, tn
-    from gbias.analysis import Analysis, Record, analyze, invariance_error, orbit_spectrum, survey
+    from gbias.analysis import (
+        Analysis,
+        Equivariance,
+        Record,
+        analyze,
+        equivariance,
+        invariance_error,
+        orbit_spectrum,
+        survey,
+    )
     from gbias.common import GbiasWarning
     from gbias.groups import as_group
     from gbias.interventions import (
@@ -35,6 +44,7 @@ __all__ = [
     "Analysis",
     "Comparison",
     "Cut",
+    "Equivariance",
     "GbiasWarning",
     "LayerCut",
     "LayerSurvey",
@@ -51,6 +61,7 @@ __all__ = [
     "as_space",
     "attach",
     "compare",
+    "equivariance",
     "fourier",
     "groups",
     "invariance_error",
@@ -80,6 +91,7 @@ _HOMES = {
         ["Analysis", "Record", "analyze", "invariance_error", "orbit_spectrum", "survey"], "analysis"
     ),
     **dict.fromkeys(["Cut", "LayerCut", "LayerSurvey", "Survey"], "surveys"),
+    **dict.fromkeys(["Equivariance", "equivariance"], "analysis"),
     **dict.fromkeys(["Probe", "attach"], "training"),
     **dict.fromkeys(["Comparison", "Run", "compare", "load"], "runs"),
     **dict.fromkeys(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 from torch import Tensor, nn
@@ -11,60 +11,83 @@ from torch import Tensor, nn
 from gbias.analysis._analyzer import Analyzer
 from gbias.analysis._results import SECTIONS, Analysis, Measurement, Result
 from gbias.common import whole_number
-from gbias.models import Batch, Model, Options, Replica, check_can_shuffle
+from gbias.models import Batch, Model, Options, Replica, Runner, check_can_shuffle
 
 Control = bool | SupportsIndex | Model | None
 """True or a seed for shuffled weights, or an untrained twin."""
 
 
-def analyzer_for(model: Model, options: Options, control: Control) -> Analyzer:
+class Other(NamedTuple):
+    """The control: a model, whose weights are shuffled if there is a `seed`."""
+
+    model: Model
+    seed: int | None
+
+    @property
+    def kind(self) -> str:
+        return "an untrained twin" if self.seed is None else f"shuffled weights, seed {self.seed}"
+
+    def prepare(self, other: Runner, own: Runner) -> None:
+        """`other` is to run it, and `own` runs the model."""
+        other.shuffle_seed = self.seed
+        if self.seed is not None:
+            check_can_shuffle(other.modules.values())
+        elif _weight_ids(other.root) <= _weight_ids(own.root):
+            raise ValueError(
+                "The control has no weights of its own. Build the model again and pass that, or control=True."
+            )
+
+
+def read_control(model: Model, control: Control) -> Other | None:
     is_flag = isinstance(control, bool | np.bool_)
     if control is None or (is_flag and not control):
-        return Analyzer(model, options)
+        return None
     if not (is_flag or callable(control) or isinstance(control, Integral)) or isinstance(control, type):
         raise TypeError(
             "control must be True or a seed, for shuffled weights, or an untrained twin of the model, "
             f"received {type(control).__name__}."
         )
     if callable(control):
-        return Controlled(model, options, control, None)
-    return Controlled(model, options, model, 0 if is_flag else whole_number(control, "control", minimum=0))
+        return Other(control, None)
+    return Other(model, 0 if is_flag else whole_number(control, "control", minimum=0))
+
+
+def analyzer_for(model: Model, options: Options, control: Control) -> Analyzer:
+    other = read_control(model, control)
+    return Analyzer(model, options) if other is None else Controlled(model, options, other)
 
 
 class Controlled(Analyzer):
-    """Does all its work twice on each batch: on the model, and on `other`, shuffled if there is a `seed`."""
+    """Does all its work twice on each batch: on the model, and on `other`."""
 
     reads_data = True
 
-    def __init__(self, model: Model, options: Options, other: Model, seed: int | None) -> None:
+    def __init__(self, model: Model, options: Options, other: Other) -> None:
         super().__init__(model, options)
-        self._other = Analyzer(other, options)
-        self._other.shuffle_seed = seed
-        self._kind = "an untrained twin" if seed is None else f"shuffled weights, seed {seed}"
+        self._other, self._kind = Analyzer(other.model, options), other.kind
         if any(type(each) is tuple and isinstance(each[0], Tensor) for each in options.watch.values()):
             raise ValueError("watch: the control has no such tensor. Give a name, or a function of the model.")
-        if seed is not None:
-            check_can_shuffle(self.modules.values())
-        elif _weight_ids(self._other.root) <= _weight_ids(self.root):
-            raise ValueError(
-                "The control has no weights of its own. Build the model again and pass that, or control=True."
-            )
+        other.prepare(self._other, self)
 
     def analyse(self, replica: Replica) -> Analysis:
         return super().analyse(replica) if replica.subject is self else self._other.analyse(replica)
 
     def passes(self, work: Callable[[Replica], Any], is_linked: bool = False) -> Callable[[Batch], Any]:
-        own, other = super().passes(work, is_linked), self._other.passes(work, is_linked)
+        return in_turn(super().passes(work, is_linked), self._other.passes(work, is_linked), self._kind)
 
-        def both(batch: Batch) -> Any:
-            result = own(batch)
-            try:
-                control = other(batch)
-            except (TypeError, ValueError, RuntimeError) as error:
-                raise ValueError(f"The control failed where the model did not. {error}") from error
-            return _with_control(result, control, self._kind)
 
-        return both
+def in_turn(own: Callable[[Batch], Any], other: Callable[[Batch], Any], kind: str) -> Callable[[Batch], Any]:
+    """The model's result, with that of its control."""
+
+    def both(batch: Batch) -> Any:
+        result = own(batch)
+        try:
+            control = other(batch)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"The control failed where the model did not. {error}") from error
+        return _with_control(result, control, kind)
+
+    return both
 
 
 def _with_control(result: Result, control: Result, kind: str) -> Result:

@@ -10,6 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from gbias.analysis._controls import Other
 from gbias.analysis._meter_errors import BROKEN, NOISE, NoMatchError, Setting, Tally, is_invariant, subject
 from gbias.analysis._meter_inputs import Shuffled, Variants, is_function
 from gbias.analysis._meter_strides import explain_strides, has_stride
@@ -27,7 +28,6 @@ from gbias.models import (
     Runner,
     Subject,
     by_name,
-    check_can_shuffle,
     check_some,
     copied,
     leaves,
@@ -111,13 +111,13 @@ def run_meter(
     layers: Names | None,
     elements: int,
     fits: bool = False,
-    shuffle_seed: int | None = None,
+    control: Other | None = None,
 ) -> "Meter":
     rules = by_name(layers, "layers")
     runner, most = Runner(model, Options(layers=list(rules))), whole_number(elements, "elements")
-    if shuffle_seed is not None:
-        check_can_shuffle(runner.modules.values())
-        runner.shuffle_seed = shuffle_seed
+    if control is not None:
+        runner, own = Runner(control.model, runner.options), runner
+        control.prepare(runner, own)
     for rule in (output_transform, *rules.values()):
         if rule is not None and not is_invariant(rule) and is_function(rule) != is_function(transform):
             raise TypeError(

@@ -150,12 +150,11 @@ class Track:
         self._is_given, self._is_function = rule is not None and self._target is not None, is_function(rule)
         if self._is_given:
             self.doubts = doubts_about(rule, tuple(leaf.tensor.shape))
-        elif space is None and not is_own and leaf.tensor.ndim == 3 and _is_image(setting.source):
-            if doubts_about(image("D4"), shape := tuple(leaf.tensor.shape)):
-                self.doubts = [
-                    f"Its shape is {shape}, and with no space it is expected to stay as it is. If it holds "
-                    'tokens, pass layers={name: spaces.tokens(group, prefix=...)}, and otherwise "invariant".'
-                ]
+        elif space is None and not is_own and _may_be_tokens(leaf.tensor, setting.source):
+            self.doubts = [
+                f"Its shape is {tuple(leaf.tensor.shape)}, and with no space it is expected to stay. If it "
+                'holds tokens, pass layers={name: spaces.tokens(group, prefix=...)}, and otherwise "invariant".'
+            ]
         if setting.fits and self.spread is not None and (rule is not None or self._target is None):
             self.fit = self.fit or ChannelFit(self._by_channel(self.expected), setting.trials)
             self.fit.start(self._by_channel(self.expected))
@@ -306,7 +305,9 @@ class Tally:
             f"The transform changes {', '.join(lost)} of {{}}, which the figure leaves out: it holds whole "
             "numbers, or has no row for each sample. If it should stay, the model lacks the symmetry."
         )
-        return [f"In {{}}: {doubt}" for track in self.tracks for doubt in track.doubts] + [passed_over] * bool(lost)
+        return [f"In {{}}: {doubt}" for track in self.tracks for doubt in track.doubts] + [passed_over] * bool(
+            lost
+        )
 
     def noise(self, again: Output) -> float:
         """The error of a second run on the first batch."""
@@ -346,8 +347,9 @@ class Tally:
         return total
 
 
-def _is_image(source: Mover | None) -> bool:
-    return isinstance(source, GridMover) and len(source.grid) == 2
+def _may_be_tokens(y: Tensor, source: Mover | None) -> bool:
+    is_of_image = isinstance(source, GridMover) and len(source.grid) == 2
+    return is_of_image and y.ndim == 3 and bool(doubts_about(image("D4"), tuple(y.shape)))
 
 
 def subject(name: str) -> str:

@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import overload
+from typing import Any, overload
 
 import torch
 from torch import Tensor
 
+from gbias.analysis._controls import Control, in_turn, read_control
 from gbias.analysis._meter_inputs import is_close, length, reordered, wide
 from gbias.analysis._motion import Motion
 from gbias.analysis._results import Analysis, Record, join_by_name
@@ -19,6 +20,7 @@ from gbias.analysis._rows import Rows, find_rows
 from gbias.common import GbiasWarning, check_not_empty, truth_value, whole_number
 from gbias.models import (
     Arguments,
+    Batch,
     Call,
     Layer,
     Model,
@@ -147,6 +149,7 @@ class Orbits(Runner):
         batch: str | bool | None,
         kwargs: Mapping[str, object] | None,
         floor: float | None,
+        control: Control = None,
     ) -> None:
         names = [""] if layers is None else list(by_name(layers, "layers"))
         if not names:
@@ -158,6 +161,17 @@ class Orbits(Runner):
         self._space, self._has_output, self._moves = space, "" in names, list(by_name(moves, "moves"))
         self._max_degree = whole_number(max_degree, "max_degree", minimum=0)
         self._orbits: dict[object, Orbit] = {}
+        self._control: tuple[Orbits, str] | None = None
+        if (other := read_control(model, control)) is not None:
+            self._control = (
+                Orbits(other.model, space, layers, max_degree, moves, batch, kwargs, floor),
+                other.kind,
+            )
+            other.prepare(self._control[0], self)
+
+    def passes(self, work: Callable[[Replica], Any], is_linked: bool = False) -> Callable[[Batch], Any]:
+        own = super().passes(work, is_linked)
+        return own if self._control is None else in_turn(own, self._control[0].passes(work), self._control[1])
 
     def read(self, arguments: Arguments) -> tuple[Call, Motion, Orbit]:
         """Refuses what can be refused without running the model."""
@@ -179,7 +193,7 @@ class Orbits(Runner):
         call, motion, orbit = self.read(replica.arguments(replica.inputs))
         variants = map(call.changed, motion.along(orbit))
         run = partial(self._run, replica)
-        sites = _Sites(run, next(variants), call, orbit, self.layers)
+        sites = _Sites(run, next(variants), call, orbit, replica.subject.layers)
         step(orbit)
         for arguments in variants:
             sites.add(arguments)

@@ -289,7 +289,7 @@ def attach(
         if space is None:
             raise ValueError("orbits= needs space=, which says how the group acts on the input.")
         names = None if isinstance(orbits, bool) else orbits
-        along = Orbits(model, space, names, max_degree, moves, batch, kwargs, floor)
+        along = Orbits(model, space, names, max_degree, moves, batch, kwargs, floor, control)
         if fixed is not None:
             along.read(along.signature.arguments(fixed[0].inputs, {}))
     surveyor = None

@@ -97,7 +97,6 @@ PLANES = {
     "D4 about x": lambda: (gspaces.flipRot2dOnR2(4, axis=0.0), (1, 1)),
     "D8 about a diagonal": lambda: (gspaces.flipRot2dOnR2(8, axis=math.pi / 4), (1, 1)),
     "O(2)": lambda: (gspaces.flipRot2dOnR2(-1, maximum_frequency=2), (1, 1)),
-    "O(2) about a diagonal": lambda: (gspaces.flipRot2dOnR2(-1, maximum_frequency=2, axis=math.pi / 4), (1, 1)),
 }
 
 
@@ -121,23 +120,19 @@ def test_a_pooled_vector_turns_with_the_image(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("build", [lambda: gspaces.flipRot3dOnR3(1), gspaces.octaOnR3])
-def test_a_pooled_vector_turns_with_a_volume(build):
-    volume, cells = build(), torch.cartesian_prod(*[torch.arange(3.0, dtype=torch.float64) - 1] * 3)
-    pooled = gspaces.no_base_space(volume.fibergroup).type(volume.basespace_action)
-    x, points, scalar = (
-        randn(6, 1, 3, 3, 3),
-        cells.flip(1) * torch.tensor([1, -1, -1]),
-        volume.type(volume.trivial_repr),
+@pytest.mark.parametrize("axes", [2, 3])
+def test_escnn_s_axes_are_told_from_the_array_s(axes):
+    base = gspaces.flipRot2dOnR2(-1, 1, axis=math.pi / 4) if axes == 2 else gspaces.flipRot3dOnR3(1)
+    cells = torch.cartesian_prod(*[torch.arange(3.0, dtype=torch.float64) - 1] * axes)
+    x, points = randn(6, 1, *[3] * axes), cells.flip(1) * torch.tensor([1, -1, -1][:axes])
+    pooled = gspaces.no_base_space(base.fibergroup).type(base.basespace_action)
+    exact, wrong = (
+        invariance_error(
+            lambda x, p=p: x.flatten(1) @ p, x, base.type(base.trivial_repr), output_transform=pooled
+        )
+        for p in (points, cells)
     )
-    assert (
-        invariance_error(lambda x: x.flatten(1) @ points, x, scalar, output_transform=pooled, elements=12)
-        < 1e-9
-    )
-    assert (
-        invariance_error(lambda x: x.flatten(1) @ points.abs(), x, scalar, output_transform=pooled, elements=12)
-        > 0.5
-    )
+    assert exact < 1e-9 < 0.5 < wrong
 
 
 @pytest.mark.parametrize(("space", "axes"), [(spaces.image("D4"), 2), (spaces.volume("Oh"), 3)])

@@ -289,3 +289,10 @@ def test_recording_orbits_leaves_training_as_it_was():
     probe = assert_same_training(build, (4, 3), space="1o", orbits=True, max_degree=1)
     assert [record.step for record in probe.history] == [0, 2, 4]
     assert math.isclose(probe.history[-1].orbits["output"].spectrum.energy()[0, [0, 3]].sum(), 1, rel_tol=1e-6)
+
+
+def test_a_probe_s_control_has_orbits_too():
+    model, twin, x = mlp(8), nn.Sequential(*mlp(8)[:2], nn.Sigmoid(), mlp(8)[3]), randn(3, 8)
+    with gbias.attach(model, "D4", inputs=x, orbits="2", control=twin) as probe:
+        record = probe.record()
+    assert_same_values(record.orbits["2"].control.spectrum, orbit_spectrum(twin, x, "D4", "2")["2"], 1e-12)

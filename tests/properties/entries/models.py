@@ -90,6 +90,16 @@ def add_models():
             is_rowwise=False,
         )
         add(
+            f"equivariance {name}",
+            lambda x, t=transform: gbias.equivariance(lambda x: x[:, 1:], x, t, elements=8, fit=True).interval,
+            x,
+            0,
+            few,
+            FINITE,
+            refusals,
+            is_rowwise=False,
+        )
+        add(
             f"orbit_spectrum {name}",
             lambda x, t=transform: gbias.orbit_spectrum(lambda x: x[:, 1:], x, t, max_degree=1).norm(1),
             x,
