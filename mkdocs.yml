@@ -12,6 +12,7 @@ validation:
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - How-to:
       - Analyse a model: models.md
       - Look inside a model: layers.md

@@ -9,7 +9,8 @@ import yaml
 
 import gbias
 from tests.api.listing import public_modules, public_objects
-from tests.programs import ROOT, output_of
+from tests.printed import SNIPPET, check_alike, outputs
+from tests.programs import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -26,11 +27,21 @@ def anchors(text):
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
-def test_the_snippets_run(page, tmp_path):
-    snippets = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
-    script = tmp_path / "snippets.py"
-    script.write_text("\n".join(['__import__("torch").manual_seed(0)', *snippets]), encoding="utf-8")
-    assert output_of(script, folder=tmp_path)
+def test_the_snippets_run_and_print_what_is_shown(page, tmp_path):
+    printed = outputs(PAGES[page], tmp_path)
+    assert any(printed)
+    for output, snippet in zip(printed, SNIPPET.finditer(PAGES[page]), strict=True):
+        if snippet["shown"] is not None:
+            check_alike(output, snippet["shown"])
+
+
+@pytest.mark.parametrize(
+    "printed", ["1x2e 0.53 57", "2x2e 0.50 57", "1x2e -0.50 57", "1x2e 0.50 50", "1x2e 0.50"]
+)
+def test_only_round_off_may_differ_from_what_is_shown(printed):
+    check_alike("1x2e   0.51 57", "1x2e 0.50 57")
+    with pytest.raises(AssertionError):
+        check_alike(printed, "1x2e 0.50 57")
 
 
 @pytest.mark.parametrize("page", PAGES)
