@@ -20,6 +20,7 @@ TABLES = {
     "lie": ["set_up", "so3", "wigner", "sphere"],
     "linear": ["training_step", "solver", "convergence"],
     "hooks": ["analyze", "attach", "escnn_memory", "e3nn_memory"],
+    "surveys": ["blocks"],
     "runs": ["thousand_records"],
     "command": ["commands"],
     "tn": ["wreath_product"],

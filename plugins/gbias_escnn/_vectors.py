@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -74,7 +75,12 @@ def labels_of(field_type: FieldType) -> dict[tuple[int, ...], str]:
     """By the id of each real irrep, the label of a complex one in it."""
     source = field_type.fibergroup
     reals = [source.irrep(*irrep_id) for irrep_id in sorted(set(field_type.irreps))]
-    return {real.id: real.name if source.continuous else next(iter(_by_matrices(real))) for real in reals}
+    return {real.id: real.name if source.continuous else _label(real) for real in reals}
+
+
+@lru_cache(maxsize=256)
+def _label(real: IrreducibleRepresentation) -> str:
+    return next(iter(_by_matrices(real)))
 
 
 def import_coefficients(

@@ -110,6 +110,17 @@ def test_mace(first):
     # The second has one more before its product, and a readout of two. A plain first block has one more.
     assert result.depth == 2 + 4 + 5 + 2 + ("Residual" not in first)
     assert_close(result.linearization, -model(batch)["forces"], 1e-4)
+    turn = o3.rand_matrix().to(batch["positions"])
+    many = Batch.from_data_list(3 * graphs).to_dict()
+    cut, uncut = gbias.survey(model, many, layers="products.?").cut(keep=0.4), model(dict(batch))["forces"]
+    assert all(o3.Irreps(str(each)).dim == each.channels for each in cut.layers.values())
+    with cut.applied(model):
+        forces, turned = (
+            model(batch | {"positions": batch["positions"].detach() @ g})["forces"]
+            for g in (turn @ turn.T, turn)
+        )
+    assert not torch.allclose(forces, uncut, 1e-4, 0)
+    assert_close(turned, forces @ turn, 1e-4)
     scripted = gbias.analyze(jit.compile(model), batch, depth=6, kwargs={"compute_force": False})
     assert_close(scripted.linearization, result.linearization, 1e-4)
 
