@@ -21,6 +21,7 @@ TABLES = {
     "linear": ["training_step", "solver", "convergence"],
     "hooks": ["analyze", "attach", "escnn_memory", "e3nn_memory"],
     "surveys": ["blocks"],
+    "orbits": ["images", "points"],
     "runs": ["thousand_records"],
     "command": ["commands"],
     "tn": ["wreath_product"],

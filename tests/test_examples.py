@@ -151,3 +151,21 @@ def test_few_gaussian_starts_meet_the_condition():
     rows = re.findall(r"\| (\d+) \| ([\d.e-]+) \|\n", output_of("examples/gaussian_starts.py", "--quick"))
     assert len(rows) == 5
     assert all(abs(int(count) - float(expected)) <= 3 * float(expected) ** 0.5 for count, expected in rows)
+
+
+def test_turned_molecules_leave_less_of_the_forces_above_degree_1(tmp_path):
+    output, figure = quick_run("learned_rotations", tmp_path)
+    rows = re.findall(r"forces, % in degree 1: .* -> ([\d.]+) .* Above it: ([\d.]+)", output)
+    shares, (as_given, turned) = np.array(rows, dtype=float).T
+    assert turned < as_given
+    drawn = [curves(axes)["degree 1"][-1] for axes in figure.axes if axes.get_title().endswith("forces")]
+    assert drawn == pytest.approx(shares, rel=0.005)
+    assert min(shares) > 90
+
+
+def test_dinov2_is_drawn_beside_an_untrained_one(tmp_path):
+    output, figure = quick_run("pretrained_symmetry", tmp_path)
+    rows = re.findall(r"layer.\d +([\d.]+) +\S+ to \S+ +([\d.]+) +([\d.]+) +([\d.]+)", output)
+    drawn = curves(figure.axes[0])
+    names = ("pretrained", "untrained", "pretrained, fitted", "untrained, fitted")
+    assert pytest.approx(np.array(rows, dtype=float), rel=0.005) == np.array([drawn[name] for name in names]).T

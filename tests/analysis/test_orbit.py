@@ -5,6 +5,7 @@ import sqlite3
 import pytest
 import torch
 from e3nn import o3
+from matplotlib.figure import Figure
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -296,3 +297,15 @@ def test_a_probe_s_control_has_orbits_too():
     with gbias.attach(model, "D4", inputs=x, orbits="2", control=twin) as probe:
         record = probe.record()
     assert_same_values(record.orbits["2"].control.spectrum, orbit_spectrum(twin, x, "D4", "2")["2"], 1e-12)
+
+
+def test_the_plots_and_the_page_show_orbits_by_layer_and_step(tmp_path):
+    model, x = mlp(8), randn(3, 8)
+    with gbias.attach(model, "D4", every=1, inputs=x, orbits=["1", "2"]) as probe:
+        model(x), model(x)
+    by_layer, by_step = (Figure().add_subplot() for _ in range(2))
+    gbias.report.plot_layers(probe, ax=by_layer), gbias.report.plot_irreps(probe, layer="orbits/2", ax=by_step)
+    expected = orbit_spectrum(model, x, "D4", "2")["2"].energy().mean(0)
+    assert_close(by_layer.collections[0].get_array()[-1].data, expected, 1e-6)
+    assert_close(by_step.collections[0].get_array()[:5, -1].data, expected, 1e-6)
+    gbias.report.write_page(probe, tmp_path / "page.html")

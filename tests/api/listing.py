@@ -31,7 +31,7 @@ INTERNAL = (
 # Users get these from gbias, so their constructors are not public.
 BUILT_BY_GBIAS = {
     *("Ablation", "Analysis", "Probe", "Record", "Spectrum", "Conditions", "LearntGroup", "Space", "Sphere"),
-    *("Action", "Comparison", "Summary", "Equivariance"),
+    *("Action", "Comparison", "Equivariance", "Summary", "Equivariance"),
     *("Cut", "LayerCut", "LayerSurvey", "Survey", "Sweep"),
     *("Coefficients", "FiniteGroup", "Group", "Irrep", "LieGroup", "SampledGroup"),
     *("Certificate", "Compression", "History", "Solution", "StationaryPoint", "Uncertainty"),
