@@ -16,7 +16,7 @@ nav:
   - How-to:
       - Analyse a model: models.md
       - Look inside a model: layers.md
-      - Look inside a model: surveys.md
+      - Choose widths and degrees: surveys.md
       - Watch a training loop: training.md
       - Compare models: comparing.md
       - Penalise, project and ablate: acting.md

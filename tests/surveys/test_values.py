@@ -1,3 +1,4 @@
+import gc
 import pickle
 
 import pytest
@@ -147,6 +148,23 @@ def test_what_is_kept_does_not_grow_with_the_data():
         for count in (2, 9)
     ]
     assert sizes[1] <= sizes[0] + 8
+
+
+def test_no_batch_leaves_a_tensor_behind_even_for_the_collector():
+    case, model, x, _ = surveyed("p4m")
+    counts = []
+
+    def batches():
+        for _ in range(6):
+            counts.append(sum(issubclass(type(each), torch.Tensor) for each in gc.get_objects()))
+            yield x
+
+    gc.disable()
+    try:
+        gbias.survey(model, batches(), layers={"hidden": case.space}, progress=False)
+    finally:
+        gc.enable()
+    assert len(set(counts[2:])) == 1, counts
 
 
 def test_too_few_sites_are_reported():
