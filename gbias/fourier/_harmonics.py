@@ -2,13 +2,13 @@
 
 import numpy as np
 import torch
-from jaxtyping import Inexact
+from jaxtyping import Complex, Inexact
 from torch import Tensor
 
 from gbias.common import Constant
 from gbias.groups import Rings, real_wigner_d
 
-_BAND, _FEWEST_IN_BANDS = 8, 2**16
+_BAND, _FEWEST_IN_BANDS = 16, 2**16
 
 
 class Harmonics:
@@ -40,21 +40,15 @@ class Harmonics:
         if not x.numel():  # MKL refuses an empty batch.
             return x[..., 0, :1].expand(*batch, self._count**2)
         waves = torch.fft.rfft(x.reshape(-1, rings, steps))[:, :, : self._count]
-        sums = self._sums(waves, self._table.like(x)).flatten(1)
-        chosen = sums.gather(1, self._positions.like(x).expand(len(sums), -1))
-        return chosen.mul_(self._signs.like(x)).view(*batch, -1)
-
-    def _sums(self, waves: Inexact[Tensor, "batch rings m"], table: Tensor) -> Inexact[Tensor, "batch m 2 l"]:
-        """A large batch takes a few m at a time, and leaves the degrees below them unset."""
+        table, positions, count = self._table.like(x), self._positions.like(x), self._count
         if waves.numel() < _FEWEST_IN_BANDS:
             sums = torch.view_as_real(waves).permute(2, 0, 3, 1).flatten(1, 2).bmm(table)
-            return sums.unflatten(1, (-1, 2)).transpose(0, 1)
-        sums = table.new_empty(len(waves), self._count, 2, self._count)
-        for m, band in zip(range(0, self._count, _BAND), waves.split(_BAND, dim=2), strict=True):
-            columns = torch.view_as_real(band.permute(2, 1, 0).contiguous()).flatten(2)
-            part = columns.mT.bmm(table[m : m + _BAND, :, m:])
-            sums[:, m : m + _BAND, :, m:] = part.unflatten(1, (-1, 2)).transpose(0, 1)
-        return sums
+            sums = sums.view(count, -1, 2 * count).transpose(0, 1)
+        else:
+            sums = torch.view_as_real(_sums_in_bands(waves, table))
+            positions = 2 * (positions // (2 * count) * count + positions % count) + positions // count % 2
+        chosen = sums.flatten(1).gather(1, positions.expand(len(sums), -1))
+        return chosen.mul_(self._signs.like(x)).view(*batch, -1)
 
     def inverse(self, x: Inexact[Tensor, "... coefficients"]) -> Inexact[Tensor, "... rings steps"]:
         """The adjoint of `forward` under the quadrature."""
@@ -71,3 +65,15 @@ class Harmonics:
         return (torch.fft.irfft(waves, steps, norm="forward") * self._scale.like(x)).reshape(
             *batch, rings, steps
         )
+
+
+def _sums_in_bands(
+    waves: Complex[Tensor, "batch rings m"], table: Tensor
+) -> Complex[Tensor, "batch m degrees"]:
+    """For a large batch, a few m at a time. The degrees below them have no harmonic, and are left unset."""
+    sums = waves.new_empty(len(waves), len(table), len(table))
+    for m, band in zip(range(0, len(table), _BAND), waves.split(_BAND, dim=2), strict=True):
+        columns = torch.view_as_real(band.permute(2, 1, 0).contiguous()).flatten(2)
+        part = table[m : m + _BAND, :, m:].mT.bmm(columns).unflatten(2, (-1, 2))
+        sums[:, m : m + _BAND, m:] = torch.view_as_complex(part).permute(2, 0, 1)
+    return sums

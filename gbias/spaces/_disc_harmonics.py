@@ -23,7 +23,7 @@ from gbias.common import Constant, full_precision, with_exact_products
 
 _MOST_DENSE_ENTRIES = 2**27
 _RING_WIDTH, _RING_NODES = 8, 36  # So many nodes interpolate any profile to round-off over so many pixels.
-_TAYLOR_TERMS, _NEWTON_STEPS = 12, 4
+_TAYLOR_TERMS, _NEWTON_STEPS = 11, 4
 _LANCZOS_STEPS = 16
 
 Linear = Callable[[Inexact[Tensor, "samples pixels"]], Inexact[Tensor, "samples harmonics"]]

@@ -29,7 +29,7 @@ def _together(gram: Float[Tensor, "count size size"]) -> Float[Tensor, "size cou
     diagonal, squares = _tridiagonal(planes.div_(scale))
     dropped = torch.zeros_like(scale)
     for size in range(len(diagonal), 1, -1):
-        for _ in range(1 if size == 2 else 4 if size == len(diagonal) else 3):
+        for _ in range(1 if size == 2 else 5 if size == len(diagonal) else 3):
             _qr_step(diagonal, squares, size)
         dropped += squares.pop()
     for start in range(len(diagonal)):  # As many rounds of swaps between neighbours sort them.

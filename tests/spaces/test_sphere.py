@@ -89,7 +89,7 @@ def test_another_grid_is_refused_with_the_remedy():
         sphere.inverse(torch.ones(9))
 
 
-@pytest.mark.parametrize("degree", [7, 12])
+@pytest.mark.parametrize("degree", [7, 20])
 def test_a_large_batch_has_the_coefficients_and_gradients_of_the_dense_sums(degree):
     space = spaces.sphere(degree)
     x = torch.randn(800, *space.grid_shape, dtype=torch.float64, requires_grad=True)
