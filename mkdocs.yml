@@ -21,6 +21,7 @@ nav:
       - Compare models: comparing.md
       - Penalise, project and ablate: acting.md
       - Measure invariance: invariance.md
+      - Find the irreps along an orbit: orbits.md
       - Save and export runs: runs.md
       - Draw plots and pages: reports.md
       - Use escnn: escnn.md
