@@ -23,7 +23,7 @@ class ChannelFit:
     def __init__(self, first: Sites, trials: int) -> None:
         channels = first.shape[-1]
         check_size(2 * (trials + 1) * channels**2, "The fit", "Use fewer elements, or narrower layers.")
-        self._unit, self._floor = float(first.abs().max()) or 1.0, max(100 * round_off(first) ** 2, 1e-13)
+        self._unit, self._floor = float(wide(first).abs().max()) or 1.0, max(100 * round_off(first) ** 2, 1e-13)
         self._own = wide(first).new_zeros(2, channels, channels)
         self._mixed: dict[int, Tensor] = {}
         self._squares: dict[int, float] = {}
