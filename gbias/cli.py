@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gbias", description=gbias.__doc__)
     parser.add_argument("--version", action="version", version=gbias.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    report = commands.add_parser("report", help="write one HTML page that compares saved runs")
+    report = commands.add_parser("report", help="write one HTML page of saved runs, or of saved surveys")
     report.add_argument(
         "runs", nargs="+", metavar="RUN", help="a file, or NAME=FILES for seeds, as in 'trained=seed*.gbias'"
     )

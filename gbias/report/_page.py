@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -13,29 +14,33 @@ import numpy as np
 
 from gbias.files import FileName, writable
 from gbias.report._axes import RunLike
-from gbias.report._page_data import page_data
+from gbias.report._page_data import page_data, saved_surveys_data
 from gbias.report._page_findings import findings
+from gbias.report._page_surveys import read_surveys
 from gbias.report._summaries import read_seeds
 from gbias.runs import Run, check_comparable
+from gbias.surveys import Survey
 
 # In an order in which each finds what it needs.
 _SCRIPTS = (
-    *("data", "tables", "charts", "findings"),
-    *("panel-parts", "panels-of-runs", "panels-of-layers", "panels-of-irreps", "panels", "page"),
+    *("data", "surveys", "tables", "charts", "findings"),
+    *("panel-parts", "panels-of-runs", "panels-of-layers", "panels-of-irreps", "panels-of-surveys"),
+    *("panels", "page"),
 )
 
 _MOST_BYTES, _MOST_RUNS = 10**7, 50
 _PAGE_START = rb"<!DOCTYPE html>.{0,1000}<title>gbias report</title>"
 
 
-def write_page(
-    runs: RunLike | Sequence[RunLike] | Mapping[str, RunLike | Sequence[RunLike]], path: FileName
-) -> Path:
-    """Writes one offline HTML page that compares runs.
+Shown = RunLike | Survey
+
+
+def write_page(runs: Shown | Sequence[Shown] | Mapping[str, Shown | Sequence[Shown]], path: FileName) -> Path:
+    """Writes one offline HTML page that compares runs, or shows surveys.
 
     Args:
         runs: As for `plot_training`. The first name is compared with each of the others. Recorded controls
-            stand under a name of their own.
+            stand under a name of their own. Surveys or their files may take the place of all the runs.
         path: A new file, or an earlier page.
 
     Returns:
@@ -52,12 +57,14 @@ def write_page(
         ...     report.write_page(probe, f"{folder}/page.html").name
         'page.html'
     """
-    file, named = writable(path, "page", _PAGE_START), read_seeds(runs)
-    if (count := sum(map(len, named.values()))) > _MOST_RUNS:
+    file, surveys = writable(path, "page", _PAGE_START), read_surveys(runs)
+    named = {} if surveys else read_seeds(runs)
+    if (count := sum(map(len, (surveys or named).values()))) > _MOST_RUNS:
         raise ValueError(f"A page holds up to {_MOST_RUNS} runs, received {count:,}. Make several pages.")
     for seeds in named.values():
         check_comparable([run[-1] for run in seeds], needs_depth=False)
     named = _with_controls(named)
+    within = partial(saved_surveys_data, surveys) if surveys else partial(page_data, named)
     library = files("plotly").joinpath("package_data", "plotly.min.js").read_bytes()
     fixed = {
         "style": _asset("page.css"),
@@ -69,7 +76,7 @@ def write_page(
     room = _MOST_BYTES - len(template.safe_substitute(fixed).encode())
     # The budget counts the arrays, which base64 makes a third longer. Names and notes may need a second try.
     budget = 0.7 * room
-    while sum(map(len, (data := _encoded(page_data(named, budget) | {"findings": found})).values())) > room:
+    while sum(map(len, (data := _encoded(within(budget) | {"findings": found})).values())) > room:
         if (budget := 0.7 * budget) < room / 100:
             raise ValueError(f"The names and notes alone pass {_MOST_BYTES / 1e6:.0f} MB. Make several pages.")
     file.write_text(template.substitute(fixed | data), encoding="utf-8", newline="\n")
@@ -81,7 +88,7 @@ def _with_controls(named: dict[str, list[Run]]) -> dict[str, list[Run]]:
     whole = {}
     for name, seeds in named.items():
         whole[name] = seeds
-        controls = [Run(filter(None, (one.control for one in run)), f"{run.name}, control") for run in seeds]
+        controls = [Run(filter(None, (one.control for one in run)), run.name) for run in seeds]
         if all(controls) and f"{name}, control" not in named:
             whole[f"{name}, control"] = controls
     return whole

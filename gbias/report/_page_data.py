@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from gbias.analysis import SECTIONS, Measurement, Record
+from gbias.analysis import LEGEND, SECTIONS, Measurement, Record
 from gbias.report._page_series import Detail, Part, Reduction, evenly
+from gbias.report._page_surveys import survey_data
 from gbias.report._summaries import COLOURS, by_step, named_parts
 from gbias.runs import Run
+from gbias.surveys import Survey
 
 LEAD = "local linearizations"
 
@@ -30,7 +32,9 @@ def page_data(named: Mapping[str, Sequence[Run]], budget: float) -> dict[str, An
     leads = list(dict.fromkeys(tensor_name(run[-1]) for run in every_run))
     others = [name for name in sections if name not in leads]
     steps = {name: sorted(set().union(*seeds)) for name, seeds in timelines.items()}
-    tensors = []
+    surveyed = [[{one.step: one.survey for one in run} for run in seeds] for seeds in records.values()]
+    surveys, cost = survey_data(surveyed, budget / 2)
+    tensors, budget = [], budget - cost
     for names, share in ((leads, 1 / 3 if others else 1), (others, 1)):
         widths = [_widths(seeds, names) for seeds in timelines.values()]
         names, count, detail, cost = _plan(
@@ -41,16 +45,30 @@ def page_data(named: Mapping[str, Sequence[Run]], budget: float) -> dict[str, An
         for name in names:
             parts = [[_parts(seed, name, steps[group]) for seed in timelines[group]] for group in named]
             described = {"name": name, "section": sections[name], "steps": list(steps.values())}
-            tensors.append(described | Reduction(parts, depths, detail).data())
+            tensors.append(described | Reduction(parts, depths, detail, sections[name] != "watched").data())
     return {
         "depths": depths,
         "colours": COLOURS,
         "tensors": tensors,
         "tensorCount": len(sections),
+        "marksLegend": LEGEND,
+        "surveys": surveys,
         "groups": [
             {"name": name, "runs": list(map(_describe, runs, records[name]))} for name, runs in named.items()
         ],
     }
+
+
+def saved_surveys_data(named: Mapping[str, Sequence[tuple[str, Survey]]], budget: float) -> dict[str, Any]:
+    """Each stands as a run of one step, which measures no tensor."""
+    surveys, cost = survey_data([[{0: survey} for _, survey in seeds] for seeds in named.values()], budget)
+    if not cost:
+        raise ValueError("The surveys have too many copies for one page. Pass fewer, or export them by to_csv.")
+    groups = [
+        {"name": name, "runs": [{"name": own, "first": 0, "last": 0} for own, _ in seeds]}
+        for name, seeds in named.items()
+    ]
+    return {"depths": [], "colours": COLOURS, "tensors": [], "surveys": surveys, "groups": groups}
 
 
 def tensor_name(part: Measurement) -> str:
@@ -68,6 +86,7 @@ def _describe(run: Run, records: Sequence[Record]) -> dict[str, Any]:
         "model": run.model,
         "theorem": run.theorem,
         "versions": run.versions[-1] if run.versions else {},
+        "control": records[-1]._control_kind,
         "depth": records[-1].depth,
         "first": records[0].step,
         "last": records[-1].step,

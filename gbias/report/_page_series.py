@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from gbias.analysis import Measurement
+from gbias.analysis import Measurement, marks_in
 from gbias.groups import Group
 from gbias.report._summaries import mean_energy, mean_shares
 from gbias.spaces import Action, frequency_plane
@@ -44,7 +44,7 @@ def evenly(items: Sequence[Item], count: int) -> list[Item]:
     ]
 
 
-class _Pool(list[Any]):
+class Pool(list[Any]):
     """What repeats from step to step is listed once."""
 
     def __init__(self) -> None:
@@ -61,11 +61,11 @@ class Reduction:
     """`parts` go by name, seed and step. All keep the same irreps, so that any two can be subtracted."""
 
     def __init__(
-        self, parts: Sequence[Sequence[Sequence[Part]]], depths: Sequence[int], detail: Detail
+        self, parts: Sequence[Sequence[Sequence[Part]]], depths: Sequence[int], detail: Detail, is_marked: bool
     ) -> None:
-        self._parts, self._depths = parts, depths
+        self._parts, self._depths, self._is_marked = parts, depths, is_marked
         self._places, self._columns = cache(self._find_places), cache(self._find_columns)
-        self._facts, self._chances, self._planes = _Pool(), _Pool(), _Pool()
+        self._facts, self._chances, self._planes = Pool(), Pool(), Pool()
         runs = [[part for part in seed if part] for seeds in parts for seed in seeds]
         groups = dict.fromkeys(part.group for run in runs for part in run)
         self._irreps = list(dict.fromkeys((i.label, int(i.dim)) for group in groups for i in group.irreps))
@@ -115,6 +115,7 @@ class Reduction:
             "leftOut": len(part.skipped),
             "causes": tuple(dict.fromkeys(part.skipped.values())),
             "notes": part.notes,
+            "marks": marks_in(part._assumptions) if self._is_marked else "",
             "chance": self._chances.place(chance._shares, lambda: self._chance(chance)),
             "plane": self._planes.place(action, lambda: self._plane(action)),
         }

@@ -73,7 +73,7 @@ def read_runs(runs: Any) -> dict[str, Run]:
     if isinstance(runs, Mapping):
         pairs = [(str(name), read_run(run, str(name))) for name, run in runs.items()]
     else:
-        pairs = [(run.name, run) for run in map(read_run, _each(runs))]
+        pairs = [(run.name, run) for run in map(read_run, each_of(runs))]
     if not pairs:
         raise ValueError("Pass at least one run.")
     names = [name for name, _ in pairs]
@@ -86,12 +86,12 @@ def read_seeds(runs: Any) -> dict[str, list[Run]]:
         return {name: [run] for name, run in read_runs(runs).items()}
     names = [str(name) for name in runs]
     return {
-        name if names.count(name) == 1 else f"{name} ({n + 1})": [read_run(run, name) for run in _each(seeds)]
+        name if names.count(name) == 1 else f"{name} ({n + 1})": [read_run(run, name) for run in each_of(seeds)]
         for n, (name, seeds) in enumerate(zip(names, runs.values(), strict=True))
     }
 
 
-def _each(runs: Any) -> Sequence[Any]:
+def each_of(runs: Any) -> Sequence[Any]:
     is_many = isinstance(runs, list | tuple) and bool(runs) and not isinstance(runs[0], Record)
     return runs if is_many else [runs]
 

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from e3nn import o3
 from matplotlib import image
 from playwright.sync_api import sync_playwright
 from torch import nn
@@ -16,6 +17,7 @@ from torch import nn
 import gbias
 from gbias.cli import main
 from tests.runs.cases import AWKWARD, convolutional, record_run
+from tests.surveys.cases import surveyed
 
 MIDDLE = "gradients at 'middle'"
 
@@ -44,7 +46,9 @@ class Report:
 
     def choose(self, **controls):
         for name, value in controls.items():
-            (self.page.fill if name in ("step", "since") else self.page.select_option)(f"#{name}", str(value))
+            (self.page.fill if name in ("step", "since", "keep") else self.page.select_option)(
+                f"#{name}", str(value)
+            )
         return self.settled()
 
     def press(self, panel, label):
@@ -227,8 +231,9 @@ def test_pointer_and_keyboard_read_values_and_move_the_view(report, seeds):
         page.keyboard.press(key)
     by_keyboard, box = page.text_content("#tip"), page.locator("#mark").bounding_box()
     shares = run[1].layers["middle"].spectrum.energy().mean(0)
-    assert (tip("Tensor"), tip("Irrep")) == (MIDDLE, run[1].group.irreps[2].label)
-    assert float(tip("Share")) == pytest.approx(shares[2].item(), abs=1e-6)
+    third = int(shares.nonzero()[2])  # The irreps that do not occur in an image have no column.
+    assert (tip("Tensor"), tip("Irrep")) == (MIDDLE, run[1].group.irreps[third].label)
+    assert float(tip("Share")) == pytest.approx(shares[third].item(), abs=1e-6)
     page.keyboard.press("Home")
     page.mouse.move(box["x"] + 8, box["y"] + 8)
     page.wait_for_function("text => document.getElementById('tip').textContent === text", arg=by_keyboard)
@@ -259,7 +264,7 @@ def test_every_chart_exports_with_its_title_and_legend_and_names_stay_text(repor
     assert len(panels) == 10
     for panel in panels:
         texts = list(ElementTree.parse(report.download(panel, "SVG")).getroot().itertext())
-        title, *key = report.texts(f"#{panel} :is(h2, .legendtext, .cbtitle)")
+        title, *key = report.texts(f"#{panel} :is(h2, .legendtext, .annotation-text)")
         assert key
         assert {title, *key} <= set(texts)
     pixels = image.imread(report.download("steps", "PNG"), format="png")
@@ -347,3 +352,58 @@ def test_many_layers_and_long_labels_stay_distinct_and_legible(report, width):
     assert page.eval_on_selector_all(".chart text", cut_off) == []
     lines = "nodes => nodes.map(node => node.getClientRects().length)"
     assert max(page.eval_on_selector_all("td:not(.text) span", lines)) == 1
+
+
+def assert_shows(report, name, survey, keep):
+    cut, rows = survey.cut(keep / 100), [row for row in report.csv("cut") if row["Run"] == name]
+    assert [(row["Layer"], row["Copies kept"], int(row["Kept"])) for row in rows] == [
+        (layer, str(kept), kept.channels) for layer, kept in cut.layers.items()
+    ]
+    rows = [row for row in report.csv("cut-errors") if row["Run"] == name]
+    expected = [survey.cut(percent / 100).error for percent in range(0, 101, 5)]
+    assert numbers(rows[::5], "Predicted error") == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_runs_surveys_and_their_cuts_are_the_librarys(report):
+    runs = [record_run(survey={"first": "p4m", "middle": "p4m"}).history for _ in range(2)]
+    runs[1] = [replace(runs[1][0], survey=None), *runs[1][1:]]
+    report.open({"a": runs}, "step=3&keep=75&layer=middle")
+    assert_shows(report, "a: seed 2", runs[1][1].survey, 75)
+    layers = [run[1].survey.layers["middle"] for run in runs]
+    for kind, tolerance in (("balanced", 0), ("activations", 1e-6), ("gradients", 1e-6)):
+        expected = torch.cat([values for layer in layers for values in getattr(layer, kind).values()])
+        assert numbers(report.csv("balanced"), kind.title()) == pytest.approx(expected.tolist(), rel=tolerance)
+    row = report.csv("survey-ranks")[1]
+    assert [float(row["Band from"]), float(row["Band to"])] == sorted(one.effective_rank for one in layers)
+    assert report.texts("#survey-steps .gap")[0].startswith("a: seed 2 has no survey at step 0")
+    report.page.focus("#cut-errors .chart")
+    for key in ("Home", "PageDown", "Enter"):
+        report.page.keyboard.press(key)
+    report.page.wait_for_url(re.compile("keep=10"))
+    assert "keep=0.1" in "".join(ElementTree.parse(report.download("cut", "SVG")).getroot().itertext())
+
+
+def test_saved_surveys_are_cut_by_real_irreps_and_in_their_frameworks_words(report, tmp_path):
+    model = nn.Sequential(o3.Linear("4x0e + 4x1o", "3x1o + 4x0e"), nn.Linear(13, 9), nn.Tanh(), nn.Linear(9, 1))
+    surveys = {name: surveyed(name)[-1] for name in ("C5", "Q8")}
+    surveys["e3nn"] = gbias.survey(model, torch.randn(40, 16), layers="0")
+    surveys["e3nn"].save(tmp_path / "e3nn.gbias")
+    report.open(surveys | {"e3nn": tmp_path / "e3nn.gbias"}).choose(keep=65)
+    for name, survey in surveys.items():
+        assert_shows(report.choose(run=name), name, survey, 65)
+    assert report.texts("label:visible")[0].startswith("Run")
+    assert not report.page.is_visible("#step")
+
+
+def test_orbits_controls_and_marks_stand_beside_the_figures(report):
+    run = record_run(steps=4, orbits=["middle"], control=True, check=True, activations=False).history
+    orbit = run[1].orbits["middle"]
+    report.open({"a": run}, f"tensor={orbit.subject}")
+    expected = [one.orbits["middle"] for one in (*run, *(record.control for record in run))]
+    assert numbers(report.csv("rank"), "Effective rank") == pytest.approx(
+        [one.effective_rank.median().item() for one in expected], rel=1e-12
+    )
+    assert run[1].control._control_kind in report.page.text_content("#lead")
+    marks = {row["Tensor"]: row["Marks"] for row in report.csv("layer-ranks")}
+    assert marks == {"local linearizations": "", MIDDLE: "assumed, not equivariant", orbit.subject: ""}
+    assert report.choose(tensor=MIDDLE).texts("#steps .marks") == [f"Marked “{marks[MIDDLE]}” in a: {MIDDLE}."]

@@ -57,3 +57,16 @@ def test_200_layers_of_1000_irreps_stay_under_10_mb(tmp_path):
     assert path.stat().st_size <= 1e7
     assert [layer["name"] for layer in layers] == names
     assert (len(lead["labels"]), len(layers[0]["labels"]), layers[0]["steps"]) == (1000, 256, [list(range(9))])
+
+
+def test_surveys_lose_steps_to_fit_and_keep_the_last(tmp_path):
+    (record,) = record_run(steps=1, survey=True, layers=["middle"], activations=False).history
+    wide = replace(record.survey, layers={str(n): record.survey.layers["middle"] for n in range(200)})
+    records = [replace(record, step=step, survey=wide) for step in range(150)]
+    path = gbias.report.write_page(records, tmp_path / "page.html")
+    (group,) = page_data(path)["surveys"]["groups"]
+    assert path.stat().st_size <= 1e7
+    assert (group["steps"][0], group["steps"][-1], group["count"]) == (0, 149, 150)
+    assert len(group["steps"]) == group["held"] < 150
+    with pytest.raises(ValueError, match="either runs or saved surveys"):
+        gbias.report.write_page([records, wide], path)

@@ -172,6 +172,9 @@ function plotlyFigure(chart, { width, theme }, heading) {
   const margin = { t: top + key + 4, r: 14, l: chart.y.room ?? 66, b: (chart.x.room ?? 26) + (chart.x.title ? 22 : 0) };
   const height = chart.height + margin.t + margin.b,
     keyAt = { yref: "container", y: 1 - top / height, yanchor: "top", orientation: "h" };
+  // Plotly's own title for a colour bar falls onto the bar in a low chart.
+  const middle = Math.min((width / 2 - margin.l) / (width - margin.l - margin.r), 0.5),
+    overBar = { xref: "paper", x: middle, xanchor: "center", yref: "paper", y: 1, yanchor: "top", yshift: key + 6 };
   const axis = ({ room, title, ...own }) => ({
     title: { text: title, standoff: 8, font: { size: FONT } },
     gridcolor: theme.rule,
@@ -193,11 +196,12 @@ function plotlyFigure(chart, { width, theme }, heading) {
       colorbar: {
         ...colorbar,
         ...keyAt,
-        title: { text: colorbar.title, side: "top", font: { size: FONT } },
+        title: undefined,
+        y: 1 - (top + 18) / height,
         tickangle: 0,
         thickness: 9,
         outlinewidth: 0,
-        x: Math.min((width / 2 - margin.l) / (width - margin.l - margin.r), 0.5),
+        x: middle,
         xanchor: "center",
         xpad: 0,
         ypad: 0,
@@ -213,6 +217,7 @@ function plotlyFigure(chart, { width, theme }, heading) {
     xaxis: axis(chart.x),
     yaxis: axis(chart.y),
     shapes: chart.shapes,
+    annotations: heat ? [{ ...overBar, text: heat.colorbar.title, showarrow: false }] : [],
     hovermode: "closest",
     hoverdistance: 40,
     font: { family: FAMILY, size: FONT, color: theme.ink },

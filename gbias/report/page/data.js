@@ -106,6 +106,10 @@ class Reading {
     return `${this.choice.name} at step ${whole(this.step)}`;
   }
 
+  get marks() {
+    return distinct(this.seeds.flatMap(seed => seed.facts.marks.split(", ")).filter(Boolean)).join(", ");
+  }
+
   // The median, and a band: of one seed 10% to 90% of its samples, and of several their lowest and highest median.
   figure(kind, depth) {
     const start = 6 * DATA.depths.indexOf(depth) + (kind === "norm" ? 3 : 0);
@@ -128,6 +132,10 @@ class Reading {
       this.seeds.map(seed => seed.chance.energy),
       this.tensor.labels.length,
     ));
+  }
+  // An irrep that does not occur in the space must not look like one that the model leaves unused.
+  lacks(irrep) {
+    return this.chanceEnergy[irrep] === 0 && this.energy[irrep] === 0;
   }
   energies(irrep) {
     return this.seeds.map(seed => seed.energy[irrep]);

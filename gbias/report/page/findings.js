@@ -70,6 +70,8 @@ function leadParagraphs(view) {
       ),
     );
   }
+  for (const { name, runs } of DATA.groups.filter(group => group.runs[0].control))
+    paragraphs.push(element("p", { className: "help" }, `“${name}” is a control: ${runs[0].control}.`));
   if (DATA.groups.length === 1)
     paragraphs.push(
       element(

@@ -3,7 +3,7 @@
 const byId = id => document.getElementById(id);
 const darkScheme = matchMedia("(prefers-color-scheme: dark)"),
   narrow = matchMedia("(max-width: 700px)");
-const MENUS = ["run", "tensor", "depth", "against", "section", "rows", "digits"],
+const MENUS = ["run", "tensor", "depth", "against", "section", "rows", "digits", "layer"],
   SLIDERS = { step: "run", since: "against" };
 let address,
   view,
@@ -21,6 +21,7 @@ function optionsOf(key) {
     tensor: () => DATA.tensors.map(tensor => [tensor.name, tensor, tensor.name]),
     depth: () => DATA.depths.map(depth => [String(depth), depth, depthText(depth).slice(6)]),
     section: () => plain(["all", ...distinct(DATA.tensors.map(tensor => tensor.section))]),
+    layer: () => plain(surveyedLayers()),
     rows: () => plain(["leading", "all"]),
     digits: () => plain(["usual", "all"]),
   }[key]();
@@ -31,7 +32,7 @@ function readView() {
   const [first, second] = wholeRuns(),
     chosen = key => optionsOf(key).find(([name]) => name === address.get(key))?.[1];
   const number = key => (Number.isFinite(parseFloat(address.get(key))) ? parseFloat(address.get(key)) : undefined);
-  const read = Object.fromEntries(MENUS.map(key => [key, chosen(key) ?? optionsOf(key)[0][1]]));
+  const read = Object.fromEntries(MENUS.map(key => [key, chosen(key) ?? optionsOf(key)[0]?.[1]]));
   const end = (choice, which) => (which === "first" ? least : most)(choice.seeds.map(seed => seed.run[which]));
   read.depth = chosen("depth") ?? first.seeds[0].run.depth;
   read.against = chosen("against") ?? (second && read.run.group === 0 ? second : first);
@@ -39,6 +40,7 @@ function readView() {
   read.since =
     number("since") ??
     (read.against.group === read.run.group ? end(read.run, "first") : (number("step") ?? end(read.against, "last")));
+  read.keep = Math.min(Math.max(number("keep") ?? 50, 0), 100);
   read.zoom = number("from") < number("to") ? [number("from"), number("to")] : undefined;
   return read;
 }
@@ -52,15 +54,20 @@ function change(entries) {
   refresh();
 }
 
+const stepsOf = choice => view.tensor?.steps[choice.group] ?? [0];
+
 function showControls() {
   for (const key of MENUS) byId(key).selectedIndex = optionsOf(key).findIndex(([, value]) => value === view[key]);
   for (const [key, owner] of Object.entries(SLIDERS)) {
-    const steps = view.tensor.steps[view[owner].group],
+    const steps = stepsOf(view[owner]),
       n = nearest(steps, view[key]);
     Object.assign(byId(key), { max: steps.length - 1, value: n, ariaValueText: `step ${steps[n]}` });
     byId(`${key}-shown`).value = whole(steps[n]);
   }
-  byId("view-shown").textContent = `View: ${view.run.name}, step ${byId("step-shown").value}, ${view.tensor.name}`;
+  byId("keep").value = view.keep;
+  byId("keep-shown").value = `${view.keep}%`;
+  const shown = hasRuns() ? `step ${byId("step-shown").value}, ${view.tensor.name}` : `keep ${view.keep}%`;
+  byId("view-shown").textContent = `View: ${view.run.name}, ${shown}`;
 }
 
 class Panel {
@@ -78,10 +85,9 @@ class Panel {
       pick: row =>
         change(
           Object.fromEntries(
-            [
-              ["tensor", cell(row, "Tensor")],
-              ["step", cell(row, "Step")],
-            ].filter(([, value]) => !isBlank(value)),
+            ["Tensor", "Layer", "Step", "Keep"]
+              .map(name => [name.toLowerCase(), cell(row, name)])
+              .filter(([, value]) => !isBlank(value)),
           ),
         ),
       zoom: (from, to) => {
@@ -114,6 +120,7 @@ class Panel {
       this.table.node,
       this.notes,
     ];
+    this.link = button(title, () => this.node.scrollIntoView());
     this.node = element("section", { id, className: isWide ? "wide" : "", ariaLabel: title }, ...parts);
   }
 
@@ -127,13 +134,14 @@ class Panel {
   async draw() {
     const content = this.build(),
       { id, isTable } = this.kind;
-    this.node.hidden = !content;
+    this.node.hidden = this.link.hidden = !content;
     if (!content) return;
     const note = className => text => element("li", { className }, text);
     this.finding.textContent = content.finding || "";
     this.context.replaceChildren(`${content.context.replace(/\.$/, "")}. `, this.finding);
     this.notes.replaceChildren(
       ...content.gaps.map(note("gap")),
+      ...(content.marks ?? []).map(text => element("li", { className: "marks", title: DATA.marksLegend }, text)),
       ...distinct(content.notes ?? [])
         .filter(Boolean)
         .map(note("")),
@@ -156,9 +164,11 @@ class Panel {
   }
 
   async savePicture(format) {
-    const { chart, context, gaps, notes = [] } = this.build(),
+    const { chart, context, gaps, marks = [], notes = [] } = this.build(),
       frame = { width: this.kind.isWide ? 1100 : 720, theme: THEMES.light, isExport: true };
-    const caption = [context, ...gaps, ...notes.filter(Boolean).map(note => note.replace(/ Set Rows.*/, ""))];
+    const caption = [context, ...gaps, ...marks, ...distinct(notes).filter(Boolean)].map(text =>
+      text.replace(/ Set Rows.*/, ""),
+    );
     await library;
     download(
       `gbias-${this.kind.id}.${format}`,
@@ -215,8 +225,21 @@ function showFindings() {
         element("span", { className: "help" }, " Each is the largest of many, and has no interval."),
       ),
     );
-  byId("lead").append(...leadParagraphs(view), ...where);
-  byId("theorem").append(...verdictParagraphs());
+  const cuts = panels
+    .filter(panel => panel.kind.id === "cut" && panel.build().finding)
+    .map(panel => {
+      const content = panel.build();
+      return element("p", {}, element("strong", {}, "Survey:"), ` ${content.context}.`, ...pointer([panel, content]));
+    });
+  byId("lead").append(...(hasRuns() ? leadParagraphs(view) : []), ...where, ...cuts);
+  byId("theorem").append(...(hasRuns() ? verdictParagraphs() : []));
+}
+
+function showTerms() {
+  const isMarked = DATA.tensors.some(tensor => tensor.facts.some(facts => facts.marks));
+  byId("terms").hidden = !hasRuns();
+  byId("orbit-terms").hidden = !DATA.tensors.some(tensor => tensor.section === "orbits");
+  byId("mark-terms").textContent = isMarked ? DATA.marksLegend : "";
 }
 
 function bindControls() {
@@ -226,8 +249,11 @@ function bindControls() {
     byId(key).oninput = () => change({ [key]: byId(key).value, ...(key === "run" && { step: view.step }) });
   }
   for (const [key, owner] of Object.entries(SLIDERS))
-    byId(key).oninput = () => change({ [key]: view.tensor.steps[view[owner].group][byId(key).value] });
-  byId("section").parentNode.hidden = !hasLayers();
+    byId(key).oninput = () => change({ [key]: stepsOf(view[owner])[byId(key).value] });
+  byId("keep").oninput = () => change({ keep: byId("keep").value });
+  const used = new Set(["digits", ...panels.flatMap(panel => panel.kind.uses)]);
+  if (!hasRuns()) used.delete("step");
+  for (const key of [...MENUS, ...Object.keys(SLIDERS), "keep"]) byId(key).parentNode.hidden = !used.has(key);
   (narrow.onchange = () => {
     byId("controls").open = !narrow.matches;
   })();
@@ -237,12 +263,14 @@ function bindControls() {
 async function start() {
   const source = unpack("library").then(response => response.text());
   await loadData();
-  panels = PANELS.filter(kind => kind.when?.() ?? true).map(kind => new Panel(kind));
+  panels = PANELS.filter(kind => (kind.when ?? hasRuns)()).map(kind => new Panel(kind));
   document.querySelector("main").append(...panels.map(panel => panel.node));
+  document.querySelector("nav").append(...panels.map(panel => panel.link));
   // The findings are those of the first view, whatever the address says.
   address = new URLSearchParams();
   view = readView();
   showFindings();
+  showTerms();
   bindControls();
   library = loadLibrary(source);
   (onhashchange = () => {

@@ -15,6 +15,7 @@ const RANK = ["Effective rank", "figure", "The median over the samples, and the 
 const CHANCE_RANK = ["Chance", "figure", "The effective rank of Gaussian noise in the same space"];
 const APART = ["Seeds apart", "text", "Whether every seed of the one lies beyond every seed of the other"];
 const GAP = ["Missing", "text"];
+const MARKS = ["Marks", "text", "Whether the layer's space is assumed, and whether its output moves as that says"];
 
 const wholeRuns = () => DATA.choices.filter(choice => choice.isWhole);
 const depthText = depth => `depth ${depth} (p = ${depth > 2 ? `2/${depth}` : 2 / depth})`;
@@ -29,6 +30,9 @@ const fewer = notes =>
     ? [...notes.slice(0, MOST_NOTES - 1), `The table has ${whole(notes.length - MOST_NOTES + 1)} more.`]
     : notes;
 const tensorsOf = view => DATA.tensors.filter(tensor => view.section === "all" || tensor.section === view.section);
+const occurs = (readings, i) => readings.some(reading => reading.seeds.length && !reading.lacks(i));
+const hasRuns = () => DATA.tensors.length > 0;
+const hasSurveys = () => Boolean(DATA.surveys);
 const hasLayers = () => DATA.tensors.length > 1;
 
 function areApart(ours, theirs) {
@@ -56,6 +60,19 @@ function gapsOf(readings) {
     }),
   );
 }
+
+// Each mark once, with its runs and tensors.
+function marksOf(readings) {
+  const all = readings.map(reading => reading.marks);
+  return distinct(all.filter(Boolean)).map(marks => {
+    const some = readings.filter((_, n) => all[n] === marks);
+    const [tensors, runs] = ["tensor", "choice"].map(key => distinct(some.map(reading => reading[key].name)));
+    return `Marked “${marks}” in ${runs.join(" and ")}: ${listed(tensors, 3)}.`;
+  });
+}
+
+const marked = reading => reading.tensor.name + (reading.marks && ` (${reading.marks})`);
+const remarksOn = readings => ({ gaps: gapsOf(readings), marks: marksOf(readings) });
 
 function thinning(tensor, choice) {
   const held = tensor.steps[choice.group].length,
@@ -121,7 +138,7 @@ function pairsOf(view, tensors = tensorsOf(view)) {
     pairs,
     names: [ours.name, theirs.name],
     context: `${ours.name}, against ${theirs.name}`,
-    gaps: gapsOf(pairs.flat()),
+    remarks: remarksOn(pairs.flat()),
     notes,
   };
 }
@@ -171,6 +188,7 @@ const CHANGE_COLUMNS = [
   ["Size", "share", "The change, without its sign"],
   APART,
   CHANCE_SHARE,
+  MARKS,
   GAP,
 ];
 
@@ -187,6 +205,7 @@ function changeRow([ours, theirs], i) {
     Math.abs(change),
     apart,
     ours.chanceEnergy[i],
+    ours.marks,
     ours.gap || theirs.gap,
   ];
 }

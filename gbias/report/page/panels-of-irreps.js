@@ -5,14 +5,15 @@ function irrepShares(view) {
       pairs: [pair],
       names,
       context,
-      gaps,
+      remarks,
       notes,
     } = pairsOf(view, [view.tensor]),
     { labels } = view.tensor;
   const shown = leadingIndices(
     labels.map((_, i) => most(pair.map(reading => reading.energy[i]))),
     rowCount(view, FEW_IRREPS),
-  );
+  ).filter(i => occurs(pair, i));
+  const count = labels.filter((_, i) => occurs(pair, i)).length;
   const side = (name, n) => {
     const over = pick => shown.map(i => pick(pair[n].energies(i)));
     return { name, values: over(mean), lows: over(least), highs: over(most) };
@@ -35,8 +36,8 @@ function irrepShares(view) {
           i => changeRow(pair, shown[i]),
           "share of the energy",
         )),
-    gaps,
-    notes: [...notes, irrepsText(shown.length, labels.length, "with the largest shares"), irrepsHeld(pair)],
+    ...remarks,
+    notes: [...notes, irrepsText(shown.length, count, "with the largest shares"), irrepsHeld(pair)],
   };
 }
 
@@ -50,8 +51,8 @@ function irrepsByStep(view) {
     reading.energy.forEach((share, i) => {
       if (share > peaks[i]) peaks[i] = share;
     });
-  const shown = leadingIndices(peaks, rowCount(view, FEW_IRREPS)),
-    others = count - shown.length;
+  const shown = leadingIndices(peaks, rowCount(view, FEW_IRREPS)).filter(i => occurs(readings, i)),
+    others = count - labels.filter((_, i) => !occurs(readings, i)).length - shown.length;
   const names = [...shown.map(i => labels[i]), ...(others > 0 ? [`the other ${whole(others)}`] : [])];
   const rowOf = (reading, i) => [
     labels[i],
@@ -91,7 +92,7 @@ function irrepsByStep(view) {
     columns: [IRREP, DIMENSION, STEP, SHARE, CHANCE_SHARE, GAP],
     rows: () => readings.flatMap(reading => labels.map((_, i) => rowOf(reading, i))),
     chart: readings.some(reading => reading.seeds.length) && chart,
-    gaps: gapsOf(readings),
+    ...remarksOn(readings),
     notes: [irrepsHeld(readings), thinning(view.tensor, view.run)],
   };
 }
@@ -99,11 +100,12 @@ function irrepsByStep(view) {
 function singularValues(view) {
   const { labels, dims, leading, valueCount } = view.tensor,
     reading = Reading.at(view.tensor, view.run, view.step);
-  const points = leading
+  const present = leading.filter(i => !reading.lacks(i));
+  const points = present
     .flatMap((irrep, x) =>
       range(valueCount).map(index => {
         const [value, chance] = [seed => seed, seed => seed.chance].map(pick =>
-          mean(reading.seeds.map(seed => pick(seed).values[x * valueCount + index])),
+          mean(reading.seeds.map(seed => pick(seed).values[leading.indexOf(irrep) * valueCount + index])),
         );
         return { x, value, chance, row: [labels[irrep], dims[irrep], index + 1, value, chance] };
       }),
@@ -138,7 +140,7 @@ function singularValues(view) {
     return {
       traces,
       x: namesAcross(
-        leading.map(i => labels[i]),
+        present.map(i => labels[i]),
         frame,
       ),
       y,
@@ -146,7 +148,7 @@ function singularValues(view) {
     };
   };
   return {
-    context: `${view.tensor.name}: ${reading.name}. The first ${valueCount > 1 ? `${valueCount} values` : "value"} of ${counted(leading.length, "leading irrep")}.`,
+    context: `${view.tensor.name}: ${reading.name}. The first ${valueCount > 1 ? `${valueCount} values` : "value"} of ${counted(present.length, "leading irrep")}.`,
     columns: [
       IRREP,
       DIMENSION,
@@ -157,7 +159,7 @@ function singularValues(view) {
     rows: () => points.map(point => point.row),
     order: "-Value",
     chart: drawn.length > 0 && chart,
-    gaps: gapsOf([reading]),
+    ...remarksOn([reading]),
   };
 }
 
@@ -185,7 +187,7 @@ function frequencies(view) {
     rows: () => y.flatMap((_, j) => x.map((_, i) => row(i, j))),
     order: "-Share",
     chart: reading.seeds.length > 0 && chart,
-    gaps: gapsOf([reading]),
+    ...remarksOn([reading]),
     notes: [
       mixedSpaces([reading]),
       irrepsHeld([reading]) && `${irrepsHeld([reading])} The frequencies of the others are blank.`,

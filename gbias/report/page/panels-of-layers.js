@@ -1,7 +1,7 @@
 // The panels with a row for each tensor.
 
 function rankChanges(view) {
-  const { pairs, names, context, gaps, notes } = pairsOf(view);
+  const { pairs, names, context, remarks, notes } = pairsOf(view);
   const medians = reading => reading.seeds.map(seed => seed.figures[6 * DATA.depths.indexOf(view.depth) + 1]);
   const rows = pairs.map(([ours, theirs]) => {
     const [now, then] = [ours, theirs].map(reading => reading.figure("rank", view.depth).value);
@@ -14,12 +14,14 @@ function rankChanges(view) {
       Math.abs(now / then - 1),
       areApart(medians(ours), medians(theirs)),
       ours.chanceRank(view.depth),
+      ours.marks,
       ours.gap || theirs.gap,
     ];
   });
   const sizes = rows.map(row => row[5]),
     shown = leadingIndices(sizes, rowCount(view, FEW_TENSORS)),
-    top = rows[leadingIndices(sizes, 1)[0]];
+    [first] = leadingIndices(sizes, 1),
+    top = rows[first];
   const side = (name, n) => {
     const over = pick => shown.map(i => pick(medians(pairs[i][n])) / pairs[i][n].chanceRank(view.depth));
     return { name, values: over(mean), lows: over(least), highs: over(most) };
@@ -28,7 +30,7 @@ function rankChanges(view) {
     context: `${context}, at ${depthText(view.depth)}`,
     finding:
       top[5] > 0 &&
-      `The effective rank differs most in ${top[0]}: ${figureText(top[1])} against ${figureText(top[2])} (${FORMATS.ratio(top[4])}).`,
+      `The effective rank differs most in ${marked(pairs[first][0])}: ${figureText(top[1])} against ${figureText(top[2])} (${FORMATS.ratio(top[4])}).`,
     columns: [
       TENSOR,
       RANK,
@@ -38,6 +40,7 @@ function rankChanges(view) {
       ["Size", "share", "The relative change, without its sign"],
       APART,
       CHANCE_RANK,
+      MARKS,
       GAP,
     ],
     rows: () => [...rows],
@@ -54,7 +57,7 @@ function rankChanges(view) {
           i => rows[shown[i]],
           "effective rank over chance",
         )),
-    gaps,
+    ...remarks,
     notes: [...notes, tensorsText(shown.length, rows.length, "that changed most")],
   };
 }
@@ -96,11 +99,12 @@ function layerMap(view, tensors, valuesOf, rowOf, heat, which) {
 }
 
 function shareChanges(view) {
-  const { pairs, context, gaps, notes } = pairsOf(view),
+  const { pairs, context, remarks, notes } = pairsOf(view),
     tensors = pairs.map(([ours]) => ours.tensor);
   const rowOf = (n, i) => [tensors[n].name, ...changeRow(pairs[n], i)];
   const heat = (z, row, theme) => changeHeat(z, row, "change of the share, in percentage points", theme);
-  const changes = n => Array.from(pairs[n][0].energy, (share, i) => share - pairs[n][1].energy[i]);
+  const changes = n =>
+    Array.from(pairs[n][0].energy, (share, i) => (occurs(pairs[n], i) ? share - pairs[n][1].energy[i] : NaN));
   const { rows, chart, note, values } = layerMap(view, tensors, changes, rowOf, heat, "that changed most");
   const [n] = leadingIndices(
       values.map(line => most(line.map(Math.abs))),
@@ -109,7 +113,7 @@ function shareChanges(view) {
     top = rowOf(n, leadingIndices(values[n].map(Math.abs), 1)[0]);
   const finding =
     top[6] > 0 &&
-    `The share differs most for ${top[1]} in ${top[0]}: ${FORMATS.share(top[3])} against ${FORMATS.share(top[4])}.`;
+    `The share differs most for ${top[1]} in ${marked(pairs[n][0])}: ${FORMATS.share(top[3])} against ${FORMATS.share(top[4])}.`;
   return {
     context,
     finding,
@@ -117,7 +121,7 @@ function shareChanges(view) {
     rows,
     order: "-Size",
     chart,
-    gaps,
+    ...remarks,
     notes: [...notes, note, irrepsHeld(pairs.flat())],
   };
 }
@@ -132,25 +136,26 @@ function layerShares(view) {
     readings[n].energy[i],
     readings[n].chanceEnergy[i],
     readings[n].step,
+    readings[n].marks,
     readings[n].gap,
   ];
   const heat = (z, row) => shareHeat(z, row, "share of the tensor's energy");
   const { rows, chart, note } = layerMap(
     view,
     tensors,
-    n => readings[n].energy,
+    n => readings[n].energy.map((share, i) => (readings[n].lacks(i) ? NaN : share)),
     rowOf,
     heat,
     "with the largest shares",
   );
-  const columns = [TENSOR, IRREP, DIMENSION, SHARE, CHANCE_SHARE, STEP, GAP];
+  const columns = [TENSOR, IRREP, DIMENSION, SHARE, CHANCE_SHARE, STEP, MARKS, GAP];
   return {
     context: readings.at(-1).name,
     columns,
     rows,
     order: "-Share",
     chart,
-    gaps: gapsOf(readings),
+    ...remarksOn(readings),
     notes: [note, irrepsHeld(readings)],
   };
 }
@@ -163,7 +168,7 @@ function layerRanks(view) {
     line.map(reading => {
       const rank = reading.figure("rank", view.depth).value,
         chance = reading.chanceRank(view.depth);
-      return [reading.tensor.name, reading.step, rank, chance, rank / chance, reading.gap];
+      return [reading.tensor.name, reading.step, rank, chance, rank / chance, reading.marks, reading.gap];
     }),
   );
   const z = rows.map(line => line.map(row => row[4])),
@@ -190,10 +195,10 @@ function layerRanks(view) {
   };
   return {
     context: `${seedsText(view.run)}, at ${depthText(view.depth)}`,
-    columns: [TENSOR, STEP, RANK, CHANCE_RANK, ["Over chance", "share"], GAP],
+    columns: [TENSOR, STEP, RANK, CHANCE_RANK, ["Over chance", "share"], MARKS, GAP],
     rows: () => rows.flat(),
     chart: z.flat().some(isNumber) && chart,
-    gaps: gapsOf(readings.flat()),
+    ...remarksOn(readings.flat()),
     notes: [tensorsText(shown.length, tensors.length, "that vary most"), thinning(tensors.at(-1), view.run)],
   };
 }

@@ -36,6 +36,7 @@ function comparison(view) {
         facts?.samples,
         facts?.leftOut,
         facts?.space,
+        reading.marks,
         reading.gap,
       ];
     }),
@@ -57,10 +58,11 @@ function comparison(view) {
       ["Samples", "count"],
       ["Left out", "count", "Samples whose tensor is zero or not finite"],
       ["Space", "text"],
+      MARKS,
       GAP,
     ],
     rows: () => [...rows],
-    gaps: gapsOf(readings),
+    ...remarksOn(readings),
     notes: [
       mixedSpaces(readings),
       ...facts.map(one => one.output && `Output: ${one.output}.`),
@@ -224,7 +226,7 @@ const curves = kind => view => {
     ],
     rows: () => [...all],
     chart: all.some(row => isNumber(height(row[2]))) && chart,
-    gaps: gapsOf(readings.flat()),
+    ...remarksOn(readings.flat()),
     notes: [
       readings.some(some => distinct(some.map(reading => reading.seeds.length).filter(Boolean)).length > 1) &&
         "A ring is a mean of fewer seeds than the line has.",

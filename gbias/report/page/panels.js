@@ -4,8 +4,10 @@
 //   order          the table's first order
 //   chart(frame)   if it has one, for a frame's width and theme
 //   finding        its result in a sentence, with which the page leads if the panel `isFinding`
-//   gaps, notes    what is missing and why, and anything else that a reader must know
-// A click on a chart moves the view to its row's `Tensor` and `Step`. A new kind of result is one more entry here.
+//   gaps, marks, notes  what is missing and why, what its layers are marked as, and all else that a reader must know
+// It is on the page `when` that says so, and by default if there are runs.
+// A click on a chart moves the view to its row's `Tensor`, `Layer`, `Step` and `Keep`.
+// A new kind of result is one more entry here.
 
 const NOW = ["run", "step"],
   BOTH = [...NOW, "against", "since"],
@@ -62,7 +64,7 @@ const PANELS = [
     when: hasLayers,
     isWide: true,
     isFinding: true,
-    help: "An irrep's share is its part of the tensor's energy, norm(2)². The columns are the irreps whose shares changed most. The largest of so many differences is partly luck, so see in the table whether its seeds are apart. A grey cell has no figures.",
+    help: "An irrep's share is its part of the tensor's energy, norm(2)². The columns are the irreps whose shares changed most. The largest of so many differences is partly luck, so see in the table whether its seeds are apart. A grey cell has no figures, or no such irrep.",
   },
   {
     id: "irreps",
@@ -109,5 +111,47 @@ const PANELS = [
     when: hasLayers,
     isWide: true,
     help: "Each row is one tensor, and its colours are the shares of its own energy. A cell is grey where the tensor has no figures, or no such irrep among those that the page holds.",
+  },
+  {
+    id: "cut",
+    title: "Survey: the copies that a cut keeps",
+    build: keptCopies,
+    uses: [...NOW, "keep", "rows"],
+    when: hasSurveys,
+    isWide: true,
+    isTable: true,
+    help: "A layer holds several copies of each irreducible representation, or irrep. A survey gives each copy a balanced value, which is large if the layer carries it on the data and the rest of the model listens to it. A cut keeps the largest, by one threshold over all layers. Set its share with Keep, and click a row of the chart to look into that layer.",
+  },
+  {
+    id: "cut-errors",
+    title: "Survey: the predicted error of a cut",
+    build: cutErrors,
+    uses: [...NOW, "keep"],
+    when: hasSurveys,
+    help: "The root mean square change of the output, in its own units, without retraining. An error of zero is not drawn. Click to keep that share.",
+  },
+  {
+    id: "balanced",
+    title: "Survey: balanced values by irrep",
+    build: balancedValues,
+    uses: [...NOW, "layer", "keep", "rows"],
+    when: hasSurveys,
+    help: "The values of the surveyed layer's copies. A steep line means that a few copies of that irrep do its work. Those below the round-off floor are zero, and are not drawn.",
+  },
+  {
+    id: "survey-ranks",
+    title: "Survey: effective rank over training",
+    build: surveyRanks,
+    uses: [...NOW, "layer", "zoom"],
+    when: () => hasSurveys() && hasRuns(),
+    help: "How many of the surveyed layer's channels matter over the whole data set: (Σ σ)² / Σ σ² of its balanced values, as a mean over the seeds.",
+  },
+  {
+    id: "survey-steps",
+    title: "Survey: irrep against step",
+    build: surveyIrreps,
+    uses: ["run", "layer", "rows", "zoom"],
+    when: () => hasSurveys() && hasRuns(),
+    help: "Each irrep's share of the sum of the surveyed layer's balanced values, in which a value counts as often as its irrep's dimension. A grey column has no figures.",
   },
 ];
