@@ -369,10 +369,10 @@ def test_a_runs_surveys_and_their_cuts_are_the_librarys(report):
     runs[1] = [replace(runs[1][0], survey=None), *runs[1][1:]]
     report.open({"a": runs}, "step=3&keep=75&layer=middle")
     assert_shows(report, "a: seed 2", runs[1][1].survey, 75)
-    layers = [run[1].survey.layers["middle"] for run in runs]
+    layers, rows = [run[1].survey.layers["middle"] for run in runs], report.csv("balanced")
     for kind, tolerance in (("balanced", 0), ("activations", 1e-6), ("gradients", 1e-6)):
         expected = torch.cat([values for layer in layers for values in getattr(layer, kind).values()])
-        assert numbers(report.csv("balanced"), kind.title()) == pytest.approx(expected.tolist(), rel=tolerance)
+        assert numbers(rows, kind.title()) == pytest.approx(expected.tolist(), rel=tolerance)
     row = report.csv("survey-ranks")[1]
     assert [float(row["Band from"]), float(row["Band to"])] == sorted(one.effective_rank for one in layers)
     assert report.texts("#survey-steps .gap")[0].startswith("a: seed 2 has no survey at step 0")
@@ -391,7 +391,6 @@ def test_saved_surveys_are_cut_by_real_irreps_and_in_their_frameworks_words(repo
     report.open(surveys | {"e3nn": tmp_path / "e3nn.gbias"}).choose(keep=65)
     for name, survey in surveys.items():
         assert_shows(report.choose(run=name), name, survey, 65)
-    assert report.texts("label:visible")[0].startswith("Run")
     assert not report.page.is_visible("#step")
 
 

@@ -54,7 +54,7 @@ function keptCopies(view) {
     context: `${name}, with keep=${significant(view.keep / 100, 6)}`,
     finding:
       seeds.length > 0 &&
-      `A cut to ${over(({ cut }) => cut.channels, whole)} of the ${over(({ cut }) => cut.all, whole)} surveyed channels is predicted to change the output by ${over(({ cut }) => cut.error, figureText)}, on data like the survey's ${over(({ survey }) => survey.samples, whole)} samples.`,
+      `A cut that keeps ${over(({ cut }) => cut.channels, whole)} of the ${over(({ cut }) => cut.all, whole)} surveyed channels is predicted to change the output by ${over(({ cut }) => cut.error, figureText)}, on data like the survey's ${over(({ survey }) => survey.samples, whole)} samples.`,
     columns: [
       LAYER,
       RUN,
@@ -74,7 +74,7 @@ function keptCopies(view) {
 }
 
 function cutErrors(view) {
-  const { name, seeds, gaps } = cutsAt(view, 100);
+  const { name, seeds, gaps, notes } = cutsAt(view, 100);
   const tables = seeds.map(({ name, survey }) =>
     range(101).map(keep => {
       const { channels, all, error } = cutOf(survey, keep);
@@ -111,7 +111,7 @@ function cutErrors(view) {
     rows: () => tables.flat(),
     chart: seeds.length > 0 && chart,
     gaps,
-    notes: ["It is a first-order estimate for data like the survey's, which gbias.sweep can measure."],
+    notes: ["It is a first-order estimate for data like the survey's, which gbias.sweep can measure.", ...notes],
   };
 }
 
