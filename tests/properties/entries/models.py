@@ -14,6 +14,7 @@ from tests.properties.entries.table import (
     SPREADING,
     add,
     fitted,
+    other,
     refusing,
     whole,
 )
