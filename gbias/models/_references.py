@@ -93,7 +93,7 @@ def is_users(value: object) -> bool:
 def is_searched(kind: Any) -> bool:
     is_closed = issubclass(kind, (nn.Module, Tensor, type, ModuleType, enum.Enum))
     is_foreign = not is_users(kind) or any(has_plugin(home_of(base).partition(".")[0]) for base in kind.__mro__)
-    return kind is RemovableHandle or not (is_closed or is_foreign)
+    return kind is RemovableHandle or hasattr(kind, "_holds_modules") or not (is_closed or is_foreign)
 
 
 def reachable(start: object, reach: int = _REACH) -> Iterator[Any]:

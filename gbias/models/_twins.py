@@ -5,6 +5,7 @@ so that a hook's closure would still act on the user's model.
 """
 
 import copy
+import operator
 import random
 import threading
 import weakref
@@ -181,9 +182,10 @@ class Twins:
             return
         # A key may also be the id of a module or weight.
         keys = [id(self._twins[k]) if type(k) is int and k in self._twins else self(k) for k in holder]
-        entries = list(zip(keys, holder.values(), strict=True)) if isinstance(holder, dict) else keys
-        holder.clear()
-        holder.update(entries)
+        if any(map(operator.is_not, keys, holder)):  # Hashing escnn's bases is slow.
+            entries = list(zip(keys, holder.values(), strict=True)) if isinstance(holder, dict) else keys
+            holder.clear()
+            holder.update(entries)
 
     def _rebuilt(self, value: Any) -> object:
         kind: Any = type(value)

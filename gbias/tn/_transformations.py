@@ -25,6 +25,8 @@ KINDS = ("linear", "pointwise", "lifted", "conjugate")
 class Transformation:
     """Draws its elements anew in each call, from one seed, so that it serves inputs of any size."""
 
+    _holds_modules = True
+
     def __init__(self, network: Network, kind: str, seed: Seed) -> None:
         self._network, self._layers, self._kind = network, list(network.layers), one_of(kind, KINDS, "kind")
         self._nonlinear_levels()

@@ -282,8 +282,6 @@ def attach(
         raise cannot_read("it has no escnn or e3nn module")
     if options.has_more:
         analyzer.weighted()
-    elif analyzer.reads_data:
-        raise ValueError("Orbits take no control, and nothing else is measured. Attach to the twin as well.")
     along = None
     if options.has_orbits:
         if space is None:

@@ -128,13 +128,13 @@ def test_what_is_no_control_is_refused():
             gbias.analyze(given, X, "p4m", control=control, **options)
 
 
-def test_orbits_take_no_control():
-    (record,) = record_run(steps=1, orbits=True, control=True).history
-    assert record.control.layers
-    assert record.orbits["output"].control is None
-    assert "control" in str(record)
-    with pytest.raises(ValueError, match="Orbits take no control"):
-        gbias.attach(convolutional(), "p4m", orbits=True, wrt=False, control=True)
+def test_a_probe_of_orbits_alone_has_a_control():
+    model, twin, x = convolutional(), convolutional(), torch.randn(3, 1, 6, 6)
+    with gbias.attach(model, gbias.spaces.image("D4"), orbits=True, wrt=False, control=twin) as probe:
+        model(x)
+    expected = gbias.orbit_spectrum(twin, x, gbias.spaces.image("D4"))
+    assert_close(probe.history[0].control.spectrum.norm(1), expected.norm(1), 1e-6)
+    assert "control" in str(probe.history[0])
 
 
 def version_of(path):
