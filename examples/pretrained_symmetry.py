@@ -79,7 +79,7 @@ def main() -> None:
     panels[1].autoscale()
     for axes in panels:
         axes.set_xlabel("block")
-    panels[0].legend(frameon=False)
+    panels[0].legend(frameon=False, fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     panels[2].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     figure.savefig(path := figure_path(options.out, "pretrained-symmetry"), dpi=110)
     print(f"Saved {path}")

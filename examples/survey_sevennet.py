@@ -100,7 +100,7 @@ def main() -> None:
     points = [100 * row["share"] for row in balanced], [row["loss"] for row in balanced]
     panels[1].plot(*points, "o:", color="black", mfc="none", label="balanced, other elements")
     next(line for line in panels[1].lines if line.get_label() == "no cut").remove()
-    panels[1].legend(fontsize="small")
+    panels[1].legend(fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     gbias.report.plot_sweep(sweep, errors=True, ax=panels[2]).set(title="Energy", ylabel="r.m.s. change, eV")
     figure.savefig(path := figure_path(options.out, "survey-sevennet"), dpi=110)
     print(f"Saved {path}")

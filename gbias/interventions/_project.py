@@ -118,8 +118,9 @@ def _keep_top(rank: int, follows_directions: bool, floor: float, stacks: list[St
 
 def _turn_of_span(blocks: Tensor, u: Tensor, values: Tensor, is_kept: Tensor) -> Tensor:
     """Zero, with the gradient that P·B has through its projector P. That needs only the gap at the cut."""
-    fixed, squares = blocks.detach(), values.square()
-    change = (blocks - fixed) @ fixed.mH
+    unit = values[..., :1].where(values[..., :1] > 0, 1)  # Squares would leave the dtype's range.
+    fixed, squares = blocks.detach(), (values / unit).square()
+    change = ((blocks - fixed) / unit[..., None]) @ (fixed / unit[..., None]).mH
     change = change + change.mH  # of B·B†
     gaps = squares.unsqueeze(-2) - squares.unsqueeze(-1)
     inside = u.mH @ change @ u

@@ -98,5 +98,5 @@ def plot_sweep(sweep: Sweep, *, errors: bool = False, ax: Axes | None = None) ->
     else:
         ax.axhline(sweep.full, color="black", ls=":", label="no cut")
     ax.set(xlabel="channels kept, %", ylabel="change of the output" if errors else "loss", xlim=(0, 100))
-    ax.legend(fontsize="small")
+    ax.legend(fontsize="small", ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     return ax

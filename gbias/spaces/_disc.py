@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,11 @@ class OnDisc(Action):
         images = x.flatten(-2).flatten(0, -2)
         coefficients = torch.cat([parity(images) for parity in self._parities], dim=1)
         return self._fields._split(coefficients.unflatten(0, x.shape[:-2]))
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without a framework's functions, so that a result loads where the framework is absent."""
+        is_own = self._planar is not None and isinstance(self._planar.sample, partial)
+        return super().__getstate__() | ({} if is_own else {"_planar": None})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_basis" in state:  # The first release kept one matrix for the whole disc.
