@@ -42,7 +42,8 @@ class Harmonics:
         waves = torch.fft.rfft(x.reshape(-1, rings, steps))[:, :, : self._count]
         table, positions, count = self._table.like(x), self._positions.like(x), self._count
         if waves.numel() < _FEWEST_IN_BANDS:
-            sums = torch.view_as_real(waves).permute(2, 0, 3, 1).flatten(1, 2).bmm(table)
+            sums = torch.stack([waves.real.permute(2, 0, 1), waves.imag.permute(2, 0, 1)], 2)
+            sums = sums.flatten(1, 2).bmm(table)
             sums = sums.view(count, -1, 2 * count).transpose(0, 1)
         else:
             sums = torch.view_as_real(_sums_in_bands(waves, table))

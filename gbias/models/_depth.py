@@ -65,8 +65,9 @@ class DepthCounter:
     def _mark(self, module: nn.Module, args: object, result: object) -> None:
         self.misses_layers |= torch_internals.is_inside_function()
         for tensor in (leaf.tensor for leaf in leaves(result)[:1]):
-            # An in-place activation on a view cuts the view's own node out of the graph.
-            node = torch_internals.base_of(tensor).grad_fn
+            # An in-place activation on a view cuts the view's own node out of the graph. A view that
+            # TorchScript has differentiated as a whole has a node, and its base has none.
+            node = torch_internals.base_of(tensor).grad_fn or tensor.grad_fn
             self._marked[node] = (
                 module.depth if isinstance(module, Declared) else 1 + isinstance(module, nn.MultiheadAttention)
             )

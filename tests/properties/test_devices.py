@@ -14,6 +14,10 @@ from tests.reference import assert_close
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+needs_a_second_device = pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_DummyBackendModule"),
+    reason="This torch takes no device that is written in Python.",
+)
 
 
 def on_the_second_device(program):
@@ -22,6 +26,7 @@ def on_the_second_device(program):
     return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
 
 
+@needs_a_second_device
 def test_every_path_runs_on_the_datas_device_and_agrees_with_the_host():
     result = on_the_second_device(
         "import tests.conftest; from tests.properties.on_device import check_all; check_all(DEVICE)"
@@ -32,6 +37,7 @@ def test_every_path_runs_on_the_datas_device_and_agrees_with_the_host():
             check_all(torch.device("cuda", 0))
 
 
+@needs_a_second_device
 def test_the_second_device_refuses_the_hosts_tensors():
     assert "two devices" in on_the_second_device("torch.ones(2, device=DEVICE) + torch.ones(2)").stderr
 
