@@ -1,22 +1,25 @@
 """Users' data as tensors, and numpy constants on the users' device."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 import numpy as np
-import numpy.typing as npt
-import torch
-from torch import Tensor
 
-ArrayLike = Tensor | npt.ArrayLike | Sequence[Tensor]
-Device = torch.device | str
+from gbias.common._deferred import import_on_use
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 
-def as_tensor(data: object, name: str) -> Tensor:
+def as_tensor(data: object, name: str) -> torch.Tensor:
     """A tensor as it is; anything else through numpy, so torch's default dtype plays no part."""
-    if isinstance(data, Tensor):
+    if isinstance(data, torch.Tensor):
         return data
-    if isinstance(data, list | tuple) and data and all(isinstance(part, Tensor) for part in data):
+    if isinstance(data, list | tuple) and data and all(isinstance(part, torch.Tensor) for part in data):
         if len({part.shape for part in data}) > 1:
             raise ValueError(f"The tensors in {name} differ in shape. Give them all one shape.")
         return torch.stack(list(data))
@@ -35,19 +38,19 @@ def as_array(data: object, name: str) -> np.ndarray:
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True)
 
 
-def check_not_empty(x: Tensor, name: str) -> None:
+def check_not_empty(x: torch.Tensor, name: str) -> None:
     if not x.ndim or not x.numel():
         raise ValueError(f"{name} must be a batch of one or more samples, received shape {tuple(x.shape)}.")
 
 
-def to_working_dtype(x: Tensor) -> Tensor:
+def to_working_dtype(x: torch.Tensor) -> torch.Tensor:
     """Half precision is computed in single, and integers, which are exact, in double."""
     if x.is_floating_point() or x.is_complex():
         return x.to(torch.promote_types(x.dtype, torch.float32))
     return x.to(torch.float64)
 
 
-def with_exact_products(x: Tensor) -> Tensor:
+def with_exact_products(x: torch.Tensor) -> torch.Tensor:
     """In double precision if torch is set to multiply single-precision matrices in TF32 or bfloat16."""
     backend = torch.backends.mkldnn if x.is_cpu else torch.backends.cuda
     setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
@@ -67,13 +70,13 @@ class Constant:
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
-        self._tensors: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+        self._tensors: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
         """Without the tensors, whose device may not be there when it is loaded."""
         return Constant, (self.array,)
 
-    def like(self, x: Tensor) -> Tensor:
+    def like(self, x: torch.Tensor) -> torch.Tensor:
         """On x's device. Indices stay indices; other values take x's dtype, made complex if need be."""
         dtype = x.dtype
         if self.array.dtype.kind in "iu":
@@ -96,7 +99,7 @@ class Selection:
         self._shape, self._indices = indices.shape, Constant(flat)
         self._start = int(flat[0]) if len(flat) and (np.diff(flat) == 1).all() else None
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
         if self._start is None:
             chosen = x.gather(-1, self._indices.like(x).expand(*x.shape[:-1], -1))
         else:

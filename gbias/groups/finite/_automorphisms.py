@@ -1,16 +1,17 @@
 """A user's description of how one group acts on an abelian one, as integer matrices."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from jaxtyping import Int
 
-from gbias.common import ArrayLike, as_array, whole_number
+from gbias import common
+from gbias.common import as_array, whole_number
 from gbias.groups.finite._abelian import Abelian, abelian_from_table
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._words import extend_homomorphism, reachable
-
-Automorphisms = Mapping[int, ArrayLike] | Iterable[ArrayLike]
 
 
 def as_abelian(group: FiniteGroup) -> Abelian:
@@ -27,7 +28,7 @@ def as_abelian(group: FiniteGroup) -> Abelian:
 
 
 def read_action(
-    normal: Abelian, acting: FiniteGroup, action: Automorphisms
+    normal: Abelian, acting: FiniteGroup, action: Mapping[int, common.ArrayLike] | Iterable[common.ArrayLike]
 ) -> Int[np.ndarray, "acting axes axes"]:
     moduli = np.array(normal.moduli)[:, None]
     axes = len(moduli)
@@ -72,7 +73,9 @@ def _with_squares(
     return powers
 
 
-def _by_element(acting: FiniteGroup, action: Automorphisms) -> list[tuple[int, ArrayLike]]:
+def _by_element(
+    acting: FiniteGroup, action: Mapping[int, common.ArrayLike] | Iterable[common.ArrayLike]
+) -> list[tuple[int, common.ArrayLike]]:
     if isinstance(action, Mapping):
         given = [(whole_number(h, "A key of action", minimum=0), value) for h, value in action.items()]
         if any(h >= acting.order for h, _ in given):
@@ -90,7 +93,7 @@ def _by_element(acting: FiniteGroup, action: Automorphisms) -> list[tuple[int, A
     )
 
 
-def _matrix(normal: Abelian, value: ArrayLike, h: int) -> Int[np.ndarray, "axes axes"]:
+def _matrix(normal: Abelian, value: common.ArrayLike, h: int) -> Int[np.ndarray, "axes axes"]:
     moduli = np.array(normal.moduli)
     axes = len(moduli)
     numbers = as_array(value, f"The map of element {h}")

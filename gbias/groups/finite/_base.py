@@ -6,15 +6,20 @@ from abc import abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from jaxtyping import Complex, Int
-from torch import Tensor
 
-from gbias.common import ArrayLike, as_array
+from gbias import common
+from gbias.common import as_array, import_on_use
 from gbias.groups._group import Group, Irrep, SampledGroup
 from gbias.groups._limits import check_entries, check_square
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 
 @dataclass(frozen=True)
@@ -25,21 +30,21 @@ class FiniteIrrep(Irrep):
     _family: int = field(repr=False)
     _member: int = field(repr=False)
 
-    def matrices(self, elements: ArrayLike | None = None) -> Complex[Tensor, "... dim dim"]:
+    def matrices(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "... dim dim"]:
         """ρ(g) in complex128, at the given element indices or at every element."""
         indices = self._read_elements(elements)
         check_entries(indices.size * self.dim**2, f"The matrices of {self.label}")
         matrices = self._group._matrices(self._family, np.array([self._member]), indices.ravel())
         return torch.from_numpy(matrices.astype(complex).reshape(*indices.shape, self.dim, self.dim))
 
-    def character(self, elements: ArrayLike | None = None) -> Complex[Tensor, "..."]:
+    def character(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "..."]:
         """The trace of `matrices(elements)`."""
         indices = self._read_elements(elements)
         distinct, owners = np.unique(self._group._class_representatives(indices.ravel()), return_inverse=True)
         traces = np.trace(self.matrices(distinct).numpy(), axis1=1, axis2=2)
         return torch.from_numpy(traces[owners].reshape(indices.shape))
 
-    def _read_elements(self, elements: ArrayLike | None) -> np.ndarray:
+    def _read_elements(self, elements: common.ArrayLike | None) -> np.ndarray:
         order = self._group.order
         indices = np.arange(order) if elements is None else as_array(elements, "elements")
         is_in_range = indices.dtype.kind in "iuf" and ((indices >= 0) & (indices < order)).all()
@@ -92,7 +97,7 @@ class FiniteGroup(SampledGroup):
             )
         )
 
-    def table(self) -> Int[Tensor, "order order"]:
+    def table(self) -> Int[torch.Tensor, "order order"]:
         """The multiplication table: `table()[a, b]` is the index of ab."""
         check_square(self.order, "The table")
         table = np.empty((self.order, self.order), dtype=np.int64)

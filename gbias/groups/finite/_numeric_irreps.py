@@ -5,14 +5,21 @@ translations are irreducible under left translation, and an irrep of dimension d
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from jaxtyping import Complex
 
+from gbias.common import import_on_use
 from gbias.groups.finite._words import extend_homomorphism
 
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
+
 _EXTRA_GENERATORS = 12  # They shorten the words, and round-off grows with a word's length.
+_LARGEST_FOR_NUMPY = 720  # Up to here its eigh keeps pace with torch's, which is twice as fast at order 2,520.
 
 
 def numeric_irreps(
@@ -23,14 +30,13 @@ def numeric_irreps(
     order = len(table)
     quotients = table[inverses]  # [u, v] is u⁻¹v
     weights = _gaussian(random, order)
-    hermitian = torch.from_numpy((weights + weights[inverses].conj())[quotients])
-    vectors = torch.linalg.eigh(hermitian).eigenvectors
+    vectors = _eigenvectors((weights + weights[inverses].conj())[quotients])
 
     # A class function acts on each irrep as a number, which tells the eigenvectors' irreps apart.
     class_of = table[quotients, np.arange(order)[:, None]].min(axis=0)
-    central = torch.from_numpy(_gaussian(random, order)[class_of][quotients])
-    marks = torch.linalg.vecdot(vectors, central @ vectors, dim=0).numpy()
-    subspaces = [vectors.numpy()[:, columns] for columns in _one_copy_of_each(marks)]
+    central = _gaussian(random, order)[class_of][quotients]
+    marks = np.einsum("ij,ij->j", vectors.conj(), central @ vectors)
+    subspaces = [vectors[:, columns] for columns in _one_copy_of_each(marks)]
 
     probes = np.array([*generators, *random.randint(order, size=_EXTRA_GENERATORS)])
     stacks = []
@@ -42,6 +48,12 @@ def numeric_irreps(
         unit = np.broadcast_to(np.eye(dim), images.shape[1:])
         stacks.append(_by_character(extend_homomorphism(table[probes], identity, images, unit).swapaxes(0, 1)))
     return stacks
+
+
+def _eigenvectors(hermitian: np.ndarray) -> np.ndarray:
+    if len(hermitian) <= _LARGEST_FOR_NUMPY:
+        return np.linalg.eigh(hermitian)[1]
+    return torch.linalg.eigh(torch.from_numpy(hermitian)).eigenvectors.numpy()
 
 
 def _gaussian(random: np.random.RandomState, *shape: int) -> np.ndarray:

@@ -1,12 +1,15 @@
 """Groups that permutations generate."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Sized
 
 import numpy as np
 from jaxtyping import Int
 
-from gbias.common import ArrayLike, as_tensor
+from gbias import common
+from gbias.common import as_tensor
 from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._enumerated import group_of_table
@@ -18,7 +21,7 @@ MAX_POINTS = 20_000
 _FEWER_POINTS = "Use an action on fewer points, such as on the group's own elements."
 
 
-def from_permutations(generators: Iterable[ArrayLike | str | Foreign]) -> FiniteGroup:
+def from_permutations(generators: Iterable[common.ArrayLike | str | Foreign]) -> FiniteGroup:
     """The group that some permutations generate.
 
     Args:

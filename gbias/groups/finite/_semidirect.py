@@ -4,18 +4,21 @@ H permutes the frequencies of A. Each orbit, with stabiliser K, gives one irrep 
 ρ(a·h) has the block χ(r⁻¹·a) τ(r⁻¹hs) at the pair of cosets (r, s) if r⁻¹hs lies in K, and zero if not.
 """
 
+from __future__ import annotations
+
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Int
 
+from gbias import common
 from gbias.groups._group import Family
 from gbias.groups._limits import check_order
 from gbias.groups._names import GroupLike, as_finite_group
 from gbias.groups.finite._abelian import Abelian
-from gbias.groups.finite._automorphisms import Automorphisms, as_abelian, read_action
+from gbias.groups.finite._automorphisms import as_abelian, read_action
 from gbias.groups.finite._base import FiniteGroup, as_factor
 from gbias.groups.finite._enumerated import subgroup
 from gbias.groups.finite._orbits import OrbitType, orbit_types
@@ -126,7 +129,9 @@ class Semidirect(FiniteGroup):
         return matrices.swapaxes(3, 4).reshape(len(members), len(elements), cosets * dim, cosets * dim)
 
 
-def semidirect_product(normal: GroupLike, acting: GroupLike, action: Automorphisms) -> FiniteGroup:
+def semidirect_product(
+    normal: GroupLike, acting: GroupLike, action: Mapping[int, common.ArrayLike] | Iterable[common.ArrayLike]
+) -> FiniteGroup:
     """normal ⋊ acting, such as the translations of a grid with its rotations.
 
     Args:

@@ -1,28 +1,36 @@
 """A user's multiplication table: its labels, and whether it is a group."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
-from torch import Tensor
 
+from gbias.common import import_on_use
 from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._enumerated import group_of_table
 from gbias.groups.finite._words import greedy_generators, reachable, table_from_steps
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 T = TypeVar("T")
 
 _IDENTITY_NAMES = {"e", "1", "id", "identity", "()"}
 
 
-TableLike = Tensor | np.ndarray | Collection[Iterable[Hashable]]
-
-
-def from_table(table: TableLike, *, labels: Iterable[Hashable] | None = None) -> FiniteGroup:
+def from_table(
+    table: torch.Tensor | np.ndarray | Collection[Iterable[Hashable]],
+    *,
+    labels: Iterable[Hashable] | None = None,
+) -> FiniteGroup:
     """The group with a given multiplication table.
 
     Args:
@@ -101,7 +109,7 @@ def from_elements(elements: Sequence[T], multiply: Callable[[T, T], T], name: st
 
 
 def _listed(values: Iterable[object]) -> list[object]:
-    if isinstance(values, Tensor):
+    if isinstance(values, torch.Tensor):
         return values.tolist()
     return np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
 
@@ -117,7 +125,9 @@ def _clean(label: object) -> Hashable:
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def _encode(table: TableLike) -> tuple[np.ndarray, list[Hashable]]:
+def _encode(
+    table: torch.Tensor | np.ndarray | Collection[Iterable[Hashable]],
+) -> tuple[np.ndarray, list[Hashable]]:
     """The table as indices into the list of its distinct labels."""
     if isinstance(table, str | bytes) or not hasattr(table, "__len__"):
         raise TypeError(

@@ -6,16 +6,21 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from jaxtyping import Complex, Float, Inexact
-from torch import Tensor
 
-from gbias.common import ArrayLike, Constant, as_tensor, to_working_dtype, whole_number
+from gbias import common
+from gbias.common import Constant, as_tensor, import_on_use, to_working_dtype, whole_number
 from gbias.groups._group import Irrep, SampledGroup
 from gbias.groups._limits import check_degree, check_entries
 from gbias.groups.lie._elements import read_angles, read_elements
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class LieIrrep(Irrep):
     _group: LieGroup = field(repr=False)
     _index: int = field(repr=False)
 
-    def matrices(self, elements: ArrayLike | None = None) -> Complex[Tensor, "... dim dim"]:
+    def matrices(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "... dim dim"]:
         """ρ(g), differentiably, at the given elements or on the grid. It has their device and precision."""
         given = None if elements is None else as_tensor(elements, "elements")
         batch = self._group.grid_shape if given is None else given.shape[:-2]
@@ -36,7 +41,7 @@ class LieIrrep(Irrep):
         result = torch.empty(0, self.dim, self.dim, dtype=dtype, device=given.device)
         return torch.cat([result, *parts]).to(dtype).reshape(*batch, self.dim, self.dim)
 
-    def character(self, elements: ArrayLike | None = None) -> Complex[Tensor, "..."]:
+    def character(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "..."]:
         """The trace of `matrices(elements)`."""
         return self.matrices(elements).diagonal(dim1=-2, dim2=-1).sum(-1)
 
@@ -48,7 +53,6 @@ class LieGroup(SampledGroup):
     _symbol: str = ""
     _size: int
     _has_reflections = False
-    _dtype = torch.float64
     _shape: tuple[int, ...]
 
     def __init__(self, max_degree: int, limit: int) -> None:
@@ -66,21 +70,21 @@ class LieGroup(SampledGroup):
         return tuple(LieIrrep(label, *kind, self, index) for index, (label, kind) in pairs)
 
     @property
-    def identity(self) -> Inexact[Tensor, "size size"]:
+    def identity(self) -> Inexact[torch.Tensor, "size size"]:
         """The identity matrix, in double precision."""
         return torch.eye(self._size, dtype=self._dtype, device="cpu")
 
     @abstractmethod
-    def grid(self) -> Inexact[Tensor, "*grid_shape size size"]:
+    def grid(self) -> Inexact[torch.Tensor, "*grid_shape size size"]:
         """The elements at which a signal is sampled, in double precision."""
 
-    def weights(self) -> Float[Tensor, "*grid_shape"]:
+    def weights(self) -> Float[torch.Tensor, "*grid_shape"]:
         """They sum to 1, and `(x * y * weights).sum()` is the integral of x·y for signals within the band."""
         return torch.from_numpy(np.broadcast_to(self._weights.array, self.grid_shape).copy())
 
     def sample(
         self, count: int, seed: int | torch.Generator | None = None
-    ) -> Inexact[Tensor, "count size size"]:
+    ) -> Inexact[torch.Tensor, "count size size"]:
         """Draws elements from the Haar measure, in double precision.
 
         Args:
@@ -94,7 +98,7 @@ class LieGroup(SampledGroup):
         device = "cpu" if seed is None else seed.device
         return self._from_uniform(*torch.rand(4, count, generator=seed, dtype=torch.float64, device=device))
 
-    def from_angles(self, *angles: ArrayLike) -> Inexact[Tensor, "... size size"]:
+    def from_angles(self, *angles: common.ArrayLike) -> Inexact[torch.Tensor, "... size size"]:
         """The rotation by one angle in the plane, or Z(α) Y(β) Z(γ) in space.
 
         Args:
@@ -102,7 +106,7 @@ class LieGroup(SampledGroup):
         """
         return self._from_angles(*read_angles(angles, self._angle_count, self._symbol))
 
-    def as_elements(self, matrices: ArrayLike) -> Inexact[Tensor, "... size size"]:
+    def as_elements(self, matrices: common.ArrayLike) -> Inexact[torch.Tensor, "... size size"]:
         """The matrices as a tensor of single precision or more, refused unless each belongs to the group.
 
         Args:
@@ -111,6 +115,10 @@ class LieGroup(SampledGroup):
         given = to_working_dtype(as_tensor(matrices, "matrices"))
         self._read(given)
         return given
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return torch.float64
 
     @property
     def _angle_count(self) -> int:
@@ -124,15 +132,17 @@ class LieGroup(SampledGroup):
     def _labels(self) -> list[str]: ...
 
     @abstractmethod
-    def _matrices(self, irrep: int, elements: Tensor) -> list[Inexact[Tensor, "some dim dim"]]:
+    def _matrices(self, irrep: int, elements: torch.Tensor) -> list[Inexact[torch.Tensor, "some dim dim"]]:
         """At a flat batch of checked elements, in consecutive parts."""
 
     @abstractmethod
-    def _from_angles(self, *angles: Tensor) -> Tensor: ...
+    def _from_angles(self, *angles: torch.Tensor) -> torch.Tensor: ...
 
     @abstractmethod
-    def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
+    def _from_uniform(
+        self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
+    ) -> torch.Tensor:
         """Takes the uniform measure on [0, 1)⁴ to the Haar measure."""
 
-    def _read(self, elements: ArrayLike) -> Inexact[Tensor, "... size size"]:
+    def _read(self, elements: common.ArrayLike) -> Inexact[torch.Tensor, "... size size"]:
         return read_elements(elements, self._symbol, self._size, self._dtype, self._has_reflections)

@@ -1,18 +1,24 @@
 """The rotations of the plane, without and with its reflections. Their grids are cyclic and dihedral groups."""
 
+from __future__ import annotations
+
 import math
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from gbias.common import Constant
+from gbias.common import Constant, import_on_use
 from gbias.groups._group import Family
 from gbias.groups._limits import MAX_PLANAR_DEGREE
 from gbias.groups.lie._base import LieGroup
 from gbias.groups.lie._elements import determinants, planar_turn
 from gbias.groups.lie._quadrature import GridShape, azimuth_counts, azimuths, read_grid
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 
 class Circle(LieGroup):
@@ -30,17 +36,17 @@ class Circle(LieGroup):
     def _weights(self) -> Constant:
         return Constant(np.array([1 / math.prod(self.grid_shape)]))
 
-    def _from_angles(self, *angles: Tensor) -> Tensor:
+    def _from_angles(self, *angles: torch.Tensor) -> torch.Tensor:
         return planar_turn(*angles)
 
-    def _grid_turns(self) -> Tensor:
+    def _grid_turns(self) -> torch.Tensor:
         return planar_turn(torch.from_numpy(azimuths(self.grid_shape[-1])))
 
 
 class SO2(Circle):
     _symbol = "SO(2)"
 
-    def grid(self) -> Tensor:
+    def grid(self) -> torch.Tensor:
         return self._grid_turns()
 
     @cached_property
@@ -54,17 +60,19 @@ class SO2(Circle):
     def _labels(self) -> list[str]:
         return [f"k={k}" for k in self._frequencies]
 
-    def _matrices(self, irrep: int, elements: Tensor) -> list[Tensor]:
+    def _matrices(self, irrep: int, elements: torch.Tensor) -> list[torch.Tensor]:
         return [(-1j * self._frequencies[irrep] * _angles(elements)).exp()[:, None, None]]
 
-    def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
+    def _from_uniform(
+        self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
+    ) -> torch.Tensor:
         return planar_turn(math.tau * first)
 
 
 class O2(Circle):
     _symbol, _has_reflections = "O(2)", True
 
-    def grid(self) -> Tensor:
+    def grid(self) -> torch.Tensor:
         turns = self._grid_turns()
         return torch.stack([turns, _flipped(turns, turns.new_tensor(-1))])
 
@@ -76,21 +84,23 @@ class O2(Circle):
     def _labels(self) -> list[str]:
         return ["A1", "A2", *(f"E{k + 1}" for k in range(self.max_degree))]
 
-    def _matrices(self, irrep: int, elements: Tensor) -> list[Tensor]:
+    def _matrices(self, irrep: int, elements: torch.Tensor) -> list[torch.Tensor]:
         signs = determinants(elements).sign()
         if irrep < 2:
             return [signs[:, None, None] ** irrep]
         return [_flipped(planar_turn((irrep - 1) * _angles(elements)), signs)]
 
-    def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
+    def _from_uniform(
+        self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
+    ) -> torch.Tensor:
         return _flipped(planar_turn(math.tau * first), torch.ones_like(coin).copysign(coin - 0.5))
 
 
-def _angles(elements: Tensor) -> Tensor:
+def _angles(elements: torch.Tensor) -> torch.Tensor:
     return torch.atan2(elements[:, 1, 0], elements[:, 0, 0])
 
 
-def _flipped(turns: Tensor, signs: Tensor) -> Tensor:
+def _flipped(turns: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
     """turn · diag(1, sign)."""
     return turns * torch.stack([torch.ones_like(signs), signs], dim=-1)[..., None, :]
 

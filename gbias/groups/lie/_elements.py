@@ -1,20 +1,27 @@
 """Elements of Lie groups as users pass them, and the turns that they are made of."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import torch
 from jaxtyping import Float, Inexact
-from torch import Tensor
 
-from gbias.common import ArrayLike, as_tensor, to_working_dtype
+from gbias import common
+from gbias.common import as_tensor, import_on_use, to_working_dtype
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 _TOLERANCE = 1e-5  # Matrices that were computed in single precision pass.
 
 
 def read_elements(
-    elements: ArrayLike, symbol: str, size: int, dtype: torch.dtype, has_reflections: bool
-) -> Inexact[Tensor, "... size size"]:
+    elements: common.ArrayLike, symbol: str, size: int, dtype: torch.dtype, has_reflections: bool
+) -> Inexact[torch.Tensor, "... size size"]:
     """In double precision, and refused unless each matrix belongs to the group."""
     given = as_tensor(elements, "elements")
     if given.shape[-2:] != (size, size):
@@ -47,7 +54,7 @@ def read_elements(
     return matrices
 
 
-def read_angles(angles: Sequence[ArrayLike], count: int, symbol: str) -> Sequence[Tensor]:
+def read_angles(angles: Sequence[common.ArrayLike], count: int, symbol: str) -> Sequence[torch.Tensor]:
     """Broadcast, in the precision and on the device of the tensors among them."""
     if len(angles) != count:
         expected = "one angle" if count == 1 else "three angles: alpha, beta and gamma"
@@ -64,21 +71,21 @@ def read_angles(angles: Sequence[ArrayLike], count: int, symbol: str) -> Sequenc
         raise ValueError(f"The angles' shapes {[tuple(t.shape) for t in tensors]} do not broadcast.") from error
 
 
-def determinants(matrices: Inexact[Tensor, "... size size"]) -> Inexact[Tensor, "..."]:
+def determinants(matrices: Inexact[torch.Tensor, "... size size"]) -> Inexact[torch.Tensor, "..."]:
     a, b, *rest = matrices.unbind(-2)
     if rest:
         return (torch.linalg.cross(a, b) * rest[0]).sum(-1)
     return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
 
 
-def matrix_of(*rows: Sequence[Tensor]) -> Inexact[Tensor, "... rows columns"]:
+def matrix_of(*rows: Sequence[torch.Tensor]) -> Inexact[torch.Tensor, "... rows columns"]:
     return torch.stack([torch.stack(torch.broadcast_tensors(*row), dim=-1) for row in rows], dim=-2)
 
 
-def planar_turn(angle: Tensor) -> Float[Tensor, "... 2 2"]:
+def planar_turn(angle: torch.Tensor) -> Float[torch.Tensor, "... 2 2"]:
     return matrix_of([angle.cos(), -angle.sin()], [angle.sin(), angle.cos()])
 
 
-def _first(is_wrong: Tensor, values: Tensor) -> tuple[str, complex]:
+def _first(is_wrong: torch.Tensor, values: torch.Tensor) -> tuple[str, complex]:
     index = tuple(is_wrong.nonzero()[0].tolist())
     return f"elements[{', '.join(map(str, index))}]" if index else "The matrix", values[index].item()

@@ -1,13 +1,14 @@
 """The rotations of space, without and with the inversion, in the real basis of escnn and lie_learn."""
 
+from __future__ import annotations
+
 import math
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from gbias.common import Constant
+from gbias.common import Constant, import_on_use
 from gbias.groups._group import Family
 from gbias.groups._limits import MAX_DEGREE
 from gbias.groups.lie._base import LieGroup
@@ -22,6 +23,11 @@ from gbias.groups.lie._quadrature import (
     ring_counts,
 )
 from gbias.groups.lie._wigner_matrices import rotation_matrices
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 
 class Spatial(LieGroup):
@@ -41,7 +47,7 @@ class Spatial(LieGroup):
     def _weights(self) -> Constant:
         return Constant(self._rings.weights[:, None] * self._rings.count / math.prod(self.grid_shape))
 
-    def _grid_angles(self) -> tuple[Tensor, ...]:
+    def _grid_angles(self) -> tuple[torch.Tensor, ...]:
         axes = azimuths(self.grid_shape[-3]), self._rings.angles, azimuths(self.grid_shape[-1])
         return tuple(map(torch.from_numpy, np.ix_(*axes)))
 
@@ -49,7 +55,7 @@ class Spatial(LieGroup):
 class SO3(Spatial):
     _symbol, _size = "SO(3)", 3
 
-    def grid(self) -> Tensor:
+    def grid(self) -> torch.Tensor:
         return self.from_angles(*self._grid_angles())
 
     @cached_property
@@ -60,10 +66,10 @@ class SO3(Spatial):
     def _labels(self) -> list[str]:
         return [f"l={degree}" for degree in range(self.max_degree + 1)]
 
-    def _matrices(self, irrep: int, elements: Tensor) -> list[Tensor]:
+    def _matrices(self, irrep: int, elements: torch.Tensor) -> list[torch.Tensor]:
         return rotation_matrices(irrep, elements)
 
-    def _from_angles(self, *angles: Tensor) -> Tensor:
+    def _from_angles(self, *angles: torch.Tensor) -> torch.Tensor:
         (ca, cb, cc), (sa, sb, sc) = map(torch.cos, angles), map(torch.sin, angles)
         return matrix_of(
             [ca * cb * cc - sa * sc, -ca * cb * sc - sa * cc, ca * sb],
@@ -71,21 +77,23 @@ class SO3(Spatial):
             [-sb * cc, sb * sc, cb],
         )
 
-    def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
+    def _from_uniform(
+        self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
+    ) -> torch.Tensor:
         return self._from_angles(math.tau * first, (1 - 2 * second).acos(), math.tau * third)
 
 
 class O3(SO3):
     _symbol, _has_reflections = "O(3)", True
 
-    def grid(self) -> Tensor:
+    def grid(self) -> torch.Tensor:
         rotations = super().grid()
         return torch.stack([rotations, -rotations])
 
     def _labels(self) -> list[str]:
         return [f"{degree}{parity}" for degree in range(self.max_degree + 1) for parity in "eo"]
 
-    def _matrices(self, irrep: int, elements: Tensor) -> list[Tensor]:
+    def _matrices(self, irrep: int, elements: torch.Tensor) -> list[torch.Tensor]:
         degree, is_odd = divmod(irrep, 2)
         signs = determinants(elements.detach()).sign()[:, None, None]
         parts = rotation_matrices(degree, elements * signs)
@@ -93,7 +101,9 @@ class O3(SO3):
             return list(map(torch.mul, parts, signs.split([len(part) for part in parts])))
         return parts
 
-    def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
+    def _from_uniform(
+        self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
+    ) -> torch.Tensor:
         signs = torch.ones_like(coin).copysign(coin - 0.5)
         return super()._from_uniform(first, second, third, coin) * signs[:, None, None]
 

@@ -1,13 +1,15 @@
 """The unit quaternions, as the complex matrices [[a, -b̄], [b, ā]]."""
 
+from __future__ import annotations
+
 import math
 from fractions import Fraction
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from gbias.common import import_on_use
 from gbias.groups._group import Family
 from gbias.groups.lie._base import LieGroup
 from gbias.groups.lie._elements import matrix_of
@@ -15,13 +17,22 @@ from gbias.groups.lie._quadrature import GridShape
 from gbias.groups.lie._rotations import Spatial
 from gbias.groups.lie._wigner_matrices import spinor_matrices
 
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
+
 
 class SU2(Spatial):
     """The grid's azimuths are (α + γ)/2 and (α - γ)/2, in which half-integer spins have whole frequencies."""
 
-    _symbol, _size, _dtype, _spin_per_degree = "SU(2)", 2, torch.complex128, 0.5
+    _symbol, _size, _spin_per_degree = "SU(2)", 2, 0.5
 
-    def grid(self) -> Tensor:
+    @property
+    def _dtype(self) -> torch.dtype:
+        return torch.complex128
+
+    def grid(self) -> torch.Tensor:
         return _spinors(*torch.broadcast_tensors(*self._grid_angles()))
 
     @cached_property
@@ -31,18 +42,20 @@ class SU2(Spatial):
     def _labels(self) -> list[str]:
         return [f"j={Fraction(degree, 2)}" for degree in range(self.max_degree + 1)]
 
-    def _matrices(self, irrep: int, elements: Tensor) -> list[Tensor]:
+    def _matrices(self, irrep: int, elements: torch.Tensor) -> list[torch.Tensor]:
         return spinor_matrices(irrep, elements)
 
-    def _from_angles(self, *angles: Tensor) -> Tensor:
+    def _from_angles(self, *angles: torch.Tensor) -> torch.Tensor:
         alpha, beta, gamma = angles
         return _spinors((alpha + gamma) / 2, beta, (alpha - gamma) / 2)
 
-    def _from_uniform(self, first: Tensor, second: Tensor, third: Tensor, coin: Tensor) -> Tensor:
+    def _from_uniform(
+        self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
+    ) -> torch.Tensor:
         return _spinors(math.tau * first, (1 - 2 * second).acos(), math.tau * third)
 
 
-def _spinors(half_sum: Tensor, beta: Tensor, half_difference: Tensor) -> Tensor:
+def _spinors(half_sum: torch.Tensor, beta: torch.Tensor, half_difference: torch.Tensor) -> torch.Tensor:
     a, b = (beta / 2).cos() * (-1j * half_sum).exp(), (beta / 2).sin() * (1j * half_difference).exp()
     return matrix_of([a, -b.conj()], [b, a.conj()])
 

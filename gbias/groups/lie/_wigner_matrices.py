@@ -4,17 +4,23 @@ Those angles have no derivative at the poles. An element near one is first turne
 are smooth, and its matrix is turned back.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from jaxtyping import Complex, Float, Inexact
-from torch import Tensor
 
-from gbias.common import Constant
+from gbias.common import Constant, import_on_use
 from gbias.groups.lie._wigner import real_wigner_d, series_signs, weights_of, wigner_d, x_eigenvectors
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = import_on_use("torch", globals())
 
 _POLAR_COSINE = 0.95
 _ENTRIES_AT_ONCE = 2**15  # so that the intermediate matrices stay in the processor's cache
@@ -24,8 +30,8 @@ _SPINOR_QUARTER = Constant(np.array([[1.0, -1], [1, 1]]) / math.sqrt(2))
 
 
 def rotation_matrices(
-    degree: int, rotations: Float[Tensor, "count 3 3"]
-) -> list[Float[Tensor, "some dim dim"]]:
+    degree: int, rotations: Float[torch.Tensor, "count 3 3"]
+) -> list[Float[torch.Tensor, "some dim dim"]]:
     """Z(α) Y Z(β) Yᵀ Z(γ) in the real basis, where Z turns about z and Y takes z to y. In consecutive parts."""
     m, z_to_y, y_to_z, quarter = (constant.like(rotations) for constant in _real_constants(degree))
     is_polar = rotations[:, 2, 2].abs() > _POLAR_COSINE
@@ -35,7 +41,7 @@ def rotation_matrices(
     phases = torch.atan2(sines, cosines)[:, :, None, None] * m[:, None]
     mirrored = y_to_z.flip(-1)
 
-    def of_angles(cos: Tensor, sin: Tensor) -> Tensor:
+    def of_angles(cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
         matrices = (y_to_z * cos[:, 2].mT).addcmul_(mirrored, sin[:, 2].mT)
         matrices = (matrices * cos[:, 1]).addcmul_(matrices.flip(-2), sin[:, 1], value=-1)
         matrices = z_to_y.expand_as(matrices).bmm(matrices)
@@ -44,7 +50,9 @@ def rotation_matrices(
     return _in_parts(of_angles, (phases.cos(), phases.sin()), is_polar, quarter)
 
 
-def spinor_matrices(two_j: int, spinors: Complex[Tensor, "count 2 2"]) -> list[Complex[Tensor, "some dim dim"]]:
+def spinor_matrices(
+    two_j: int, spinors: Complex[torch.Tensor, "count 2 2"]
+) -> list[Complex[torch.Tensor, "some dim dim"]]:
     """With m from j down to -j, so that spin 1/2 gives the element itself. In consecutive parts."""
     m, vectors, signs, quarter = (constant.like(spinors.real) for constant in _spinor_constants(two_j))
     is_polar = (2 * spinors[:, 0, 0].abs().square() - 1).abs() > _POLAR_COSINE
@@ -52,7 +60,7 @@ def spinor_matrices(two_j: int, spinors: Complex[Tensor, "count 2 2"]) -> list[C
     a, b = turned[:, 0, 0], turned[:, 1, 0]
     angles = torch.stack([b.angle() - a.angle(), 2 * torch.atan2(b.abs(), a.abs()), -a.angle() - b.angle()], 1)
 
-    def of_angles(phases: Tensor) -> Tensor:
+    def of_angles(phases: torch.Tensor) -> torch.Tensor:
         small_d = (vectors * (phases.real - phases.imag)[:, 1, None]) @ vectors.T * signs
         return phases[:, 0, :, None] * small_d * phases[:, 2, None]
 
@@ -60,8 +68,11 @@ def spinor_matrices(two_j: int, spinors: Complex[Tensor, "count 2 2"]) -> list[C
 
 
 def _in_parts(
-    of_angles: Callable[..., Tensor], arguments: tuple[Tensor, ...], is_polar: Tensor, quarter: Tensor
-) -> list[Inexact[Tensor, "some dim dim"]]:
+    of_angles: Callable[..., torch.Tensor],
+    arguments: tuple[torch.Tensor, ...],
+    is_polar: torch.Tensor,
+    quarter: torch.Tensor,
+) -> list[Inexact[torch.Tensor, "some dim dim"]]:
     size = 1 + _ENTRIES_AT_ONCE // quarter.numel() if quarter.is_cpu else 1 + len(is_polar)
     parts = []
     for polar, *some in zip(*(tensor.split(size) for tensor in (is_polar, *arguments)), strict=True):
