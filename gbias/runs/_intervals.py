@@ -8,6 +8,8 @@ from jaxtyping import Float
 
 Values = Float[np.ndarray, " units"]
 
+_RESAMPLES = 1000
+
 
 class Estimate(NamedTuple):
     """Each side's figure, and the standard error of their difference with its degrees of freedom."""
@@ -19,9 +21,9 @@ class Estimate(NamedTuple):
 
     @property
     def margin(self) -> float:
-        from scipy import stats  # It takes a second to import.
+        from scipy import special  # Here, since it is slow to import. scipy.stats would add most of a second.
 
-        return float(stats.t.ppf(0.975, self.freedom) * self.error) if self.freedom else math.inf
+        return float(special.stdtrit(self.freedom, 0.975) * self.error) if self.freedom else math.inf
 
 
 def between_seeds(first: Values, second: Values, is_paired: bool) -> Estimate:
@@ -43,10 +45,10 @@ def between_samples(first: Values, second: Values, is_paired: bool) -> Estimate:
 
     Plain medians jump from sample to sample, and their paired interval holds the truth up to 100% of the time.
     """
-    from scipy import stats
+    from scipy import special
 
     shapes = {count: [(count + 1) / 2] * 2 for count in (len(first), len(second))}
-    weights = {n: np.diff(stats.beta.cdf(np.linspace(0, 1, n + 1), *shape)) for n, shape in shapes.items()}
+    weights = {n: np.diff(special.betainc(*shape, np.linspace(0, 1, n + 1))) for n, shape in shapes.items()}
 
     def median(values: np.ndarray) -> np.ndarray:
         return (np.sort(values) * weights[values.shape[-1]]).sum(axis=-1)
@@ -54,17 +56,13 @@ def between_samples(first: Values, second: Values, is_paired: bool) -> Estimate:
     medians = float(median(first)), float(median(second))
     if min(weights) == 1:
         return Estimate(*medians, math.inf, 0)
-    with np.errstate(over="ignore"):  # in its own standard error, which is not used
-        draws = stats.bootstrap(
-            (first, second),
-            lambda a, b, axis: median(a) - median(b),
-            n_resamples=1000,
-            batch=max(2**20 // max(weights), 1),
-            paired=is_paired,
-            method="percentile",
-            rng=np.random.default_rng(0),
-        ).bootstrap_distribution
-    return Estimate(*medians, _deviation(draws), min(weights) - 1)
+    random, batch, draws = np.random.default_rng(0), max(2**20 // max(weights), 1), []
+    for done in range(0, _RESAMPLES, batch):
+        count = min(batch, _RESAMPLES - done)
+        picks = random.integers(len(first), size=(count, len(first)))
+        others = picks if is_paired else random.integers(len(second), size=(count, len(second)))
+        draws.append(median(first[picks]) - median(second[others]))
+    return Estimate(*medians, _deviation(np.concatenate(draws)), min(weights) - 1)
 
 
 def _deviation(values: Values) -> float:
