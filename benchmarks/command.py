@@ -1,4 +1,4 @@
-"""How long the `gbias` command keeps its user waiting, beside Python alone and the import of torch."""
+"""How long the `gbias` command keeps its user waiting, beside Python alone and the imports that it needs."""
 
 import subprocess
 import sys
@@ -17,11 +17,16 @@ def python(*arguments: object) -> None:
 
 
 def commands() -> Iterator[str]:
-    floors = [("-c", "pass"), ("-c", "import torch")]
-    ours = [("-m", "gbias", *words) for words in (["--help"], ["group", "D4"], ["show", RUN])]
+    floors = [("-c", "pass"), ("-c", "import numpy"), ("-c", "import torch")]
+    lines = (["--help"], ["group", "D4"], ["show", RUN], ["compare", RUN, RUN])
+    ours = [("-m", "gbias", *words) for words in lines]
     seconds = median_seconds([partial(python, *arguments) for arguments in floors + ours], rounds=3)
-    bare, torch, usage, group, show = (Cost(each, 0) for each in seconds)
+    bare, numpy, torch, usage, group, show, compare = (Cost(each, 0) for each in seconds)
     time = Figure("Time", usage.seconds, " s", at_most=0.1)
     yield row("`gbias --help`", None, time, slowdown(usage, bare, "starting Python"))
-    for name, cost in (("`gbias group D4`", group), ("`gbias show`", show)):
-        yield row(name, None, Figure("Time", cost.seconds, " s"), slowdown(cost, torch, "importing torch"))
+    for name, cost, floor, library in (
+        ("`gbias group D4`", group, numpy, "numpy"),
+        ("`gbias show`", show, torch, "torch"),
+        ("`gbias compare`", compare, torch, "torch"),
+    ):
+        yield row(name, None, Figure("Time", cost.seconds, " s"), slowdown(cost, floor, f"importing {library}"))

@@ -30,22 +30,83 @@ def test_a_plugin_is_loaded_only_when_its_library_turns_up():
     assert loaded.splitlines() == ["[]", "['e3nn', 'gbias_e3nn']"]
 
 
+RUN = str(ROOT / "tests/data/format-1.gbias")
+GROUPS = "C1 Z12 D4 D5 S3 S8 A3 A4 A6 Q8 C28xC28xD4 C2^20 Q8xA5xS4 SO2 O2 SO3 O3 SU2 p4m E8"
+LIBRARIES = "numpy torch torch._dynamo scipy scipy.stats sympy matplotlib plotly pandas sklearn einops"
+PACKAGES = "groups fourier spaces analysis report training linear tn"
+OF_RUNS = "numpy torch gbias.groups gbias.fourier gbias.spaces gbias.analysis"
+
+
 @pytest.mark.parametrize(
-    ("words", "unused"),
+    ("commands", "used"),
     [
-        (["--help"], "numpy torch"),
-        (["group", "D4"], "gbias.fourier gbias.spaces gbias.analysis scipy"),
-        (["show", str(ROOT / "tests/data/format-1.gbias")], "gbias.report gbias.training gbias.linear scipy"),
+        ([["--help"]], ""),
+        ([["group", name] for name in GROUPS.split()], "numpy gbias.groups"),
+        ([["show", RUN]], OF_RUNS),
+        ([["compare", RUN, RUN]], f"{OF_RUNS} scipy"),
     ],
+    ids=["help", "group", "show", "compare"],
 )
-def test_a_command_leaves_out_the_packages_of_the_others(words, unused):
+def test_a_command_imports_only_what_it_uses(commands, used):
+    watched = [*LIBRARIES.split(), *(f"gbias.{name}" for name in PACKAGES.split())]
+    if "torch" in used:
+        watched.remove("sympy")  # In torch 2.6, torch.utils.checkpoint imports it.
     printed = run(f"""
         import atexit, sys
         from gbias.cli import main
-        atexit.register(lambda: print(sys.modules.keys() & {unused.split()}))
-        sys.exit(main({words}))
+        atexit.register(lambda: print("imported", *sys.modules.keys() & {watched}))
+        for words in {commands}:
+            assert main(words) == (words[-1] in ("p4m", "E8"))
     """)
-    assert printed.splitlines()[-1] == "set()"
+    assert set(printed.splitlines()[-1].split()) == {"imported", *used.split()}
+
+
+def test_threads_may_be_the_first_to_need_torch_and_leave_no_stand_in_behind():
+    run("""
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        from gbias import groups
+        calls = [groups.cyclic(3).table, groups.so3(1).grid, groups.su2(1).grid, groups.o2(1).grid] * 2
+        assert "torch" not in sys.modules
+        results = list(ThreadPoolExecutor(len(calls)).map(lambda call: call(), calls))
+        import torch
+        assert all(map(torch.is_tensor, results)) and groups.finite._base.torch is torch
+    """)
+
+
+def test_annotations_resolve_where_gbias_came_before_torch():
+    run("""
+        import inspect, sys, typing
+        from gbias import common, groups
+        functions = [
+            function
+            for name, module in list(sys.modules.items()) if name.startswith(("gbias.groups", "gbias.common"))
+            for value in vars(module).values()
+            for function in (vars(value).values() if isinstance(value, type) else [value])
+            if inspect.isfunction(function) and function.__module__ == name
+        ]
+        assert "torch" not in sys.modules
+        hints = {function: typing.get_type_hints(function) for function in functions}
+        import torch
+        assert hints[common.as_tensor]["return"] is torch.Tensor
+        assert hints[groups.LieGroup.from_angles]["angles"] == common.ArrayLike
+    """)
+
+
+def test_compile_traces_a_first_use_of_torch_in_one_graph_and_once():
+    run("""
+        from gbias import groups
+        from gbias.common import as_tensor
+        import torch
+        G, x = groups.so3(1), torch.ones(3, dtype=torch.float64)
+        def turn(x):
+            return G.identity @ G._from_angles(*as_tensor(x, "x").unbind())
+        compiled = torch.compile(turn, backend="eager", fullgraph=True)
+        first = compiled(x)
+        assert torch.equal(first, turn(x))
+        with torch.compiler.set_stance("fail_on_recompile"):
+            compiled(x)
+    """)
 
 
 def test_no_global_state_is_touched():
