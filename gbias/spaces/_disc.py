@@ -1,7 +1,6 @@
 """Images and planar fields under turns by any angle, through their angular harmonics on a disc."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -58,8 +57,11 @@ class OnDisc(Action):
         self._parities = harmonics.parities
         self._planar = planar
         scalar = Field(np.ones((len(moves), 1, 1)), np.array([[0]]))
-        pairs = itertools.product(fibre or [scalar], range(len(harmonics.places)))
-        fields = [split_field(finite, _at_degree(part, degree, moves, harmonics)) for part, degree in pairs]
+        fields = [
+            split_field(finite, field)
+            for part in fibre or [scalar]
+            for field in _by_degree(part, moves, harmonics)
+        ]
         self._fields = Fields(self.group, fields, (), self.name)
         self._cache["at a site"] = planar.at_a_site
 
@@ -83,14 +85,14 @@ class OnDisc(Action):
 _action = lru_cache(maxsize=8)(OnDisc)
 
 
-def _at_degree(part: Field, degree: int, moves: np.ndarray, harmonics: DiscHarmonics) -> Field:
+def _by_degree(part: Field, moves: np.ndarray, harmonics: DiscHarmonics) -> Iterator[Field]:
     """The coefficients of cos kθ and sin kθ turn k times as fast as the plane."""
-    places = harmonics.places[degree]
     check_matrix_entries(len(moves), 2 * part.matrices.shape[-1])
-    turns = turns_by(degree * np.arctan2(moves[:, 1, 0], moves[:, 0, 0]))
-    turns[:, :, 1] *= np.linalg.det(moves).round()[:, None]
-    parts = places.shape[1]
-    return part.over(Field(turns[:, :parts, :parts], places), harmonics.count)
+    angles, mirrors = np.arctan2(moves[:, 1, 0], moves[:, 0, 0]), np.linalg.det(moves).round()
+    for degree, places in enumerate(harmonics.places):
+        turns, parts = turns_by(degree * angles), places.shape[1]
+        turns[:, :, 1] *= mirrors[:, None]
+        yield part.over(Field(turns[:, :parts, :parts], places), harmonics.count)
 
 
 def disc(group: SpaceLike, max_degree: int | None = None) -> Space:

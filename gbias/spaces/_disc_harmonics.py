@@ -11,11 +11,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float, Inexact, Int
-from numpy.polynomial import chebyshev, polynomial
+from numpy.polynomial import chebyshev
 from torch import Tensor
 
 from gbias import groups
@@ -23,6 +24,8 @@ from gbias.common import Constant, full_precision, with_exact_products
 
 _MOST_DENSE_ENTRIES = 2**27
 _RING_WIDTH, _RING_NODES = 8, 36  # So many nodes interpolate any profile to round-off over so many pixels.
+_ROUGH_RING_NODES = 18  # And so many to within 1%, which will do for bounds that have a margin.
+_BAND = 16
 _TAYLOR_TERMS, _NEWTON_STEPS = 11, 4
 _LANCZOS_STEPS = 16
 
@@ -37,58 +40,88 @@ class Dense:
         return x @ self.basis.like(x)
 
 
-class Factored:
-    """For discs too large to hold B. On a ring, it is a wave times a profile interpolated from a few radii.
+@dataclass(frozen=True)
+class Rings:
+    """The weights that interpolate a profile from the disc's nodes to each ring's, and on to its pixels."""
 
-    (BᵀB)^(-1/2) is a Chebyshev series in BᵀB. A degree has zeros in place of the profiles that it lacks.
+    to_nodes: Constant
+    to_pixels: list[Constant]
+
+    def image(
+        self, x: Inexact[Tensor, "degrees samples nodes"], waves: Tensor
+    ) -> Inexact[Tensor, "samples pixels"]:
+        """The sum over the degrees of profile times wave."""
+        parts = (x @ self.to_nodes.like(x)).chunk(len(self.to_pixels), dim=2)
+        image = [
+            ((part.flatten(1).T @ wave.T).unflatten(0, part.shape[1:]) * weights.like(x)).sum(1)
+            for part, weights, wave in zip(parts, self.to_pixels, waves.split(self.sizes()), strict=True)
+        ]
+        return torch.cat(image, dim=1)
+
+    def transposed(
+        self, x: Inexact[Tensor, "samples pixels"], waves: Tensor
+    ) -> Inexact[Tensor, "degrees samples nodes"]:
+        rings = zip(x.split(self.sizes(), 1), self.to_pixels, waves.split(self.sizes()), strict=True)
+        sums = [(part[:, None] * weights.like(x)) @ wave for part, weights, wave in rings]
+        return torch.cat(sums, dim=1).permute(2, 0, 1).contiguous() @ self.to_nodes.like(x).T
+
+    def sizes(self) -> list[int]:
+        return [weights.array.shape[1] for weights in self.to_pixels]
+
+
+class Factored:
+    """For discs too large to hold B. It is a wave times a profile, which is interpolated from a few radii.
+
+    (BᵀB)^(-1/2) is a Chebyshev series in BᵀB. The profiles are in `bands` of (degrees, nodes, profiles), where
+    a degree has zeros in place of those that it lacks.
     """
 
     def __init__(
-        self, interpolations: Sequence[Constant], waves: Float[np.ndarray, "pixels degrees"], profiles: Constant
+        self, rings: Rings, rough: Rings, waves: Float[np.ndarray, "pixels degrees"], bands: Sequence[Constant]
     ) -> None:
-        self._sizes = [ring.array.shape[1] for ring in interpolations]
-        self._interpolations, self._waves, self._profiles = interpolations, Constant(waves), profiles
+        self._rings, self._waves, self._bands = rings, Constant(waves), bands
         with full_precision(torch.device("cpu")):
-            low, high = self._extreme_eigenvalues()
+            low, high = self._extreme_eigenvalues(rough)
         self._centre, self._reach = (high + low) / 2, (high - low) / 2
         self._rate = (math.sqrt(high) - math.sqrt(low)) / (math.sqrt(high) + math.sqrt(low))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_profiles" in state:  # They were once in one band, at the rings' own nodes.
+            state["_bands"] = [band := state.pop("_profiles")]
+            state["_rings"] = Rings(Constant(np.eye(band.array.shape[1])), state.pop("_interpolations"))
+        vars(self).update(state)
 
     def __call__(self, x: Tensor) -> Tensor:
         degree = math.ceil(math.log(torch.finfo(x.dtype).eps, self._rate))
         series = chebyshev.chebinterpolate(lambda t: (self._centre + self._reach * t) ** -0.5, degree).tolist()
-        earlier, term = None, self._transposed(x)
+        earlier, term = None, self._transposed(x, self._rings)
         total = series[0] * term
         for coefficient in series[1:]:
-            step = (self._gram(term) - self._centre * term) / self._reach
+            step = (self._gram(term, self._rings) - self._centre * term) / self._reach
             earlier, term = term, step if earlier is None else 2 * step - earlier
             total = total.add(term, alpha=coefficient)
-        return total.transpose(0, 1).flatten(1)
+        return total
 
-    def _transposed(self, x: Inexact[Tensor, "samples pixels"]) -> Inexact[Tensor, "degrees samples profiles"]:
-        rings = zip(x.split(self._sizes, 1), self._interpolations, self._ring_waves(x), strict=True)
-        sums = [waves.T @ (part[:, None] * nodes.like(x)).flatten(0, 1).T for part, nodes, waves in rings]
-        return torch.cat([part.unflatten(1, (len(x), -1)) for part in sums], dim=2) @ self._profiles.like(x)
+    def _transposed(self, x: Inexact[Tensor, "samples pixels"], rings: Rings) -> Tensor:
+        parts = rings.transposed(x, self._waves.like(x)).split([len(band.array) for band in self._bands])
+        sums = [part @ band.like(x) for part, band in zip(parts, self._bands, strict=True)]
+        return torch.cat([part.transpose(0, 1).flatten(1) for part in sums], dim=1)
 
-    def _gram(self, x: Inexact[Tensor, "degrees samples profiles"]) -> Tensor:
-        at_nodes = (x @ self._profiles.like(x).mT).split(_RING_NODES, dim=2)
-        image = [
-            ((part.flatten(1).T @ waves.T).unflatten(0, (-1, _RING_NODES)) * nodes.like(x)).sum(1)
-            for part, nodes, waves in zip(at_nodes, self._interpolations, self._ring_waves(x), strict=True)
-        ]
-        return self._transposed(torch.cat(image, dim=1))
+    def _gram(self, x: Inexact[Tensor, "samples harmonics"], rings: Rings) -> Tensor:
+        bands = [band.like(x) for band in self._bands]
+        parts = zip(x.split([len(band) * band.shape[2] for band in bands], dim=1), bands, strict=True)
+        at_nodes = [part.unflatten(1, (len(band), -1)).transpose(0, 1) @ band.mT for part, band in parts]
+        return self._transposed(rings.image(torch.cat(at_nodes), self._waves.like(x)), rings)
 
-    def _ring_waves(self, like: Tensor) -> Sequence[Tensor]:
-        return self._waves.like(like).split(self._sizes)
-
-    def _extreme_eigenvalues(self) -> tuple[float, float]:
+    def _extreme_eigenvalues(self, rings: Rings) -> tuple[float, float]:
         """Of BᵀB, with a margin. They stand apart from the rest, so Lanczos's method soon finds them."""
-        noise = np.random.default_rng(0).standard_normal((1, sum(self._sizes)), np.float32)
-        vector = self._transposed(with_exact_products(torch.from_numpy(noise)))
+        noise = np.random.default_rng(0).standard_normal((1, len(self._waves.array)), np.float32)
+        vector = self._transposed(with_exact_products(torch.from_numpy(noise)), rings)
         earlier, diagonal, beside = torch.zeros_like(vector), [], []
         for _ in range(_LANCZOS_STEPS):
             beside.append(vector.norm().item())
             vector = vector / beside[-1]
-            image = self._gram(vector)
+            image = self._gram(vector, rings)
             diagonal.append((image * vector).sum().item())
             earlier, vector = vector, image - diagonal[-1] * vector - beside[-1] * earlier
         values = np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside[1:], -1))
@@ -130,18 +163,17 @@ def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmoni
     if is_dense:
         nodes, ring = np.unique(radii, return_inverse=True)
     else:
-        nodes, interpolations = _rings(radii)
+        (nodes, rings), (_, rough) = _rings(radii, _RING_NODES), _rings(radii, _ROUGH_RING_NODES)
     profiles = _profiles(radius, top, nodes)
     repeats = (pixels == pixels[0]).sum(0)  # A pixel on an axis is its own mirror image.
     parities, places, count = [], [list[np.ndarray]() for _ in profiles], 0
     for is_odd in range(min(2, len(profiles))):
         alike, degrees = profiles[is_odd::2], np.arange(is_odd, len(profiles), 2)
-        if not is_dense:
-            padded = Constant(np.zeros((len(alike), *alike[0].shape)))
-            for target, profile in zip(padded.array, alike, strict=True):
-                target[:, : profile.shape[1]] = profile
-        for is_sine, wave in enumerate((np.cos, np.sin)[: 2 if degrees[-1] else 1]):
-            waves = wave(np.outer(angles, degrees)) * (2 / np.sqrt(repeats))[:, None]
+        bands = [] if is_dense else [_padded(alike[k : k + _BAND]) for k in range(0, len(alike), _BAND)]
+        for is_sine, wave in enumerate((Tensor.cos_, Tensor.sin_)[: 2 if degrees[-1] else 1]):
+            waves = np.outer(angles, degrees)
+            wave(torch.from_numpy(waves))  # Several times as fast as numpy's.
+            waves *= (2 / np.sqrt(repeats))[:, None]
             sizes = [p.shape[1] if k or not is_sine else 0 for k, p in zip(degrees, alike, strict=True)]
             analyse: Linear
             if is_dense:
@@ -150,14 +182,14 @@ def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmoni
                 ]
                 analyse = Dense(Constant(_nearest_orthonormal(np.concatenate(columns, axis=1))))
             else:
-                analyse = Factored(interpolations, waves, padded)
+                analyse = Factored(rings, rough, waves, bands)
             signs = np.kron([1, (-1) ** (is_odd + is_sine)], [1, (-1) ** is_sine])[:, None] / np.sqrt(
                 4 * repeats
             )
             parities.append(Parity(Constant(pixels), Constant(signs), analyse))
-            for degree, size in zip(degrees, sizes, strict=True):
+            for index, (degree, size) in enumerate(zip(degrees, sizes, strict=True)):
                 places[degree] += [count + np.arange(size)] * bool(size)
-                count += size if is_dense else padded.array.shape[2]
+                count += size if is_dense else bands[index // _BAND].array.shape[2]
     return DiscHarmonics(parities, [np.stack(parts, axis=1) for parts in places], count)
 
 
@@ -171,13 +203,28 @@ def _quarter(grid: tuple[int, ...]) -> tuple[Int[np.ndarray, "4 pixels"], np.nda
     return np.stack(images), radii[chosen], np.arctan2(right, down)[chosen]
 
 
-def _rings(radii: np.ndarray) -> tuple[np.ndarray, list[Constant]]:
-    """Each ring's Chebyshev nodes, and the weights (nodes, pixels) that interpolate from them."""
-    nodes, (rings, offsets) = chebyshev.chebpts1(_RING_NODES), np.divmod(radii / _RING_WIDTH, 1)
-    at_nodes, at_pixels = (chebyshev.chebvander(t, _RING_NODES - 1).T for t in (nodes, 2 * offsets - 1))
+def _rings(radii: np.ndarray, nodes_per_ring: int) -> tuple[np.ndarray, Rings]:
+    """With the disc's nodes, which are half as many as all the rings have."""
+    rings, offsets = np.divmod(radii / _RING_WIDTH, 1)
     distinct, starts = np.unique(rings, return_index=True)
-    weights = np.split(np.linalg.solve(at_nodes, at_pixels), starts[1:], axis=1)
-    return _RING_WIDTH * np.add.outer(distinct, (nodes + 1) / 2).ravel(), [Constant(w.copy()) for w in weights]
+    ring_nodes, weights = _interpolation(nodes_per_ring, offsets)
+    to_pixels = [Constant(part.copy()) for part in np.split(weights, starts[1:], axis=1)]
+    span = _RING_WIDTH * len(distinct)
+    # A profile's Chebyshev coefficient n is like J_n(phase), which is round-off from `count` on.
+    phase = math.pi * span / 2
+    count = math.ceil(phase + 11 * phase ** (1 / 3))
+    nodes, to_nodes = _interpolation(count, np.add.outer(distinct, ring_nodes).ravel() / len(distinct))
+    return span * nodes, Rings(Constant(to_nodes), to_pixels)
+
+
+def _interpolation(count: int, points: np.ndarray) -> tuple[np.ndarray, Float[np.ndarray, "nodes points"]]:
+    """Chebyshev nodes in (0, 1), and the barycentric weights that interpolate from them."""
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    nodes = np.sin(angles / 2) ** 2
+    gaps = points - nodes[:, None]
+    gaps[gaps == 0] = 1e-30  # A point on a node takes that node's value.
+    weights = ((-1) ** np.arange(count) * np.sin(angles))[:, None] / gaps
+    return nodes, weights / weights.sum(0)
 
 
 def _profiles(radius: float, top: int, radii: np.ndarray) -> list[Float[np.ndarray, "radii profiles"]]:
@@ -189,31 +236,43 @@ def _profiles(radius: float, top: int, radii: np.ndarray) -> list[Float[np.ndarr
     centres = np.arange(2 * math.pi * max(radius, radii.max()) + 2) / 2
     angles = np.linspace(0, 2 * np.pi, 64 * math.ceil((1.2 * centres[-1] + top + 100) / 64), endpoint=False)
     table = np.fft.fft(np.exp(1j * np.outer(centres, np.sin(angles))), norm="forward").real.T
-    profiles = []
-    for degree in range(top + 1):
-        terms, near = [], table[np.arange(1 - _TAYLOR_TERMS, _TAYLOR_TERMS) + degree]
-        for power in range(1, _TAYLOR_TERMS + 1):
-            terms.append(near[len(near) // 2])
-            near = (near[:-2] - near[2:]) / (2 * power)
-        slopes = polynomial.polyder(terms)
-        zeros = centres[:-1][np.diff(terms[0] > 0) & (centres[:-1] > degree)] + 0.25
-        for _ in range(_NEWTON_STEPS):
-            zeros -= _taylor(terms, zeros) / _taylor(slopes, zeros)
-        if not len(zeros := zeros[zeros <= math.pi * radius]):
-            break
-        lengths = radius * np.abs(_taylor(slopes, zeros)) * math.sqrt(math.pi / (2 if degree else 1))
-        profiles.append(_taylor(terms, np.outer(radii, zeros / radius)) / lengths)
-    return profiles
+    series, near = [], table[np.arange(1 - _TAYLOR_TERMS, _TAYLOR_TERMS + top)]
+    for power in range(1, _TAYLOR_TERMS + 1):
+        series.append(near[_TAYLOR_TERMS - power :][: top + 1])
+        near = (near[:-2] - near[2:]) / (2 * power)
+    terms = np.stack(series)
+    slopes = terms[1:] * np.arange(1, _TAYLOR_TERMS)[:, None, None]
+    degrees, before = np.nonzero(np.diff(terms[0] > 0) & (centres[:-1] > np.arange(top + 1)[:, None]))
+    zeros = centres[before] + 0.25
+    for _ in range(_NEWTON_STEPS):
+        zeros -= _taylor(terms, degrees, zeros) / _taylor(slopes, degrees, zeros)
+    degrees, zeros = degrees[zeros <= math.pi * radius], zeros[zeros <= math.pi * radius]
+    lengths = radius * np.abs(_taylor(slopes, degrees, zeros)) * np.sqrt(np.pi / np.where(degrees, 2, 1))
+    return [
+        _taylor(terms, k, np.outer(radii, zeros[degrees == k] / radius)) / lengths[degrees == k]
+        for k in range(degrees[-1] + 1)
+    ]
 
 
-def _taylor(terms: Sequence[np.ndarray] | np.ndarray, x: np.ndarray) -> np.ndarray:
+def _taylor(
+    terms: Float[np.ndarray, "powers degrees centres"], degrees: np.ndarray | int, x: np.ndarray
+) -> np.ndarray:
     """About the nearest multiple of ½."""
-    nearest = np.rint(2 * x).astype(np.intp)
+    nearest = np.rint(2 * x)
+    cells = nearest.astype(np.intp) + degrees * terms.shape[2]
     offsets, total = x - nearest / 2, np.zeros_like(x)
-    for term in reversed(terms):
+    for term in terms[::-1]:
         total *= offsets
-        total += term.take(nearest)
+        total += term.take(cells)
     return total
+
+
+def _padded(profiles: Sequence[np.ndarray]) -> Constant:
+    """The lowest degree has the most profiles."""
+    band = np.zeros((len(profiles), *profiles[0].shape))
+    for target, profile in zip(band, profiles, strict=True):
+        target[:, : profile.shape[1]] = profile
+    return Constant(band)
 
 
 def _nearest_orthonormal(columns: np.ndarray) -> np.ndarray:
