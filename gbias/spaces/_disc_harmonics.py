@@ -24,7 +24,7 @@ from gbias.common import Constant, full_precision, with_exact_products
 
 _MOST_DENSE_ENTRIES = 2**27
 _RING_WIDTH, _RING_NODES = 8, 36  # So many nodes interpolate any profile to round-off over so many pixels.
-_ROUGH_RING_NODES = 18  # And so many to within 1%, which will do for bounds that have a margin.
+_ROUGH_RING_NODES = 20  # And so many to within 0.2%, which will do for bounds that have a margin.
 _BAND = 16
 _TAYLOR_TERMS, _NEWTON_STEPS = 11, 4
 _LANCZOS_STEPS = 16
@@ -170,10 +170,8 @@ def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmoni
     for is_odd in range(min(2, len(profiles))):
         alike, degrees = profiles[is_odd::2], np.arange(is_odd, len(profiles), 2)
         bands = [] if is_dense else [_padded(alike[k : k + _BAND]) for k in range(0, len(alike), _BAND)]
-        for is_sine, wave in enumerate((Tensor.cos_, Tensor.sin_)[: 2 if degrees[-1] else 1]):
-            waves = np.outer(angles, degrees)
-            wave(torch.from_numpy(waves))  # Several times as fast as numpy's.
-            waves *= (2 / np.sqrt(repeats))[:, None]
+        for is_sine, wave in enumerate((np.cos, np.sin)[: 2 if degrees[-1] else 1]):
+            waves = wave(np.outer(angles, degrees)) * (2 / np.sqrt(repeats))[:, None]
             sizes = [p.shape[1] if k or not is_sine else 0 for k, p in zip(degrees, alike, strict=True)]
             analyse: Linear
             if is_dense:
@@ -204,7 +202,7 @@ def _quarter(grid: tuple[int, ...]) -> tuple[Int[np.ndarray, "4 pixels"], np.nda
 
 
 def _rings(radii: np.ndarray, nodes_per_ring: int) -> tuple[np.ndarray, Rings]:
-    """With the disc's nodes, which are half as many as all the rings have."""
+    """With the disc's nodes, which are the same for any `nodes_per_ring`."""
     rings, offsets = np.divmod(radii / _RING_WIDTH, 1)
     distinct, starts = np.unique(rings, return_index=True)
     ring_nodes, weights = _interpolation(nodes_per_ring, offsets)

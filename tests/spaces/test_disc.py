@@ -49,7 +49,8 @@ def dense_blocks(x, max_degree):
 
 @pytest.mark.parametrize("most_dense", [0, 2**27])
 @pytest.mark.parametrize(
-    ("grid", "degree"), [((20, 20), 99), ((19, 19), 99), ((17, 22), 99), ((35, 35), 0), ((34, 33), 1)]
+    ("grid", "degree"),
+    [((20, 20), 99), ((19, 19), 99), ((17, 22), 99), ((29, 28), 99), ((35, 35), 0), ((34, 33), 1)],
 )
 def test_small_and_large_discs_ways_match_the_dense_basis(monkeypatch, most_dense, grid, degree):
     monkeypatch.setattr(_disc_harmonics, "_MOST_DENSE_ENTRIES", most_dense)
@@ -61,6 +62,19 @@ def test_small_and_large_discs_ways_match_the_dense_basis(monkeypatch, most_dens
             assert_close(torch.linalg.svdvals(block).double(), torch.linalg.svdvals(expected), tolerance)
     inside = action.merge(action.split(x), x)
     assert_close(action.merge(action.split(inside), x), inside)
+
+
+@pytest.mark.parametrize("side", [130, 376])
+def test_the_rings_interpolate_the_finest_profiles_of_a_large_disc(side):
+    radii = np.linspace(0, side / 2, 2000, endpoint=False)
+    for nodes_per_ring, tolerance in [
+        (_disc_harmonics._RING_NODES, 1e-12),
+        (_disc_harmonics._ROUGH_RING_NODES, 2e-3),
+    ]:
+        nodes, rings = _disc_harmonics._rings(radii, nodes_per_ring)
+        at_nodes = torch.from_numpy(np.stack([np.cos(np.pi * nodes), np.sin(np.pi * nodes)]))
+        found = rings.image(at_nodes[None], torch.ones(len(radii), 1, dtype=torch.float64)).numpy()
+        assert abs(found - [np.cos(np.pi * radii), np.sin(np.pi * radii)]).max() < tolerance
 
 
 def test_labels_name_the_angular_frequency():
