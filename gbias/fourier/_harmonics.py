@@ -1,14 +1,16 @@
 """Spherical harmonic sums: an FFT over the azimuth, then one matrix product for each of its frequencies."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
-from jaxtyping import Complex, Inexact
+from jaxtyping import Complex, Float, Inexact, Int
 from torch import Tensor
 
 from gbias.common import Constant
 from gbias.groups import Rings, real_wigner_d
 
-_BAND, _FEWEST_IN_BANDS = 16, 2**16
+_BAND, _FEWEST_IN_BANDS = 12, 2**17
 
 
 class Harmonics:
@@ -40,15 +42,13 @@ class Harmonics:
         if not x.numel():  # MKL refuses an empty batch.
             return x[..., 0, :1].expand(*batch, self._count**2)
         waves = torch.fft.rfft(x.reshape(-1, rings, steps))[:, :, : self._count]
-        table, positions, count = self._table.like(x), self._positions.like(x), self._count
         if waves.numel() < _FEWEST_IN_BANDS:
             sums = torch.stack([waves.real.permute(2, 0, 1), waves.imag.permute(2, 0, 1)], 2)
-            sums = sums.flatten(1, 2).bmm(table)
-            sums = sums.view(count, -1, 2 * count).transpose(0, 1)
+            sums = sums.flatten(1, 2).bmm(self._table.like(x))
+            sums = sums.view(self._count, -1, 2 * self._count).transpose(0, 1).flatten(1)
+            chosen = sums.gather(1, self._positions.like(x).expand(len(sums), -1))
         else:
-            sums = torch.view_as_real(_sums_in_bands(waves, table))
-            positions = 2 * (positions // (2 * count) * count + positions % count) + positions // count % 2
-        chosen = sums.flatten(1).gather(1, positions.expand(len(sums), -1))
+            chosen = self._bands(waves).T.contiguous()
         return chosen.mul_(self._signs.like(x)).view(*batch, -1)
 
     def inverse(self, x: Inexact[Tensor, "... coefficients"]) -> Inexact[Tensor, "... rings steps"]:
@@ -67,14 +67,50 @@ class Harmonics:
             *batch, rings, steps
         )
 
+    @cached_property
+    def _bands(self) -> "Bands":
+        return Bands(self._table.array, self._positions.array)
 
-def _sums_in_bands(
-    waves: Complex[Tensor, "batch rings m"], table: Tensor
-) -> Complex[Tensor, "batch m degrees"]:
-    """For a large batch, a few m at a time. The degrees below them have no harmonic, and are left unset."""
-    sums = waves.new_empty(len(waves), len(table), len(table))
-    for m, band in zip(range(0, len(table), _BAND), waves.split(_BAND, dim=2), strict=True):
-        columns = torch.view_as_real(band.permute(2, 1, 0).contiguous()).flatten(2)
-        part = table[m : m + _BAND, :, m:].mT.bmm(columns).unflatten(2, (-1, 2))
-        sums[:, m : m + _BAND, m:] = torch.view_as_complex(part).permute(2, 0, 1)
-    return sums
+
+class Bands:
+    """The sums over the rings for a large batch, a few m at a time, in about a third of the multiplications.
+
+    No degree below m has a harmonic, and each of the others is even or odd about the equator.
+    """
+
+    def __init__(
+        self, table: Float[np.ndarray, "m rings degrees"], positions: Int[np.ndarray, " coefficients"]
+    ) -> None:
+        count, rings, _ = table.shape
+        northern = np.arange((rings + 1) // 2)
+        southern = rings - 1 - northern
+        north, south = table.swapaxes(1, 2)[..., northern], table.swapaxes(1, 2)[..., southern]
+        signs = np.where((north * south).sum(2) < 0, -1, 1)
+        # The equator is in both halves.
+        folded = (south + signs[..., None] * north) / np.where(northern == southern, 4, 2)
+        self._tables: list[list[Constant]] = []
+        rows, start = np.zeros((count, count), np.int64), 0
+        for first in range(0, count, _BAND):
+            self._tables.append([])
+            for sign in (-1, 1):
+                chosen = np.triu(signs == sign)[first : first + _BAND]
+                (m, degrees), slots = np.nonzero(chosen), chosen.cumsum(1)[chosen] - 1
+                part = np.zeros((len(chosen), chosen.sum(1).max(), len(northern)))
+                part[m, slots] = folded[first + m, degrees]
+                rows[first + m, degrees] = start + m * part.shape[1] + slots
+                start += part.shape[0] * part.shape[1]
+                self._tables[-1].append(Constant(part))
+        m, parts, degrees = np.unravel_index(positions, (count, 2, count))
+        self._southern, self._rows, self._parts = map(Constant, (southern, rows[m, degrees], parts))
+
+    def __call__(self, waves: Complex[Tensor, "batch rings m"]) -> Float[Tensor, "coefficients batch"]:
+        southern, sums = self._southern.like(waves), []
+        # With the batch last, every later step moves whole rows.
+        for band, tables in zip(waves.permute(1, 2, 0).split(_BAND, dim=1), self._tables, strict=True):
+            halves = band[: len(southern)].contiguous(), band.index_select(0, southern)
+            north, south = (torch.view_as_real(half).flatten(2).transpose(0, 1) for half in halves)
+            odd = south - north
+            for table, part in zip(tables, (odd, south.add_(north)), strict=True):
+                sums.append(table.like(part).bmm(part).flatten(0, 1))
+        joined = torch.cat(sums).unflatten(1, (-1, 2))
+        return joined[self._rows.like(joined), :, self._parts.like(joined)]

@@ -5,6 +5,7 @@ from scipy.special import sph_harm_y
 
 import gbias
 from gbias import fourier, groups, spaces
+from gbias.fourier import _harmonics
 from tests.reference import assert_close, assert_matches_orbit
 
 QUADRATURES = ["equiangular", "gauss-legendre", "clenshaw-curtis"]
@@ -89,11 +90,25 @@ def test_another_grid_is_refused_with_the_remedy():
         sphere.inverse(torch.ones(9))
 
 
-@pytest.mark.parametrize("degree", [7, 20])
-def test_a_large_batch_has_the_coefficients_and_gradients_of_the_dense_sums(degree):
-    space = spaces.sphere(degree)
-    x = torch.randn(800, *space.grid_shape, dtype=torch.float64, requires_grad=True)
-    harmonics = space.inverse(torch.eye((degree + 1) ** 2, dtype=torch.float64)) * space.weights()
-    found, expected = space.transform(x), x.flatten(1) @ harmonics.flatten(1).T
-    assert_close(found, expected)
+@pytest.mark.parametrize(("degree", "shape"), [(0, None), (1, None), (12, None), (14, (31, 33))])
+@pytest.mark.parametrize("quadrature", QUADRATURES)
+def test_a_large_batchs_way_has_scipys_coefficients_and_gradients(monkeypatch, quadrature, degree, shape):
+    monkeypatch.setattr(_harmonics, "_FEWEST_IN_BANDS", 0)
+    sphere = spaces.sphere(degree, grid_shape=shape, quadrature=quadrature)
+    x = torch.randn(3, *sphere.grid_shape, dtype=torch.float64, requires_grad=True)
+    basis = harmonics(sphere.points(), range(degree + 1)) * sphere.weights()
+    found, expected = sphere.transform(x), x.flatten(1) @ basis.flatten(1).T
+    assert_close(found, expected, 1e-13)
+    assert_close(sphere.transform(x.float()), expected.float(), 1e-6)
     assert_close(*(torch.autograd.grad(each.square().sum(), x)[0] for each in (found, expected)))
+
+
+@pytest.mark.parametrize("quadrature", QUADRATURES)
+def test_vectors_have_the_same_blocks_in_a_large_batchs_way(monkeypatch, quadrature):
+    sphere = spaces.sphere(13, quadrature=quadrature)
+    x = torch.randn(2, 3, *sphere.grid_shape, dtype=torch.float64)
+    action = spaces.vector_field(sphere).bind(x.shape)
+    expected = action.split(x)
+    monkeypatch.setattr(_harmonics, "_FEWEST_IN_BANDS", 0)
+    for label, block in action.split(x).items():
+        assert_close(block, expected[label], 1e-13)
