@@ -77,11 +77,16 @@ class Factored:
     """
 
     def __init__(
-        self, rings: Rings, rough: Rings, waves: Float[np.ndarray, "pixels degrees"], bands: Sequence[Constant]
+        self,
+        rings: Rings,
+        rough: Rings,
+        waves: Float[np.ndarray, "pixels degrees"],
+        bands: Sequence[Constant],
+        bounds: tuple[float, float] | None,
     ) -> None:
         self._rings, self._waves, self._bands = rings, Constant(waves), bands
         with full_precision(torch.device("cpu")):
-            low, high = self._extreme_eigenvalues(rough)
+            low, high = self.bounds = bounds or self._extreme_eigenvalues(rough)
         self._centre, self._reach = (high + low) / 2, (high - low) / 2
         self._rate = (math.sqrt(high) - math.sqrt(low)) / (math.sqrt(high) + math.sqrt(low))
 
@@ -167,11 +172,14 @@ def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmoni
     profiles = _profiles(radius, top, nodes)
     repeats = (pixels == pixels[0]).sum(0)  # A pixel on an axis is its own mirror image.
     parities, places, count = [], [list[np.ndarray]() for _ in profiles], 0
+    bounds = None
     for is_odd in range(min(2, len(profiles))):
         alike, degrees = profiles[is_odd::2], np.arange(is_odd, len(profiles), 2)
         bands = [] if is_dense else [_padded(alike[k : k + _BAND]) for k in range(0, len(alike), _BAND)]
-        for is_sine, wave in enumerate((np.cos, np.sin)[: 2 if degrees[-1] else 1]):
-            waves = wave(np.outer(angles, degrees)) * (2 / np.sqrt(repeats))[:, None]
+        turns = np.vander(np.exp(2j * angles), len(degrees), increasing=True)  # Far quicker than cos and sin.
+        turns *= (2 / np.sqrt(repeats) * np.exp(1j * is_odd * angles))[:, None]
+        for is_sine, wave in enumerate((np.real, np.imag)[: 2 if degrees[-1] else 1]):
+            waves = wave(turns).copy()
             sizes = [p.shape[1] if k or not is_sine else 0 for k, p in zip(degrees, alike, strict=True)]
             analyse: Linear
             if is_dense:
@@ -180,7 +188,10 @@ def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmoni
                 ]
                 analyse = Dense(Constant(_nearest_orthonormal(np.concatenate(columns, axis=1))))
             else:
-                analyse = Factored(rings, rough, waves, bands)
+                # A diagonal mirror swaps the odd cosines and sines, which then share their eigenvalues.
+                is_twin = is_odd and is_sine and (grid[0] - grid[1]) % 2 == 0
+                analyse = Factored(rings, rough, waves, bands, bounds if is_twin else None)
+                bounds = analyse.bounds
             signs = np.kron([1, (-1) ** (is_odd + is_sine)], [1, (-1) ** is_sine])[:, None] / np.sqrt(
                 4 * repeats
             )
