@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 
+from gbias.analysis._gauge import Gauge, Part, gradients_part, values_part
 from gbias.analysis._layout_check import check_layouts
 from gbias.analysis._results import DATA, Analysis
 from gbias.models import (
@@ -20,17 +20,14 @@ from gbias.models import (
     Precision,
     Replica,
     Runner,
-    Target,
     Trace,
     cannot_count,
     check_no_batch_statistics,
     find_layers,
     known_action,
     mixes_samples,
-    padded,
 )
 from gbias.spaces import Action
-from gbias.spectra import measure
 
 
 class Analyzer(Runner):
@@ -71,18 +68,16 @@ class Analyzer(Runner):
             caveats += [*dict.fromkeys(trace.taps.doubts), *[_UNDERFLOW] * trace.jacobian.has_underflowed]
         if not (depth := depth if at_input is None else at_input.depth):
             raise cannot_count("there is no input to count from")
-        watched = {}
+        watched: dict[str, Analysis] = {}
         for name, each in weights.items():
-            x, gauge = (
-                each.arrange(each.tensor.detach()),
-                Gauge(1, depth, self.options.floor, Precision(each.tensor.dtype)),
-            )
-            watched[name] = gauge.values(x, None, each.action, "tensor", subject=f"tensor {name!r}")
+            x = each.arrange(each.tensor.detach())
+            wanted = {name: values_part(x, None, each.action, "tensor", subject=f"tensor {name!r}")}
             if self.options.neurons:
                 rows = x[0] if x.ndim > 1 + len(each.action.shape) else x
-                watched[f"{name}/neurons"] = gauge.values(
+                wanted[f"{name}/neurons"] = values_part(
                     rows, None, each.action, "neuron", subject=f"neurons of {name!r}"
                 )
+            watched |= Gauge(1, depth, self.options.floor, Precision(each.tensor.dtype))(wanted)
         lead = at_input or [*parts["layers"].values(), *watched.values()][0]
         if at_input is None:
             notes.insert(0, f"No input is differentiated, so the leading figures are of the {lead.subject}.")
@@ -96,23 +91,26 @@ class Analyzer(Runner):
         gradients = trace.jacobian.at([*first, *tapped.values()])
         if first and gradients[0] is None:
             raise mixes_samples()
-        precision = trace.precision
-        gauge = Gauge(call.samples.count, options.depth or trace.count_depth(), options.floor, precision)
+        precision, depth = trace.precision, options.depth or trace.count_depth()
+        parts: dict[tuple[str, str | None], Part] = {}  # by section and layer, where None is the input
 
-        def measured(
-            gradient: Tensor, like: torch.dtype, arranged: Tensor, target: Target, action: Action, **facts: Any
-        ) -> Analysis:
-            kept = (gradient if options.stacks_outputs else gradient[:, 0]).to(like)
-            facts |= {"output": trace.output, "linearization": kept}
-            return gauge.gradients(arranged, target.owners, action, trace.scores.detach(), **facts)
+        def add(
+            name: str | None,
+            gradient: Tensor,
+            arranged: Tensor,
+            value: Tensor | None,
+            dtype: torch.dtype,
+            site: tuple[Owners, Action],
+            **facts: Any,
+        ) -> None:
+            kept = (gradient if options.stacks_outputs else gradient[:, 0]).to(dtype)
+            parts["layers", name] = gradients_part(
+                arranged, *site, output=trace.output, linearization=kept, **facts
+            )
+            # Stacked outputs have more rows, so that one sample's values are no yardstick for them.
+            if value is not None and self.reads_data and trace.scores.shape[1] == 1:
+                parts["data", name] = values_part(value, *site, "value", subject=DATA + facts["subject"])
 
-        def data(value: Tensor, target: Target, action: Action, subject: str) -> Analysis | None:
-            """Stacked outputs have more rows, so that one sample's values are no yardstick for them."""
-            if not self.reads_data or trace.scores.shape[1] > 1:
-                return None
-            return gauge.values(value, target.owners, action, "value", subject=DATA + subject)
-
-        at_input, layers, activations = None, {}, {}
         checked = [tap for tap in tapped if options.check or (options.check is None and tap.notes)]
         marks = check_layouts(replica, trace, checked * replica.is_first)
         if x is not None and call.input is not None and (gradient := gradients[0]) is not None:
@@ -120,22 +118,25 @@ class Analyzer(Runner):
             subject = "local linearizations" + ("" if call.is_one_tensor else f" in {call.input.name!r}")
             read = [name for name in ("space", "depth") if getattr(options, name) is None]
             facts: dict[str, Any] = {"subject": subject, "_assumptions": notes, "_read_from_model": read}
-            facts["_data"] = data(arrange(x.detach()[:, None])[:, 0], first[0], action, subject)
-            at_input = measured(gradient, x.dtype, arrange(gradient), first[0], action, **facts)
+            value = arrange(x.detach()[:, None])[:, 0]
+            add(None, gradient, arrange(gradient), value, x.dtype, (first[0].owners, action), **facts)
         for (tap, target), gradient in zip(tapped.items(), gradients[len(first) :], strict=True):
             if gradient is None:
                 trace.taps.left_out[tap.layer] = "the samples interact after it, or its axis 0 is not the batch"
                 continue
             facts = {"subject": f"gradients at {tap.name!r}", "_assumptions": [*tap.notes, *marks.get(tap, ())]}
-            beside = None if tap.value is None else data(tap.value, target, tap.action, facts["subject"])
-            layers[tap.name] = measured(
-                gradient, tap.dtype, gradient, target, tap.action, **facts, _data=beside
-            )
+            site = target.owners, tap.action
+            add(tap.name, gradient, gradient, tap.value, tap.dtype, site, **facts)
             if tap.value is not None and options.activations:
                 facts["subject"] = f"activations of {tap.name!r}"
-                activations[tap.name] = gauge.values(
-                    tap.value, target.owners, tap.action, "activation", **facts
-                )
+                parts["activations", tap.name] = values_part(tap.value, *site, "activation", **facts)
+        found: dict[str, dict[Any, Analysis]] = {"layers": {}, "activations": {}, "data": {}}
+        gauge = Gauge(call.samples.count, depth, options.floor, precision, trace.scores.detach())
+        for (section, name), result in gauge(parts).items():
+            found[section][name] = result
+        layers, activations, data = found.values()
+        layers |= {name: replace(layers[name], _data=beside) for name, beside in data.items()}
+        at_input = layers.pop(None, None)
         notes = trace.explain_missing({tap.layer for tap in tapped if tap.name in layers})
         trace.check_taps_changed_nothing()
         if precision.cause and options.floor is None:
@@ -147,61 +148,3 @@ _UNDERFLOW = (
     "The gradient underflows the model's dtype, so it was taken at a larger scale. If the activations "
     "underflow too, the figures are still off: check them with the model in a wider dtype."
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Gauge:
-    """What the parts of one analysis share."""
-
-    count: int
-    depth: int
-    floor: float | None
-    precision: Precision
-
-    def gradients(
-        self, x: Float[Tensor, "rows outputs ..."], owners: Owners, action: Action, scores: Tensor, **facts: Any
-    ) -> Analysis:
-        causes = {"non-finite output": ~scores.isfinite().all(dim=1)}
-        return self._measure(action._from_gradient(x), owners, action, "gradient", causes, facts)
-
-    def values(self, x: Tensor, owners: Owners, action: Action, kind: str, **facts: Any) -> Analysis:
-        return self._measure(x[:, None], owners, action, kind, {}, {"output": "", **facts})
-
-    def _measure(
-        self,
-        x: Tensor,
-        owners: Owners,
-        action: Action,
-        kind: str,
-        causes: dict[str, Tensor],
-        facts: dict[str, Any],
-    ) -> Analysis:
-        outputs, sizes = x.shape[1], None
-        if owners is not None:
-            x, sizes = padded(x, owners, self.count)
-            x = x.transpose(1, 2)
-        samples = x.reshape(len(x), -1)
-        peaks = samples.abs().amax(dim=1)
-        # Later causes overwrite earlier ones.
-        least = torch.finfo(peaks.dtype).tiny if peaks.is_floating_point() else 0
-        causes = {
-            f"{kind} that underflows {x.dtype}": peaks < least,
-            f"zero {kind}": peaks == 0,
-            **causes,
-            f"non-finite {kind}": ~peaks.isfinite(),
-        }
-        found, names = torch.stack(list(causes.values())), list(causes)
-        skipped = dict(sorted({index: names[cause] for cause, index in found.nonzero().tolist()}.items()))
-        unusable = found.any(dim=0)
-        # Always a copy, so that the spectrum does not change with the `linearization` that the user gets.
-        spectrum = measure(
-            samples.masked_fill(unusable[:, None], 0) if skipped else samples.clone(),
-            action,
-            self.floor,
-            self.precision.dtype,
-            outputs,
-            self.precision.roundings,
-        )
-        if sizes is not None:
-            spectrum = replace(spectrum, _channels=sizes * (spectrum._channels // x.shape[2]))
-        return Analysis(spectrum=spectrum._without(unusable), depth=self.depth, skipped=skipped, **facts)

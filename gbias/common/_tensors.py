@@ -99,6 +99,10 @@ class Selection:
         self._shape, self._indices = indices.shape, Constant(flat)
         self._start = int(flat[0]) if len(flat) and (np.diff(flat) == 1).all() else None
 
+    @property
+    def indices(self) -> np.ndarray:
+        return self._indices.array.reshape(self._shape)
+
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         if self._start is None:
             chosen = x.gather(-1, self._indices.like(x).expand(*x.shape[:-1], -1))

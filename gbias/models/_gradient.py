@@ -110,8 +110,10 @@ class Jacobian:
         safe = math.inf if is_narrow else self._range.tiny / faint
         if keeps_batch and not is_narrow and len(scores) > 1:
             weights = ones.masked_fill(is_faint, faint)
-            pairs = zip(backward(scores, targets, weights), targets, strict=True)
-            gradients = [each / by_row(weights, target.owners, each).to(each) for each, target in pairs]
+            gradients = list(backward(scores, targets, weights))
+            for index, target in enumerate(targets):  # Each quotient reuses the memory of the last dividend.
+                each = gradients[index]
+                gradients[index] = each / by_row(weights, target.owners, each).to(each)
             found = self._peaks(gradients, targets)
             if _is_plausible(found, is_faint, safe / faint) and not (found < safe).any():
                 return gradients

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from gbias.models._trees import Leaf
+from gbias.spectra import row_peaks
 
 POSITIONS = ("pos", "positions", "coords", "coordinates")
 MAX_ENTRIES = 2**29
@@ -66,7 +67,7 @@ def by_row(values: Tensor, owners: Owners, like: Tensor) -> Tensor:
 
 def peaks(x: Tensor, owners: Owners, count: int) -> Float[Tensor, " batch"]:
     """Each sample's largest magnitude, or NaN if it has one."""
-    rows = x.reshape(len(x), x.shape[1:].numel()).abs().amax(dim=1)
+    rows = row_peaks(x.reshape(len(x), x.shape[1:].numel()))
     return rows if owners is None else rows.new_zeros(count).scatter_reduce_(0, owners, rows, "amax")
 
 

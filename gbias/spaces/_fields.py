@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -107,16 +108,32 @@ class Splitter:
         self.irreps = [irreps[gather[:, 0, 0]] for gather in gathers]
 
     def __call__(self, x: Inexact[Tensor, "... size"]) -> list[Inexact[Tensor, "... irreps dim copies"]]:
+        if self._at_once:
+            return [gather(x) for gather in self._at_once]
+        return self.by_irrep(self.coordinates(x))
+
+    def coordinates(self, x: Inexact[Tensor, "... size"]) -> Inexact[Tensor, "... size"]:
+        """Where the basis differs by coset, x is (..., cosets, orbits, size)."""
         parts = []
         for channels, basis in self._fields:
             part = channels(x)
             if basis is not None:
                 matrix = basis.like(x)
-                equation = "...rcs,rts->...rct" if matrix.ndim == 3 else "...cs,ts->...ct"
-                part = torch.einsum(equation, part.to(matrix.dtype), matrix)
+                rows = part.flatten(-3, -2) if matrix.ndim == 3 else part
+                part = (rows.to(matrix.dtype) @ matrix.mT).view(part.shape)
             parts.append(part.flatten(-2))
-        coordinates = torch.cat(parts, dim=-1) if parts[1:] else parts[0]
+        return torch.cat(parts, dim=-1) if parts[1:] else parts[0]
+
+    def by_irrep(self, coordinates: Tensor) -> list[Tensor]:
         return [gather(coordinates) for gather in self._gathers]
+
+    @cached_property
+    def _at_once(self) -> list[Selection]:
+        """Fields that lie as irreps already are gathered straight from their channels."""
+        if any(basis is not None for _, basis in self._fields):
+            return []
+        places = np.concatenate([channels.indices.ravel() for channels, _ in self._fields])
+        return [Selection(places[gather.indices]) for gather in self._gathers]
 
     def only_reorders(self) -> bool:
         bases = (basis.array for _, basis in self._fields if basis is not None)

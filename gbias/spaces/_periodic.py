@@ -20,7 +20,7 @@ from gbias.common import Constant, Selection
 from gbias.fourier import Transform, transform_of
 from gbias.groups import FiniteGroup, OrbitType, Semidirect
 from gbias.spaces._base import Action
-from gbias.spaces._blocks import Blocks
+from gbias.spaces._blocks import Blocks, channels_to_columns
 from gbias.spaces._fields import Field, Splitter, split_field
 
 
@@ -48,21 +48,33 @@ class Hartley:
             if not np.array_equal(matrix := field.matrices[inversion], np.eye(field.channels.shape[1]))
         ]
         (kept,), opposites = fft.half_members(), fft.conjugates()
-        # Where the result has each frequency: among those of a real FFT, or else among their opposites.
+        # The number of each frequency: among those of a real FFT, or else among their opposites.
         self.places = np.empty_like(opposites)
         self.places[opposites[kept]] = len(kept) + np.arange(len(kept))
         self.places[kept] = np.arange(len(kept))
 
     def __call__(self, x: Float[Tensor, "batch channels fibre cells"]) -> Tensor:
+        """The parts stay interleaved throughout, since torch vectorises no step on one of them alone."""
         waves = self._fft.forward_half(x)[0][..., 0, 0]
-        real, imaginary = waves.real, waves.imag.clone(memory_format=torch.contiguous_format)
+        parts = torch.view_as_real(waves).flatten(-2)
+        is_imaginary = (torch.arange(parts.shape[-1], device=x.device) % 2).to(parts)
         for channels, matrix in self._moved:
-            if np.array_equal(channels.array.ravel(), np.arange(x.shape[2])):
-                fields = imaginary.view(-1, channels.array.shape[1], waves.shape[3])
-                imaginary = matrix.like(x).expand(len(fields), -1, -1).bmm(fields).view_as(real)
+            is_all = np.array_equal(channels.array.ravel(), np.arange(x.shape[2]))
+            fields = (parts if is_all else parts[:, :, channels.like(x)]).reshape(
+                -1, len(matrix.array), len(is_imaginary)
+            )
+            moved = fields.lerp(matrix.like(x).expand(len(fields), -1, -1).bmm(fields), is_imaginary)
+            if is_all:
+                parts = moved.view_as(parts)
             else:
-                imaginary[:, :, channels.like(x)] = matrix.like(x) @ imaginary[:, :, channels.like(x)]
-        return torch.cat([real + imaginary, real - imaginary], dim=-1)
+                parts[:, :, channels.like(x)] = moved.view(*x.shape[:2], *channels.array.shape, -1)
+        return torch.view_as_real(torch.view_as_complex(parts.unflatten(-1, (-1, 2))).mul_(1 + 1j)).flatten(-2)
+
+    @staticmethod
+    def columns(places: np.ndarray, width: int) -> np.ndarray:
+        """Where a result of this width has them: each of the real FFT's frequencies follows its opposite."""
+        is_opposite, frequencies = np.divmod(places, width // 2)
+        return 2 * frequencies + 1 - is_opposite
 
 
 class Periodic(Action):
@@ -95,27 +107,32 @@ class Periodic(Action):
         split = []
         for frequencies, (splitter, irreps) in zip(selections, self._orbits, strict=True):
             if frequencies not in self._cache:
-                self._cache[frequencies] = _as_one_gather(frequencies, splitter, waves.shape[2:])
-            if gathers := self._cache[frequencies]:
-                parts = [gather(waves.flatten(2)) for gather in gathers]
-            else:
-                parts = splitter(frequencies(waves).movedim(2, -1))
-            for part, part_irreps in zip(parts, irreps, strict=True):
-                # (batch, channel, orbit, coset, τ, row, copy) to (batch, orbit τ, coset row, channel copy)
-                blocks = part.permute(0, 2, 4, 3, 5, 1, 6).flatten(5).flatten(3, 4).flatten(1, 2)
+                columns = frequencies.indices
+                columns = columns if waves.is_complex() else Hartley.columns(columns, waves.shape[3])
+                self._cache[frequencies] = _gathers(columns, splitter, waves.shape[2:])
+            to_orbits, to_blocks = self._cache[frequencies]
+            source = waves.flatten(2)
+            if to_orbits is not None:
+                source = splitter.coordinates(to_orbits(source)).flatten(2)
+            for gather, part_irreps in zip(to_blocks, irreps, strict=True):
+                blocks = channels_to_columns(gather(source))
                 # The unnormalised FFT has already supplied the translations' share of √(|G| / d).
                 split.append(Blocks(blocks, part_irreps, math.sqrt(self.group.acting.order / blocks.shape[2])))
         return split
 
 
-def _as_one_gather(frequencies: Selection, splitter: Splitter, shape: torch.Size) -> list[Selection]:
-    """Most frequencies of a regular field are only reordered. Splitting their indices shows how."""
-    if not splitter.only_reorders():
-        return []
-    indices = torch.from_numpy(np.arange(shape.numel(), dtype=float).reshape(shape))
-    return [
-        Selection(part.real.round().long().numpy()) for part in splitter(frequencies(indices).movedim(0, -1))
-    ]
+def _gathers(
+    columns: Int[np.ndarray, "orbits cosets"], splitter: Splitter, shape: torch.Size
+) -> tuple[Selection | None, list[Selection]]:
+    """Those before and after the change of basis. Most frequencies of a regular field need only one."""
+    places = columns.T[..., None] + shape[1] * np.arange(shape[0])  # (coset, orbit, fibre)
+    if splitter.only_reorders():
+        before, sources = None, splitter.coordinates(torch.from_numpy(places.astype(float))).real.round().long()
+    else:
+        before, sources = Selection(places), torch.from_numpy(np.arange(places.size).reshape(places.shape))
+    # (coset, orbit, τ, row, copy) to (orbit τ, coset row, copy)
+    parts = (part.permute(1, 2, 0, 3, 4).flatten(2, 3).flatten(0, 1) for part in splitter.by_irrep(sources))
+    return before, [Selection(part.numpy()) for part in parts]
 
 
 def _splitter(orbits: OrbitType, little: FiniteGroup, fibre: Sequence[Field]) -> Splitter:

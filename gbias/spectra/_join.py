@@ -1,4 +1,4 @@
-"""The spectra of several batches as one."""
+"""The spectra of several batches as one, and the reverse."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,6 +28,24 @@ def join_spectra(parts: Sequence[Spectrum]) -> Spectrum:
         _beyond=None if widest._beyond is None else torch.cat([part.beyond_band for part in parts]),
         _channels=int(channels[0]) if channels.min() == channels.max() else channels,
     )
+
+
+def split_spectrum(whole: Spectrum, count: int) -> list[Spectrum]:
+    """Into so many batches of one size, each of which has the same channels."""
+    if count == 1:
+        return [whole]
+    size = len(whole) // count
+    return [
+        replace(
+            whole,
+            _shares=whole._shares[rows].clone(),
+            _scale=whole._scale[rows].clone(),
+            floor=whole.floor[rows].clone(),
+            _signal=whole._signal and whole._signal.part(rows),
+            _beyond=None if whole._beyond is None else whole._beyond[rows].clone(),
+        )
+        for rows in (slice(start, start + size) for start in range(0, len(whole), size))
+    ]
 
 
 def _in_layout(part: Spectrum, layout: Layout) -> Tensor:

@@ -1,48 +1,63 @@
-"""Eigenvalues of many small symmetric matrices. LAPACK takes one at a time, and waits on each division.
+"""Singular values of many small real blocks. LAPACK takes one at a time, and waits on each division.
 
-These are its steps, Householder's reduction and the QR iteration without roots, on all the matrices at once.
+These are its steps, Householder's reduction and the QR iteration without roots, on all Gram matrices at once.
 """
+
+from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-_FEWEST_FOR_A_ROW, _LARGEST_SIZE = 250, 8  # Otherwise LAPACK is faster.
-_MATRICES_IN_CACHE = 8192
+_FEWEST_FOR_A_ROW, _LARGEST_SIZE = 160, 8  # Otherwise LAPACK is faster.
+_MATRICES_IN_CACHE, _ENTRIES_IN_CACHE = 8192, 2**16
 _TINY = 1e-140
 _NEGLIGIBLE = 1e-15
 
 
-def eigenvalues(gram: Float[Tensor, "... size size"]) -> Float[Tensor, "size ..."]:
-    """Descending, of Gram matrices in double precision on a CPU."""
-    flat, size = gram.flatten(0, -3), gram.shape[-1]
+def gram_of(tall: Float[Tensor, "... rows size"]) -> Float[Tensor, "... size size"]:
+    """It halves the digits of the small values. In double precision that leaves enough for single."""
+    flat, size = tall.flatten(0, -3), tall.shape[-1]
+    gram = flat.new_empty(len(flat), size, size, dtype=torch.float64)
+    step = max(1, _ENTRIES_IN_CACHE // tall.shape[-2:].numel())
+    for blocks, result in zip(flat.split(step), gram.split(step), strict=True):
+        wide = blocks.double()
+        torch.bmm(wide.mT, wide, out=result)
+    return gram.unflatten(0, tall.shape[:-2])
+
+
+def eigenvalues(grams: Sequence[Float[Tensor, "... size size"]]) -> list[Float[Tensor, "size ..."]]:
+    """Descending and in single precision, of Gram matrices of one size on a CPU."""
+    stacks = [gram.flatten(0, -3) for gram in grams]
+    flat, size = torch.cat(stacks) if stacks[1:] else stacks[0], grams[0].shape[-1]
     if len(flat) < _FEWEST_FOR_A_ROW * size or size > _LARGEST_SIZE:
-        return torch.linalg.eigvalsh(gram).flip(-1).movedim(-1, 0)
-    chunks = flat.chunk(-(-len(flat) // _MATRICES_IN_CACHE))
-    return torch.cat(list(map(_together, chunks)), dim=1).unflatten(1, gram.shape[:-2])
+        values = torch.linalg.eigvalsh(flat).flip(-1).T
+    else:
+        values = torch.cat(list(map(_together, flat.chunk(-(-len(flat) // _MATRICES_IN_CACHE)))), dim=1)
+    parts = values.float().clamp_min_(0).split(list(map(len, stacks)), dim=1)
+    return [part.unflatten(1, gram.shape[:-2]) for part, gram in zip(parts, grams, strict=True)]
 
 
 def _together(gram: Float[Tensor, "count size size"]) -> Float[Tensor, "size count"]:
     """Each value gets a fixed number of steps. LAPACK takes the matrices for which those were too few."""
-    planes = gram.permute(1, 2, 0).clone(memory_format=torch.contiguous_format)
+    planes = gram.flatten(1).T.contiguous().unflatten(0, gram.shape[1:])
     scale = planes.diagonal().sum(-1).clamp_min_(_TINY)
     diagonal, squares = _tridiagonal(planes.div_(scale))
-    dropped = torch.zeros_like(scale)
-    for size in range(len(diagonal), 1, -1):
-        for _ in range(1 if size == 2 else 5 if size == len(diagonal) else 3):
-            _qr_step(diagonal, squares, size)
-        dropped += squares.pop()
-    for start in range(len(diagonal)):  # As many rounds of swaps between neighbours sort them.
-        for i in range(start % 2, len(diagonal) - 1, 2):
-            diagonal[i : i + 2] = torch.maximum(*diagonal[i : i + 2]), torch.minimum(*diagonal[i : i + 2])
-    values = torch.stack(diagonal)
-    # No value moves by more than the root of what was dropped. Single precision would not show this much.
-    is_done = dropped.sqrt_() <= (2e-8 * values[-1]).clamp_min_(_NEGLIGIBLE)
-    values, (others,) = values.mul_(scale), (~is_done).nonzero(as_tuple=True)
+    _iterate(diagonal, squares)
+    # Dropping b beside a value moves no value by more than |b|, nor b² over its gap to those before it.
+    gaps = torch.stack([(diagonal[:i] - diagonal[i]).abs_().amin(0) for i in range(1, len(diagonal))])
+    error = squares.div(gaps.square_().add_(squares).add_(_TINY).sqrt_()).sum(0)
+    rows = list(diagonal)
+    for start in range(len(rows)):  # As many rounds of swaps between neighbours sort them.
+        for i in range(start % 2, len(rows) - 1, 2):
+            rows[i : i + 2] = torch.maximum(*rows[i : i + 2]), torch.minimum(*rows[i : i + 2])
+    # Then no root moves by more than 1e-8 of the block's norm, which single precision does not show.
+    is_done = error.square_() <= (4e-16 * rows[-1]).clamp_min_(_NEGLIGIBLE**2)
+    values, (others,) = torch.stack(rows).mul_(scale), (~is_done).nonzero(as_tuple=True)
     return values.index_copy_(1, others, torch.linalg.eigvalsh(gram[others]).flip(-1).T)
 
 
-def _tridiagonal(planes: Float[Tensor, "size size count"]) -> tuple[list[Tensor], list[Tensor]]:
+def _tridiagonal(planes: Float[Tensor, "size size count"]) -> tuple[Tensor, Tensor]:
     """The diagonal, and the squares of the entries beside it. It overwrites `planes`."""
     diagonal, squares = [], []
     while len(planes) > 2:
@@ -57,22 +72,45 @@ def _tridiagonal(planes: Float[Tensor, "size size count"]) -> tuple[list[Tensor]
             image.addcmul_(row, entry)
         image.addcmul_(normal, (image * normal).sum(0), value=-0.5)
         planes.addcmul_(image[:, None], normal, value=-1).addcmul_(normal[:, None], image, value=-1)
-    return [*diagonal, planes[0, 0], planes[1, 1]], [*squares, planes[0, 1].square()]
+    return torch.stack([*diagonal, planes[0, 0], planes[1, 1]]), torch.stack([*squares, planes[0, 1].square()])
 
 
-def _qr_step(diagonal: list[Tensor], squares: list[Tensor], size: int) -> None:
-    """On the leading rows, with Wilkinson's shift. `cosine` and `sine` are squared. 0 / 0 is left to LAPACK."""
-    last, corner = diagonal[size - 1], squares[size - 2]
-    gap = (diagonal[size - 2] - last).mul_(0.5)
-    shift = last.addcdiv(corner, corner.addcmul(gap, gap).sqrt_().copysign_(gap).add_(gap), value=-1)
-    gamma = diagonal[0] - shift
-    pivot, sine = gamma.square(), None
-    for i in range(size - 1):
-        total = pivot + squares[i]
-        cosine, new_sine = pivot.div_(total), squares[i] / total
-        if sine is not None:
-            squares[i - 1] = sine.mul_(total)
-        following = (diagonal[i + 1] - shift).mul_(cosine).addcmul_(sine := new_sine, gamma, value=-1)
-        diagonal[i], gamma = gamma.add_(diagonal[i + 1]).sub_(following), following
-        pivot = (gamma * gamma).div_(cosine)
-    squares[size - 2], diagonal[size - 1] = pivot.mul_(new_sine), gamma.add_(shift)
+def _iterate(diagonal: Float[Tensor, "size count"], squares: Float[Tensor, "size-1 count"]) -> None:
+    """QR steps in place, in Reinsch's form, with Wilkinson's shift. 0 / 0 is left to LAPACK.
+
+    A call costs as much as a row's arithmetic, so only the recurrence goes row by row.
+    """
+    gammas, totals = torch.empty_like(diagonal), torch.empty_like(diagonal)
+    d, e, gamma, total = (each.unbind() for each in (diagonal, squares, gammas, totals))
+    shifted = torch.zeros_like(d[0])
+    for last in range(len(squares), 0, -1):
+        leading, upper, lower, beside = (
+            diagonal[: last + 1],
+            diagonal[:last],
+            diagonal[1 : last + 1],
+            squares[:last],
+        )
+        for _ in range(_steps(last + 1, len(d))):
+            gap = (d[last - 1] - d[last]).mul_(0.5)
+            shift = d[last].addcdiv(
+                e[last - 1], e[last - 1].addcmul(gap, gap).sqrt_().copysign_(gap).add_(gap), value=-1
+            )
+            shifted += shift
+            leading -= shift
+            pivot = gamma[0].copy_(d[0])
+            for i in range(last):
+                product = pivot * gamma[i]
+                torch.add(product, e[i], out=total[i])
+                pivot = d[i + 1].addcdiv(e[i], pivot, value=-1)
+                torch.div(product.mul_(pivot), total[i], out=gamma[i + 1])
+            torch.mul(pivot, gamma[last], out=total[last])
+            beside.div_(totals[:last]).mul_(totals[1 : last + 1])
+            torch.sub(gammas[:last] + lower, gammas[1 : last + 1], out=upper)
+            d[last].copy_(gamma[last])
+        d[last].add_(shifted)
+    d[0].add_(shifted)
+
+
+def _steps(size: int, full_size: int) -> int:
+    """Enough for about 97% of matrices. The later values have gained from the steps for the earlier ones."""
+    return 4 if size == full_size else 3 if size > 5 else 2 if size > 2 else 1

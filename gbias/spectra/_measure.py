@@ -1,6 +1,7 @@
 """From a tensor to its squared singular values, as shares of its energy."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -14,6 +15,8 @@ from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample
 from gbias.spectra._signal import Signal
 from gbias.spectra._singular_values import squared_singular_values
+
+_ENTRIES_AT_ONCE = 2**20
 
 
 def measure_shares(
@@ -40,19 +43,30 @@ def measure_shares(
 
 
 def _squared_values(samples: Tensor, action: Action, outputs: int) -> tuple[Tensor, Layout]:
-    blocks = action._split(samples.view(samples.shape[0] * outputs, -1, *action.shape))
-    if outputs > 1:
-        blocks = [_outputs_to_rows(stack, outputs) for stack in blocks]
-    key = ("layout", samples.shape[1], samples.is_complex(), outputs)
-    if key not in action._cache:
-        action._cache[key] = Layout(blocks, outputs)
-    parts = [
-        part.flatten(1) if stack.gain == 1 else part.flatten(1) * stack.gain**2
-        for stack in blocks
-        for part in squared_singular_values(stack.values, stack.imaginary)
-    ]
-    del blocks  # Their memory is still in the cache, and the result can have it.
-    return torch.cat(parts, dim=1), action._cache[key]
+    """A CPU splits a few samples at a time, so that the steps stay in its cache and reuse their memory."""
+    chunks = samples.chunk(-(-samples.numel() // _ENTRIES_AT_ONCE)) if samples.is_cpu else [samples]
+    key, gains = ("layout", samples.shape[1], samples.is_complex(), outputs), list[float]()
+
+    def stacks() -> Iterator[tuple[Tensor, Tensor | None]]:
+        for chunk in chunks:
+            blocks = action._split(chunk.view(len(chunk) * outputs, -1, *action.shape))
+            if outputs > 1:
+                blocks = [_outputs_to_rows(stack, outputs) for stack in blocks]
+            if key not in action._cache:
+                action._cache[key] = Layout(blocks, outputs)
+            gains[:] = [stack.gain for stack in blocks]
+            yield from ((stack.values, stack.imaginary) for stack in blocks)
+
+    values, rows = squared_singular_values(stacks()), []
+    for start in range(0, len(values), len(gains)):
+        pairs = zip(values[start : start + len(gains)], gains, strict=True)
+        parts = [
+            part.flatten(1) if gain == 1 else part.flatten(1) * gain**2
+            for stack, gain in pairs
+            for part in stack
+        ]
+        rows.append(torch.cat(parts, dim=1))
+    return torch.cat(rows) if rows[1:] else rows[0], action._cache[key]
 
 
 def _outputs_to_rows(blocks: Blocks, outputs: int) -> Blocks:

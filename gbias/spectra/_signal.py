@@ -11,6 +11,11 @@ from gbias.spectra._norms import PerSample, log_norm_from_squares
 _SAFE_NORMS = (1e-2, 1e8)
 
 
+def row_peaks(x: Tensor) -> Float[Tensor, " rows"]:
+    """Each row's largest magnitude, or NaN if it has one. Two passes that only read are quicker than abs."""
+    return torch.maximum(x.amax(dim=1), x.amin(dim=1).neg_()) if x.is_floating_point() else x.abs().amax(dim=1)
+
+
 class Signal:
     """`samples` times `unit` is the data. `lengths` are their norms under `weights`, with 1 for a zero sample.
 
@@ -27,7 +32,7 @@ class Signal:
         self.unit: Tensor | float = 1.0
         self.is_zero: Tensor | None = None
         if not _SAFE_NORMS[0] < shortest <= longest < _SAFE_NORMS[1] or samples.is_inference():
-            peaks = samples.detach().abs().amax(dim=1)
+            peaks = row_peaks(samples.detach())
             if not peaks.isfinite().all():
                 bad = (~peaks.isfinite()).nonzero().flatten().tolist()
                 raise ValueError(
@@ -40,6 +45,18 @@ class Signal:
             lengths = lengths.masked_fill(self.is_zero, 1)
         self.samples, self.lengths = samples, lengths
         self._version = None if isinstance(self.unit, Tensor) else torch_internals.version_of(samples)
+
+    def part(self, rows: slice) -> "Signal":
+        part = object.__new__(Signal)
+        vars(part).update(vars(self), samples=self.samples[rows], lengths=self.lengths[rows].clone())
+        if isinstance(self.unit, Tensor) and self.is_zero is not None:
+            part.unit, part.is_zero = self.unit[rows].clone(), self.is_zero[rows].clone()
+        return part
+
+    def __getstate__(self) -> dict[str, object]:
+        """A part would take the other parts' samples along."""
+        is_part = self.samples.untyped_storage().nbytes() > self.samples.nbytes
+        return vars(self) | {"samples": self.samples.detach().clone()} if is_part else vars(self)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """A copy of the samples counts its versions afresh."""

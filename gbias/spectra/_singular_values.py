@@ -4,6 +4,9 @@ With two rows, the Gram matrix gives the larger value in full but would halve th
 comes from the area which the rows span.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import torch
 from jaxtyping import Float, Inexact
 from torch import Tensor
@@ -14,31 +17,36 @@ Term = tuple[int, Tensor, Tensor]
 
 
 def squared_singular_values(
-    blocks: Inexact[Tensor, "batch *irreps rows columns"], imaginary: Tensor | None = None
-) -> list[Float[Tensor, "batch *irreps"]]:
-    """σ² for every block's largest value, then for its second largest, and so on.
+    stacks: Iterable[tuple[Inexact[Tensor, "batch *irreps rows columns"], Tensor | None]],
+) -> list[list[Float[Tensor, "batch *irreps"]]]:
+    """For each stack of blocks, σ² for every block's largest value, then for its second largest, and so on.
 
-    Entries must be of moderate size, since their fourth powers are formed.
+    A stack may have its imaginary part beside it. Entries must be of moderate size: fourth powers are formed.
     """
-    if blocks.shape[-2:] in ((1, 1), (2, 2)):
-        # In real arithmetic, where torch vectorises far better.
-        parts = (blocks.real, blocks.imag) if blocks.is_complex() else (blocks, imaginary)
-        entries = [entry for part in parts if part is not None for entry in _entries(part)]
-        return [_sum_of_squares(*entries)] if blocks.shape[-1] == 1 else _two_by_two(*entries)
-    if imaginary is not None:
-        blocks = torch.complex(blocks, imaginary)
-    tall = blocks if blocks.shape[-2] >= blocks.shape[-1] else blocks.mT
-    if tall.shape[-1] == 1:
-        return [_squared_length(tall[..., 0])]
-    if tall.shape[-1] == 2:
-        return _two_vectors(*tall.unbind(-1))
-    if _three_columns.suits(tall):
-        return _three_columns.squared_values(tall)
-    if tall.dtype == torch.float32 and tall.is_cpu and not tall.requires_grad:
-        # Half the digits of double precision are enough, and this takes half the time of an SVD.
-        wide = tall.double()
-        return list(_many_matrices.eigenvalues(wide.mT @ wide).float().clamp_min_(0))
-    return list(torch.linalg.svdvals(tall).square().unbind(-1))
+    found: dict[int, list[Tensor]] = {}
+    grams = defaultdict[int, dict[int, Tensor]](dict)  # Those of one size are solved together.
+    for index, (blocks, imaginary) in enumerate(stacks):
+        if blocks.shape[-2:] in ((1, 1), (2, 2)):
+            # In real arithmetic, where torch vectorises far better.
+            parts = (blocks.real, blocks.imag) if blocks.is_complex() else (blocks, imaginary)
+            entries = [entry for part in parts if part is not None for entry in _entries(part)]
+            found[index] = [_sum_of_squares(*entries)] if blocks.shape[-1] == 1 else _two_by_two(*entries)
+            continue
+        blocks = blocks if imaginary is None else torch.complex(blocks, imaginary)
+        tall = blocks if blocks.shape[-2] >= blocks.shape[-1] else blocks.mT
+        if tall.shape[-1] == 1:
+            found[index] = [_squared_length(tall[..., 0])]
+        elif tall.shape[-1] == 2:
+            found[index] = _two_vectors(*tall.unbind(-1))
+        elif _three_columns.suits(tall):
+            found[index] = _three_columns.squared_values(tall)
+        elif tall.dtype == torch.float32 and tall.is_cpu and not tall.requires_grad:
+            grams[tall.shape[-1]][index] = _many_matrices.gram_of(tall)
+        else:
+            found[index] = list(torch.linalg.svdvals(tall).square().unbind(-1))
+    for alike in grams.values():
+        found.update(zip(alike, map(list, _many_matrices.eigenvalues(list(alike.values()))), strict=True))
+    return [found[index] for index in range(len(found))]
 
 
 def _entries(blocks: Tensor) -> list[Tensor]:

@@ -20,7 +20,7 @@ def test_repeated_and_vanishing_values_keep_single_precision(dtype, rows, is_mix
     left, right = (torch.linalg.qr(torch.randn(len(values), size, 3, dtype=dtype)).Q for size in (rows, 3))
     blocks = (left * values[:, None]) @ right if is_mixed else left * values[:, None]
     expected = torch.linalg.svdvals(blocks.to(torch.complex128))
-    measured = torch.stack(squared_singular_values(blocks), dim=1).double().sqrt()
+    measured = torch.stack(squared_singular_values([(blocks, None)])[0], dim=1).double().sqrt()
     assert ((measured - expected).abs() <= 1e-7 * expected[:, :1]).all()
 
 
@@ -36,7 +36,7 @@ def test_larger_real_blocks_keep_single_precision_down_to_zero(shape, scale, cou
     density = torch.rand(len(sparse), 1, 1) ** 3
     sparse.copy_(torch.randint(-2, 3, sparse.shape) * (torch.rand(sparse.shape) < density) * scale)
     expected = torch.linalg.svdvals(blocks.double())
-    measured = torch.stack(squared_singular_values(blocks), dim=1).double().sqrt()
+    measured = torch.stack(squared_singular_values([(blocks, None)])[0], dim=1).double().sqrt()
     assert ((measured - expected).abs() <= 1e-7 * expected[:, :1]).all()
 
 
