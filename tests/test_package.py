@@ -49,8 +49,6 @@ OF_RUNS = "numpy torch gbias.groups gbias.fourier gbias.spaces gbias.analysis"
 )
 def test_a_command_imports_only_what_it_uses(commands, used):
     watched = [*LIBRARIES.split(), *(f"gbias.{name}" for name in PACKAGES.split())]
-    if "torch" in used:
-        watched.remove("sympy")  # In torch 2.6, torch.utils.checkpoint imports it.
     printed = run(f"""
         import atexit, sys
         from gbias.cli import main

@@ -56,10 +56,16 @@ class Gauge:
             kinds[id(part.action), id(part.owners), part.kind, x.shape, x.dtype, x.device].append(key)
         found: dict[Key, Analysis] = {}
         for keys in kinds.values():
-            step = max(1, _MOST_ENTRIES_TOGETHER // max(1, parts[keys[0]].x.numel()))
+            step = max(1, _MOST_ENTRIES_TOGETHER // max(1, self._entries(parts[keys[0]])))
             for some in (keys[start : start + step] for start in range(0, len(keys), step)):
                 found.update(zip(some, self._together([parts[key] for key in some]), strict=True))
         return {key: found[key] for key in parts}
+
+    def _entries(self, part: Part) -> int:
+        """With the padding of graphs."""
+        if part.owners is None:
+            return part.x.numel()
+        return self.count * int(part.owners.bincount(minlength=1).max()) * part.x.shape[1:].numel()
 
     def _together(self, parts: Sequence[Part]) -> list[Analysis]:
         first, sizes = parts[0], None

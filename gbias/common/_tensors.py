@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 else:
     torch = import_on_use("torch", globals())
 
+_SHORTEST_RUN, _MOST_RUNS = 16, 32
+
 
 def as_tensor(data: object, name: str) -> torch.Tensor:
     """A tensor as it is; anything else through numpy, so torch's default dtype plays no part."""
@@ -94,18 +96,28 @@ class Constant:
 class Selection:
     """x[..., indices] for fixed indices. `gather` is twice as fast, and a run of indices needs no copy."""
 
+    _runs: tuple[tuple[int, int], ...] = ()
+    """Where the indices are a few long runs, which are quicker to copy: each one's start and length."""
+
     def __init__(self, indices: np.ndarray) -> None:
         flat = indices.ravel()
         self._shape, self._indices = indices.shape, Constant(flat)
         self._start = int(flat[0]) if len(flat) and (np.diff(flat) == 1).all() else None
+        starts = np.flatnonzero(np.diff(flat, prepend=-2) != 1)
+        if len(starts) <= min(len(flat) // _SHORTEST_RUN, _MOST_RUNS):
+            self._runs = tuple(
+                zip(flat[starts].tolist(), np.diff(starts, append=len(flat)).tolist(), strict=True)
+            )
 
     @property
     def indices(self) -> np.ndarray:
         return self._indices.array.reshape(self._shape)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        if self._start is None:
-            chosen = x.gather(-1, self._indices.like(x).expand(*x.shape[:-1], -1))
-        else:
+        if self._start is not None:
             chosen = x.narrow(-1, self._start, len(self._indices.array))
+        elif self._runs:
+            chosen = torch.cat([x.narrow(-1, *run) for run in self._runs], dim=-1)
+        else:
+            chosen = x.gather(-1, self._indices.like(x).expand(*x.shape[:-1], -1))
         return chosen.unflatten(-1, self._shape)

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
-from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 Node = Any
@@ -95,6 +94,8 @@ def index_into_rows(node: Node, rows: int) -> Tensor | None:
 
 def is_checkpoint(node: Node) -> bool:
     """Whether it is one of torch's own reentrant checkpoints."""
+    from torch.utils import checkpoint  # In older torch it imports sympy.
+
     return (
         getattr(getattr(node, "_forward_cls", None), "backward", None) is checkpoint.CheckpointFunction.backward
     )

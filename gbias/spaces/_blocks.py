@@ -49,7 +49,11 @@ class Stack:
 def channels_to_columns(
     blocks: Inexact[Tensor, "batch channels *irreps dim copies"],
 ) -> Inexact[Tensor, "batch *irreps dim columns"]:
-    return blocks.squeeze(1) if blocks.shape[1] == 1 else blocks.movedim(1, -2).flatten(-2)
+    if blocks.shape[1] == 1:
+        return blocks.squeeze(1)
+    if blocks.stride(-2) == 1:  # The copy is far quicker if the innermost axis stays innermost.
+        return blocks.mT.movedim(1, -3).flatten(-3, -2).mT
+    return blocks.movedim(1, -2).flatten(-2)
 
 
 def exact(x: Tensor) -> Tensor:

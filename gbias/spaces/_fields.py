@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -94,6 +93,9 @@ def split_field(group: FiniteGroup, field: Field) -> SplitField:
 class Splitter:
     """Changes each field's basis, then gathers the copies of each irrep, from every field, as columns."""
 
+    _at_once: Sequence[Selection] = ()
+    """Fields that lie as irreps already are taken straight from their channels, copy after copy."""
+
     def __init__(self, fields: Sequence[SplitField], dims: Int[np.ndarray, " irreps"]) -> None:
         self._fields = [(Selection(field.channels), _change_of_basis(field.basis)) for field in fields]
         irreps = np.concatenate([np.tile(field.irreps, len(field.channels)) for field in fields])
@@ -106,10 +108,13 @@ class Splitter:
         ]
         self._gathers = [Selection(gather) for gather in gathers]
         self.irreps = [irreps[gather[:, 0, 0]] for gather in gathers]
+        if all(basis is None for _, basis in self._fields):
+            places = np.concatenate([field.channels.ravel() for field in fields])
+            self._at_once = [Selection(places[gather].swapaxes(1, 2)) for gather in gathers]
 
     def __call__(self, x: Inexact[Tensor, "... size"]) -> list[Inexact[Tensor, "... irreps dim copies"]]:
         if self._at_once:
-            return [gather(x) for gather in self._at_once]
+            return [gather(x).mT for gather in self._at_once]
         return self.by_irrep(self.coordinates(x))
 
     def coordinates(self, x: Inexact[Tensor, "... size"]) -> Inexact[Tensor, "... size"]:
@@ -126,14 +131,6 @@ class Splitter:
 
     def by_irrep(self, coordinates: Tensor) -> list[Tensor]:
         return [gather(coordinates) for gather in self._gathers]
-
-    @cached_property
-    def _at_once(self) -> list[Selection]:
-        """Fields that lie as irreps already are gathered straight from their channels."""
-        if any(basis is not None for _, basis in self._fields):
-            return []
-        places = np.concatenate([channels.indices.ravel() for channels, _ in self._fields])
-        return [Selection(places[gather.indices]) for gather in self._gathers]
 
     def only_reorders(self) -> bool:
         bases = (basis.array for _, basis in self._fields if basis is not None)

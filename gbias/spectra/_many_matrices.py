@@ -6,11 +6,11 @@ These are its steps, Householder's reduction and the QR iteration without roots,
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 _FEWEST_FOR_A_ROW, _LARGEST_SIZE = 160, 8  # Otherwise LAPACK is faster.
-_MATRICES_IN_CACHE, _ENTRIES_IN_CACHE = 8192, 2**16
+_MATRICES_IN_CACHE, _ENTRIES_IN_CACHE = 12288, 2**16
 _TINY = 1e-140
 _NEGLIGIBLE = 1e-15
 
@@ -43,7 +43,7 @@ def _together(gram: Float[Tensor, "count size size"]) -> Float[Tensor, "size cou
     planes = gram.flatten(1).T.contiguous().unflatten(0, gram.shape[1:])
     scale = planes.diagonal().sum(-1).clamp_min_(_TINY)
     diagonal, squares = _tridiagonal(planes.div_(scale))
-    _iterate(diagonal, squares)
+    is_sound = _iterate(diagonal, squares)
     # Dropping b beside a value moves no value by more than |b|, nor b² over its gap to those before it.
     gaps = torch.stack([(diagonal[:i] - diagonal[i]).abs_().amin(0) for i in range(1, len(diagonal))])
     error = squares.div(gaps.square_().add_(squares).add_(_TINY).sqrt_()).sum(0)
@@ -52,7 +52,7 @@ def _together(gram: Float[Tensor, "count size size"]) -> Float[Tensor, "size cou
         for i in range(start % 2, len(rows) - 1, 2):
             rows[i : i + 2] = torch.maximum(*rows[i : i + 2]), torch.minimum(*rows[i : i + 2])
     # Then no root moves by more than 1e-8 of the block's norm, which single precision does not show.
-    is_done = error.square_() <= (4e-16 * rows[-1]).clamp_min_(_NEGLIGIBLE**2)
+    is_done = is_sound & (error.square_() <= (4e-16 * rows[-1]).clamp_min_(_NEGLIGIBLE**2))
     values, (others,) = torch.stack(rows).mul_(scale), (~is_done).nonzero(as_tuple=True)
     return values.index_copy_(1, others, torch.linalg.eigvalsh(gram[others]).flip(-1).T)
 
@@ -75,40 +75,36 @@ def _tridiagonal(planes: Float[Tensor, "size size count"]) -> tuple[Tensor, Tens
     return torch.stack([*diagonal, planes[0, 0], planes[1, 1]]), torch.stack([*squares, planes[0, 1].square()])
 
 
-def _iterate(diagonal: Float[Tensor, "size count"], squares: Float[Tensor, "size-1 count"]) -> None:
-    """QR steps in place, in Reinsch's form, with Wilkinson's shift. 0 / 0 is left to LAPACK.
+def _iterate(
+    diagonal: Float[Tensor, "size count"], squares: Float[Tensor, "size-1 count"]
+) -> Bool[Tensor, " count"]:
+    """QR steps in place, in Reinsch's form, with Wilkinson's shift. False where a pivot was too small to use.
 
     A call costs as much as a row's arithmetic, so only the recurrence goes row by row.
     """
-    gammas, totals = torch.empty_like(diagonal), torch.empty_like(diagonal)
-    d, e, gamma, total = (each.unbind() for each in (diagonal, squares, gammas, totals))
-    shifted = torch.zeros_like(d[0])
+    gammas, products, totals = diagonal.new_empty(3, *diagonal.shape)
+    d, e, gamma, product, total = (each.unbind() for each in (diagonal, squares, gammas, products, totals))
+    shifted, least = torch.zeros_like(d[0]), torch.ones_like(d[0])
     for last in range(len(squares), 0, -1):
-        leading, upper, lower, beside = (
-            diagonal[: last + 1],
-            diagonal[:last],
-            diagonal[1 : last + 1],
-            squares[:last],
-        )
+        upper, lower, corner = slice(last), slice(1, last + 1), e[last - 1]
         for _ in range(_steps(last + 1, len(d))):
             gap = (d[last - 1] - d[last]).mul_(0.5)
-            shift = d[last].addcdiv(
-                e[last - 1], e[last - 1].addcmul(gap, gap).sqrt_().copysign_(gap).add_(gap), value=-1
-            )
+            shift = d[last].addcdiv(corner, corner.addcmul(gap, gap).sqrt_().copysign_(gap).add_(gap), value=-1)
             shifted += shift
-            leading -= shift
+            diagonal[: last + 1].sub_(shift)
             pivot = gamma[0].copy_(d[0])
             for i in range(last):
-                product = pivot * gamma[i]
-                torch.add(product, e[i], out=total[i])
+                torch.add(torch.mul(pivot, gamma[i], out=product[i]), e[i], out=total[i])
                 pivot = d[i + 1].addcdiv(e[i], pivot, value=-1)
-                torch.div(product.mul_(pivot), total[i], out=gamma[i + 1])
+                torch.div(product[i], total[i], out=gamma[i + 1]).mul_(pivot)
+            least = least.minimum(products[upper].amin(0))
             torch.mul(pivot, gamma[last], out=total[last])
-            beside.div_(totals[:last]).mul_(totals[1 : last + 1])
-            torch.sub(gammas[:last] + lower, gammas[1 : last + 1], out=upper)
+            squares[upper].div_(totals[upper]).mul_(totals[lower])
+            torch.sub(gammas[upper] + diagonal[lower], gammas[lower], out=diagonal[upper])
             d[last].copy_(gamma[last])
         d[last].add_(shifted)
     d[0].add_(shifted)
+    return least > _TINY**2
 
 
 def _steps(size: int, full_size: int) -> int:

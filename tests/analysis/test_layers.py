@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -217,3 +219,40 @@ def test_a_layer_with_no_gradient_is_named():
 def test_bad_input_names_its_cause(changes, error, message):
     with pytest.raises(error, match=message):
         gbias.analyze(Wired(WIRINGS["residual"]), torch.randn(4, 8), SQUARE, **changes)
+
+
+class Alike(nn.Module):
+    """The second layer has no gradient in sample 1, and the third a tiny one throughout."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(8, 8, dtype=dtype) for _ in range(3))
+
+    def forward(self, x):
+        a, b, c = (layer(x).sin().sum(1) for layer in self.layers)
+        return a + b * (x[:, 0] != 0) + 1e-12 * c
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-12)])
+def test_layers_of_one_shape_keep_their_own_figures_and_skipped_samples(dtype, tolerance):
+    model, x = Alike(dtype), torch.randn(4, 8, dtype=dtype)
+    x[1, 0] = 0
+    with pytest.warns(gbias.GbiasWarning, match="zero gradient"):
+        result = gbias.analyze(model, x, SQUARE, layers="layers.*")
+    assert [layer.skipped for layer in result.layers.values()] == [{}, {1: "zero gradient"}, {}]
+    for layer, module, scale in zip(result.layers.values(), model.layers, (1, 1, 1e-12), strict=True):
+        gradients = scale * module(x).cos().detach().double()
+        for sample in {0, 1, 2, 3} - layer.skipped.keys():
+            orbit = torch.linalg.svdvals(left_translates(gradients[sample], SQUARE))
+            assert layer.spectrum.norm(1)[sample] / orbit.sum() == pytest.approx(1, abs=10 * tolerance)
+            expected = gradients[sample].abs().sum()
+            assert layer.spectrum.real_norm(1)[sample] / expected == pytest.approx(1, abs=10 * tolerance)
+        assert layer.norm.isnan().nonzero().flatten().tolist() == list(layer.skipped)
+
+
+def test_a_pickled_layer_does_not_carry_the_gradients_of_others():
+    model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(9)), nn.Linear(8, 1))
+    x = torch.randn(2000, 8)
+    alone, among = (gbias.analyze(model, x, SQUARE, layers=names).layers["0"] for names in ("0", "[0-8]"))
+    assert len(pickle.dumps(among)) < 2 * len(pickle.dumps(alone))
+    assert_close(pickle.loads(pickle.dumps(among)).real_norm, alone.real_norm, 1e-5)

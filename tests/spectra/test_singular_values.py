@@ -54,3 +54,39 @@ def test_a_grey_image_in_three_channels_has_the_rank_of_one():
     colour = gbias.spectrum(grey * torch.tensor([0.6, 0.0, 0.8])[:, None, None], "p4m")
     assert torch.equal(colour.rank(), gbias.spectrum(grey, "p4m").rank())
     assert torch.allclose(colour.norm(0.25), gbias.spectrum(grey.double(), "p4m").norm(0.25), rtol=1e-5)
+
+
+@pytest.mark.parametrize("space", ["p4m", "p4", "D4"])
+def test_a_batch_that_is_split_in_parts_keeps_each_samples_values(space):
+    x = torch.randn(700, 50, 8, 8) * torch.rand(700, 1, 1, 1).add(0.5)
+    whole, picked = gbias.spectrum(x, space), [0, 233, 234, 467, 699]
+    alone = gbias.spectrum(x[picked].double(), space)
+    for label, values in alone.singular_values.items():
+        assert_close(whole.singular_values[label][picked], values, 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_irreps_in_long_and_short_runs_have_the_values_of_their_own_slices(seed):
+    random = np.random.default_rng(seed)
+    entries = [(int(random.choice([1, 2, 40])), int(degree)) for degree in random.integers(3, size=7)]
+    x = torch.randn(3, 2, sum(copies * (2 * degree + 1) for copies, degree in entries), dtype=torch.float64)
+    parts = x.split([copies * (2 * degree + 1) for copies, degree in entries], dim=-1)
+    found = gbias.spectrum(x, gbias.spaces.from_irreps("+".join(f"{n}x{degree}e" for n, degree in entries)))
+    for degree in {degree for _, degree in entries}:
+        own = [
+            part.reshape(3, -1, 2 * degree + 1)
+            for part, entry in zip(parts, entries, strict=True)
+            if entry[1] == degree
+        ]
+        expected = torch.linalg.svdvals(torch.cat(own, dim=1)) / (2 * degree + 1) ** 0.5
+        assert_close(found.singular_values[f"{degree}e"], expected)
+
+
+@pytest.mark.parametrize("size", range(4, 9))
+def test_exact_zeros_beside_tiny_couplings_do_not_underflow_into_wrong_values(size):
+    shape, identity = (10_000, 1, size), torch.eye(size)
+    couplings = torch.randint(2, shape) * 2.0 ** -(torch.randint(4, shape) * torch.randint(25, (10_000, 1, 1)))
+    blocks = identity * torch.randint(3, shape) + identity.roll(1, 1) * couplings
+    expected = torch.linalg.svdvals(blocks.double())
+    measured = torch.stack(squared_singular_values([(blocks, None)])[0], dim=1).double().sqrt()
+    assert ((measured - expected).abs() <= 1e-7 * expected[:, :1] + 1e-20).all()
