@@ -11,7 +11,6 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -89,12 +88,6 @@ class Factored:
             low, high = self.bounds = bounds or self._extreme_eigenvalues(rough)
         self._centre, self._reach = (high + low) / 2, (high - low) / 2
         self._rate = (math.sqrt(high) - math.sqrt(low)) / (math.sqrt(high) + math.sqrt(low))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_profiles" in state:  # They were once in one band, at the rings' own nodes.
-            state["_bands"] = [band := state.pop("_profiles")]
-            state["_rings"] = Rings(Constant(np.eye(band.array.shape[1])), state.pop("_interpolations"))
-        vars(self).update(state)
 
     def __call__(self, x: Tensor) -> Tensor:
         degree = math.ceil(math.log(torch.finfo(x.dtype).eps, self._rate))
