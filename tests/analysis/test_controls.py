@@ -33,6 +33,7 @@ def assert_same_figures(result, expected):
         assert_close(one.real_norm, other.real_norm, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_batches", [False, True])
 @pytest.mark.parametrize("control", [True, 0, 7, "twin"])
 def test_the_control_and_the_data_are_what_a_user_would_measure_by_hand(control, in_batches):

@@ -35,6 +35,7 @@ def test_images_and_a_part_of_the_output():
     assert_matches_orbit(result.spectrum, with_shifts(turned))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [2, 3])
 def test_it_is_what_a_multi_class_gcnn_pays_for_in_weight_norm(depth):
     group, x = groups.symmetric(3), torch.randn(6, 2, 6, dtype=torch.float64)

@@ -216,6 +216,7 @@ def test_bad_arguments_are_named(changes, error, message):
         )
 
 
+@pytest.mark.slow
 def test_tn_is_loaded_on_first_use_and_scikit_learn_only_for_ica():
     program = (
         "import sys, gbias; print('gbias.tn' in sys.modules); "

@@ -100,6 +100,7 @@ PLANES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLANES)
 def test_a_pooled_vector_turns_with_the_image(name):
     plane, irrep = PLANES[name]()

@@ -108,6 +108,7 @@ def test_a_gradient_that_underflows_has_the_figures_of_float64_and_a_warning(
     assert result.linearization.dtype == x.dtype
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layers", [130, 150, 170, 250, 275, 285, 300, 400])
 def test_no_depth_gives_a_wrong_figure(layers):
     model, x = chain(layers), torch.randn(3, 8)

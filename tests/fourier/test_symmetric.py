@@ -34,6 +34,7 @@ def test_products_are_those_of_the_permutations():
         assert_close(irrep.matrices(a) @ irrep.matrices(b), irrep.matrices(S8._multiply(a, b)))
 
 
+@pytest.mark.slow
 def test_characters_are_orthonormal_and_the_standard_one_counts_fixed_points():
     characters = {irrep.label: irrep.character() for irrep in S8.irreps}
     table = torch.stack(list(characters.values()))
@@ -41,6 +42,7 @@ def test_characters_are_orthonormal_and_the_standard_one_counts_fixed_points():
     assert_close(characters["[7,1]"], (np.array(S8.elements) == np.arange(8)).sum(axis=1) - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [6, 7, 8, 9])
 def test_the_transform_is_the_sum_that_defines_it(n):
     group = groups.symmetric(n)
@@ -79,6 +81,7 @@ def test_gradients():
     assert torch.autograd.gradcheck(lambda x: fourier.cross_correlate(x, x, group), x, fast_mode=True)
 
 
+@pytest.mark.slow
 def test_a_g_cnn_on_s8_is_trained_and_analysed():
     model, x = linear.GCNN(S8, 2).double(), randn(4, S8.order)
     history = linear.train(model, x, [1, -1, 1, -1], steps=60, progress=False)

@@ -22,6 +22,7 @@ def test_computed_irreps_agree_with_gap(entry):
     assert_complete_unitary_irreps(group)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GROUP_NAMES)
 def test_built_groups_have_a_group_table_and_all_irreps(name):
     group = group_named(name)

@@ -32,6 +32,7 @@ def convex_optimum(group, x, y, classes=2):
     return cp.Problem(cp.Minimize(cp.normNuc(orbit)), constraints).solve(cp.SCS, eps=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "samples", "classes", "channels"),
     [

@@ -60,6 +60,7 @@ LOSSES = {
 }
 
 
+@pytest.mark.slow
 @SHORT_RUN
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("options", [{}, {"relu": True, "channels": 2}, {"support": [1, 2]}])
@@ -78,6 +79,7 @@ def test_plain_descent_is_sgd_on_the_dense_network(loss, options, momentum):
     assert_close(history.loss[:-1], torch.stack(losses))
 
 
+@pytest.mark.slow
 @SHORT_RUN
 @pytest.mark.parametrize("network", [GCNN, CNN, FullyConnected])
 @pytest.mark.parametrize("kind", [{}, {"relu": True}, {"relu": True, "pooling": True}])

@@ -55,6 +55,7 @@ def test_a_diatomic_has_one_copy_of_each_degree():
     assert (result.space.name, result.depth) == ("O(3) on 1x1o", 2)
 
 
+@pytest.mark.slow
 @each_layout
 def test_each_modules_layouts_are_read(layout):
     even = cue.Irreps("O3", "2x0e + 2x1o")

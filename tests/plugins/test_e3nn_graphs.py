@@ -179,6 +179,7 @@ def test_training_on_forces_ends_on_the_same_bits():
     assert len(probe.history) == 3
 
 
+@pytest.mark.slow
 def test_a_scripted_model_works_at_the_input_and_names_its_layers():
     model, data = jit.script(Potential()), collate(graphs(4, 3))
     model.load_state_dict(potential().state_dict())

@@ -68,6 +68,7 @@ def orbit_of(field_type, x, elements):
     return torch.cat([field_type.transform(x, g) for g in elements])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["C8", "D5", "D3 x C4", "octahedral"])
 def test_fields_with_no_base_space_match_the_orbit_matrix(name):
     field_type = mixed_fields(gspaces.no_base_space(GROUPS[name]()))

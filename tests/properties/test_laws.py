@@ -57,6 +57,7 @@ def test_the_round_trip(signal):
     assert_close(back, x, tolerance(x))
 
 
+@pytest.mark.slow
 @given(finite_groups() | lie_groups(1), AXES, DTYPES, st.data())
 def test_the_convolution_theorem(group, axes, dtype, data):
     """`cross_correlate` multiplies blocks, and the reference sums g(uv) h(v)."""
@@ -68,6 +69,7 @@ def test_the_convolution_theorem(group, axes, dtype, data):
     assert_close(flattened(actual, group), expected, tolerance(expected))
 
 
+@pytest.mark.slow
 @each_kind
 @given(data=st.data())
 def test_the_spectrum_is_that_of_the_orbit_matrix_at_every_point_of_the_orbit(kind, data):
@@ -106,6 +108,7 @@ def test_the_basis_of_a_space_or_of_its_channels_changes_no_spectrum(group, pick
     assert_close(after.energy(), before.energy(), tolerance(x))
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(signals(DOUBLES, largest=48, highest=2))
 def test_the_gradients_of_the_transforms(signal):

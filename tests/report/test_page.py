@@ -39,6 +39,7 @@ def test_seeds_must_be_alike(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_200_layers_of_1000_irreps_stay_under_10_mb(tmp_path):
     (record,) = record_run(steps=1).history
     group, model = gbias.groups.cyclic(1000), torch.nn.Linear(1000, 1)
@@ -59,6 +60,7 @@ def test_200_layers_of_1000_irreps_stay_under_10_mb(tmp_path):
     assert (len(lead["labels"]), len(layers[0]["labels"]), layers[0]["steps"]) == (1000, 256, [list(range(9))])
 
 
+@pytest.mark.slow
 def test_surveys_lose_steps_to_fit_and_keep_the_last(tmp_path):
     (record,) = record_run(steps=1, survey=True, layers=["middle"], activations=False).history
     wide = replace(record.survey, layers={str(n): record.survey.layers["middle"] for n in range(200)})

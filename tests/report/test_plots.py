@@ -45,6 +45,7 @@ def test_the_heat_maps_hold_the_mean_energies():
     assert np.allclose(heat(drawn(report.plot_layers, history, irreps=99))[1], last, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "shape"), [("p1", (6, 7)), ("p2", (5, 8)), ("p4m", (7, 7)), ("p4m", (6, 6))])
 def test_the_frequency_plane_is_the_power_of_the_fft(tmp_path, name, shape):
     x = torch.randn(1, *shape, dtype=torch.float64)

@@ -51,6 +51,7 @@ def test_an_export_never_replaces_a_run(run, tmp_path):
     assert len(gbias.load(tmp_path / "run.gbias")) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "json", "page"])
 def test_an_export_replaces_only_an_earlier_one_of_its_kind(run, tmp_path, kind):
     exports = {"csv": gbias.Run.to_csv, "json": gbias.Run.to_json, "page": gbias.report.write_page}

@@ -187,6 +187,7 @@ def test_a_path_that_cannot_hold_a_run_is_refused_before_training(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_run_of_format_1_opens_whole_without_its_libraries():
     program = f"""
 import json, sys, gbias

@@ -247,6 +247,7 @@ def test_merge_inverts_split_and_lengths_are_kept(name, dtype):
         assert (torch.linalg.svdvals(block) * gain - expected[label]).abs().max() < 1e-9 * gain * x.norm()
 
 
+@pytest.mark.slow
 @each_case
 @each_dtype
 def test_act_is_the_groups_action_and_split_intertwines_it(name, dtype):

@@ -47,6 +47,7 @@ def dense_blocks(x, max_degree):
     return [part.unflatten(1, (1 + (k > 0), -1)) for k, part in enumerate(parts)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_dense", [0, 2**27])
 @pytest.mark.parametrize(
     ("grid", "degree"),

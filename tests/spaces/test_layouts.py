@@ -100,6 +100,7 @@ def test_the_spectrum_the_penalty_and_a_projection_are_the_orbit_matrixs(name):
     assert_close(gbias.project(x, space, rank=1)[0].flatten(), x[0].flatten() @ top.T @ top)
 
 
+@pytest.mark.slow
 @each_case
 def test_a_model_is_analysed_ablated_saved_and_drawn(name, tmp_path):
     space, shape, orbit_of = CASES[name]
@@ -121,6 +122,7 @@ def test_a_model_is_analysed_ablated_saved_and_drawn(name, tmp_path):
         assert ablation.kept == pytest.approx(model(orbit).mean().item(), 1e-9)
 
 
+@pytest.mark.slow
 @each_case
 def test_the_meter_moves_an_input_and_an_output(name):
     space, shape, _ = CASES[name]

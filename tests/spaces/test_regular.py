@@ -7,6 +7,7 @@ from tests.cases import GROUP_NAMES, group_named
 from tests.reference import assert_close, assert_matches_orbit, assert_right_irreps, left_translates
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
 @pytest.mark.parametrize("channels", [(), (3,), (2, 2)])
 @pytest.mark.parametrize("name", GROUP_NAMES)
@@ -56,6 +57,7 @@ SEMIDIRECT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SEMIDIRECT)
 def test_real_signals_on_semidirect_products_match_the_orbit_matrix(name):
     normal, acting, action = SEMIDIRECT[name]

@@ -21,6 +21,7 @@ SAMPLED_SPACES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_real", [True, False])
 @pytest.mark.parametrize("name", LIE_GROUPS)
 def test_signals_match_the_orbit_operator(name, is_real):

@@ -150,6 +150,7 @@ def test_what_is_kept_does_not_grow_with_the_data():
     assert sizes[1] <= sizes[0] + 8
 
 
+@pytest.mark.slow
 def test_no_batch_leaves_a_tensor_behind_even_for_the_collector():
     case, model, x, _ = surveyed("p4m")
     counts = []

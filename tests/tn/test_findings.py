@@ -45,6 +45,7 @@ def test_lemma_3_2_needs_orthogonality():
         spaces.from_matrices("C2", matrices)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activation", "under_signs", "under_any", "is_stable"),
     [

@@ -26,6 +26,7 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_code_that_is_already_compiled_keeps_its_depth(fullgraph):
     block, x = Wrapper(), torch.randn(4, 8)

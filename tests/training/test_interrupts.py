@@ -49,6 +49,7 @@ def noisy_log(scalars):
     torch.rand(1), random.random(), np.random.rand()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model is random")
 @pytest.mark.parametrize("call", [*BETWEEN_STEPS, "loader", "record"])
 def test_an_interrupt_at_any_line_leaves_the_model_and_the_streams_as_they_were(call):

@@ -62,6 +62,7 @@ def train(watched, inside, around, autocast, fixed):
     return [*model.state_dict().values(), *(weight.grad for weight in model.parameters()), *moments, *streams]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings(
     "ignore:.*zero activation:gbias.GbiasWarning", "ignore:.*zero gradient:gbias.GbiasWarning"
 )

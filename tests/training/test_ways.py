@@ -44,6 +44,7 @@ def assert_undisturbed(call, watched, plain, has_own_inputs=False):
         assert_close(figures[0], first_figure(call), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:::lightning")
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("way", IN_ONE_PROCESS)
