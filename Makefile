@@ -49,7 +49,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 	$(BIN)/python tests/imports/check.py
 
-# Takes about 17 minutes. For some of the tables: make bench TABLES="spectra lie"
+# Takes about 20 minutes. For some of the tables: make bench TABLES="spectra lie"
 bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(TABLES)
 
