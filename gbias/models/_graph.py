@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
-from torch.utils import checkpoint
 
 from gbias.common import torch_internals
 
@@ -125,6 +124,8 @@ def _repeated(saved: Node) -> tuple[list[Tensor], Sequence[Tensor]]:
         if saved.preserve_rng_state:
             torch.set_rng_state(saved.fwd_cpu_state)
         if devices:
+            from torch.utils import checkpoint  # In older torch it imports sympy.
+
             checkpoint.set_device_states(devices, saved.fwd_device_states, device_type=kind)
         for name, settings in {kind: saved.device_autocast_kwargs, "cpu": saved.cpu_autocast_kwargs}.items():
             if settings:
