@@ -105,6 +105,8 @@ class ProbeCallback(*_callback_classes()):  # type: ignore[misc]
         logs = [*(log if isinstance(log, list | tuple) else [log]), *[to_loggers] * bool(trainer.loggers)]
         logs = [_renaming(each, self._suffix(trainer)) for each in logs if each is not None]
         options: dict[str, Any] = self._options | {"log": logs}
+        if options.get("resume") is None:
+            options["resume"] = bool(self._first_step)  # A fit from a checkpoint goes on with its run.
         probe = attach(self._find_model(pl_module), *self._arguments, **options)
         self.probe = self._exit.enter_context(probe)
         self._starts.clear()

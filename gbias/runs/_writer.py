@@ -68,7 +68,7 @@ class Writer:
 
     def __init__(self, path: FileName, resume: bool | None) -> None:
         self._path, self.first_step = read_path(path).resolve(), 0
-        self._resume = None if resume is None else truth_value(resume, "resume")
+        self._resume = resume is not None and truth_value(resume, "resume")
         self._last: Record | None = None
         self._ids: dict[Hashable, int] = {}
         self._pending: deque[Record] = deque()
@@ -160,15 +160,15 @@ class Writer:
 
     def _check_resumable(self, last: Record, space: Space | None, depth: int | None) -> None:
         remedy = "Use another path, or delete that file."
-        if self._resume is False:
-            raise FileExistsError(f"{self._path} already holds a run, and resume is False. {remedy}")
+        if not self._resume:
+            raise FileExistsError(
+                f"{self._path} already holds a run. {remedy} If this is the same training, which goes on from "
+                f"step {self.first_step:,}, pass resume=True."
+            )
         if depth not in (None, last.depth) or not _could_be(space, last):
             raise ValueError(
                 f"{self._path} holds {_setting(last)}, which these arguments differ from. {remedy}"
             )
-        if self._resume is None:
-            message = f"{self._path} already holds a run. This one is appended, from step {self.first_step:,}."
-            warnings.warn(f"{message} Pass resume=True if that is meant.", GbiasWarning, stacklevel=4)
 
 
 def _setting(record: Record) -> str:

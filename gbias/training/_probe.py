@@ -221,8 +221,7 @@ def attach(
         every: The training passes between records.
         inputs: What to measure on. The default is that pass's own batch.
         path: A file that each record is saved to, for `gbias.load`.
-        resume: A run that is already at `path` is continued, with a warning unless this is True. False refuses
-            it.
+        resume: True continues a run that is already at `path`. Otherwise such a path is refused.
         log: A TensorBoard writer, a function that takes a dict of scalars, or a list of those.
         gather: Whether to join the samples of all ranks. By default that is done if torch.distributed is
             initialised.

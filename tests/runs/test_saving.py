@@ -85,15 +85,16 @@ def test_saving_changes_no_bit_of_the_training(tmp_path):
 def test_a_resumed_run_appends_and_none_is_overwritten(tmp_path):
     path = tmp_path / "run.gbias"
     first, second = record_run(path), record_run(path, resume=True)
-    with pytest.warns(gbias.GbiasWarning, match="appended, from step 14"):
-        third = record_run(path, steps=2)
+    with pytest.raises(FileExistsError, match="from step 14, pass resume=True"):
+        record_run(path)
+    third = record_run(path, steps=2, resume=True)
     assert_same_records(gbias.load(path), first.history + second.history + third.history)
     assert [record.step for record in gbias.load(path)] == [0, 3, 6, 9, 12, 15]
     before = path.read_bytes()
     for options, error in (
         ({"resume": False}, FileExistsError),
-        ({"depth": 5}, ValueError),
-        ({"space": "p4"}, ValueError),
+        ({"depth": 5, "resume": True}, ValueError),
+        ({"space": "p4", "resume": True}, ValueError),
     ):
         with pytest.raises(error, match="Use another path"):
             record_run(path, **options)

@@ -76,6 +76,18 @@ def test_a_second_fit_goes_on_from_the_saved_run(fit, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
+def test_only_a_fit_from_a_checkpoint_goes_on_with_a_saved_run_unasked(fit, tmp_path):
+    from gbias.lightning import ProbeCallback
+
+    callback = partial(ProbeCallback, SQUARE, every=1, path=tmp_path / "run")
+    fit([callback()], epochs=1).save_checkpoint(tmp_path / "last.ckpt")
+    with pytest.raises(FileExistsError, match="resume=True"):
+        fit([callback()], epochs=1)
+    fit([callback()], epochs=2, resume=tmp_path / "last.ckpt")
+    assert [record.step for record in gbias.load(tmp_path / "run")] == list(range(8))
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
 def test_two_callbacks_keep_their_own_scalars_and_counts(fit, tmp_path):
     from gbias.lightning import ProbeCallback
 
