@@ -1,4 +1,4 @@
-"""The paths that released pickles name, for classes and functions that now live elsewhere."""
+"""The paths that models saved whole by the first release name, for classes that now live elsewhere."""
 
 import sys
 from importlib import import_module
@@ -7,19 +7,14 @@ from types import ModuleType
 _FINITE = "abelian base dihedral enumerated orbits product semidirect symmetric"
 
 _HOMES = {
-    "_checks": "common._checks",
     "_tensors": "common._tensors",
     **{f"groups._{name}": f"groups.finite._{name}" for name in _FINITE.split()},
     **{f"groups._{name}": f"groups.lie._{name}" for name in ("circle", "quadrature", "rotations", "su2")},
     **{f"groups._{name}": "groups._group" for name in ("band", "compact", "sampled")},
     "groups._lie": "groups.lie._base",
     "groups._wigner": "groups.lie._wigner",
-    "interventions._on_models": "interventions",
-    "probe._analysis": "analysis",
+    "probe": "training",
     "probe._attach": "training._hook",
-    "probe._runs": "runs",
-    "probe._runs._run": "runs",
-    "probe._runs._stored": "runs._encoding",
     **{f"spaces._{name}": "spaces._periodic" for name in ("frequencies", "hartley")},
     "spaces._right_regular": "spaces._regular",
     "spaces._sphere_vectors": "spaces._sphere",
@@ -37,5 +32,5 @@ class _Moved(ModuleType):
         return getattr(import_module(f"gbias.{_HOMES[self.__name__.removeprefix('gbias.')]}"), name)
 
 
-def keep_pickles_loading() -> None:
+def keep_models_loading() -> None:
     sys.modules.update({f"gbias.{path}": _Moved(f"gbias.{path}") for path in _HOMES})

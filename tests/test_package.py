@@ -59,7 +59,7 @@ def test_a_command_imports_only_what_it_uses(commands, used):
     assert set(printed.splitlines()[-1].split()) == {"imported", *used.split()}
 
 
-def test_threads_may_be_the_first_to_need_torch_and_leave_no_stand_in_behind():
+def test_threads_may_be_the_first_to_need_torch():
     run("""
         import sys
         from concurrent.futures import ThreadPoolExecutor
@@ -68,26 +68,7 @@ def test_threads_may_be_the_first_to_need_torch_and_leave_no_stand_in_behind():
         assert "torch" not in sys.modules
         results = list(ThreadPoolExecutor(len(calls)).map(lambda call: call(), calls))
         import torch
-        assert all(map(torch.is_tensor, results)) and groups.finite._base.torch is torch
-    """)
-
-
-def test_annotations_resolve_where_gbias_came_before_torch():
-    run("""
-        import inspect, sys, typing
-        from gbias import common, groups
-        functions = [
-            function
-            for name, module in list(sys.modules.items()) if name.startswith(("gbias.groups", "gbias.common"))
-            for value in vars(module).values()
-            for function in (vars(value).values() if isinstance(value, type) else [value])
-            if inspect.isfunction(function) and function.__module__ == name
-        ]
-        assert "torch" not in sys.modules
-        hints = {function: typing.get_type_hints(function) for function in functions}
-        import torch
-        assert hints[common.as_tensor]["return"] is torch.Tensor
-        assert hints[groups.LieGroup.from_angles]["angles"] == common.ArrayLike
+        assert all(map(torch.is_tensor, results))
     """)
 
 

@@ -7,7 +7,6 @@ from gbias.analysis._equivariance import Equivariance, equivariance
 from gbias.analysis._layout_check import LEGEND, marks_in
 from gbias.analysis._meter import invariance_error
 from gbias.analysis._orbit import Inputs, Orbits, orbit_spectrum, with_orbits
-from gbias.analysis._ranks import Key, Shards, process_group
 from gbias.analysis._results import (
     AT_DEPTH,
     BESIDE,
@@ -20,4 +19,3 @@ from gbias.analysis._results import (
     check_any_measured,
     join,
 )
-from gbias.analysis._survey import survey

@@ -5,10 +5,19 @@ from collections.abc import Mapping
 from functools import partial
 
 from gbias.analysis._controls import Control, analyzer_for
-from gbias.analysis._ranks import gather_once, process_group
 from gbias.analysis._results import Analysis, check_any_measured, join
 from gbias.common import GbiasWarning
-from gbias.models import Model, Names, Options, OutputChoice, Replica, check_some, is_many_batches
+from gbias.models import (
+    Model,
+    Names,
+    Options,
+    OutputChoice,
+    Replica,
+    check_some,
+    gather_once,
+    is_many_batches,
+    process_group,
+)
 from gbias.spaces import SpaceLike
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -28,7 +28,9 @@ from gbias.spectra import (
     summary_table,
     widened,
 )
-from gbias.surveys import Survey
+
+if TYPE_CHECKING:
+    from gbias.widths import Survey
 
 SECTIONS = ("layers", "activations", "watched", "orbits")
 BESIDE = ("data", "control")
@@ -69,10 +71,6 @@ class Measurement:
     _data: Measurement | None = None  # These two are of this tensor alone. Each further result has its own.
     _control: Measurement | None = None
     _control_kind: str = ""  # in a control, how it was made
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """Released pickles lack the later sections."""
-        vars(self).update({section: {} for section in SECTIONS} | state)
 
     @property
     def space(self) -> Space:

@@ -7,18 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbias.common._deferred import import_on_use
-
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 _SHORTEST_RUN, _MOST_RUNS = 16, 32
 
 
 def as_tensor(data: object, name: str) -> torch.Tensor:
     """A tensor as it is; anything else through numpy, so torch's default dtype plays no part."""
+    import torch
+
     if isinstance(data, torch.Tensor):
         return data
     if isinstance(data, list | tuple) and data and all(isinstance(part, torch.Tensor) for part in data):
@@ -47,6 +45,8 @@ def check_not_empty(x: torch.Tensor, name: str) -> None:
 
 def to_working_dtype(x: torch.Tensor) -> torch.Tensor:
     """Half precision is computed in single, and integers, which are exact, in double."""
+    import torch
+
     if x.is_floating_point() or x.is_complex():
         return x.to(torch.promote_types(x.dtype, torch.float32))
     return x.to(torch.float64)
@@ -54,6 +54,8 @@ def to_working_dtype(x: torch.Tensor) -> torch.Tensor:
 
 def with_exact_products(x: torch.Tensor) -> torch.Tensor:
     """In double precision if torch is set to multiply single-precision matrices in TF32 or bfloat16."""
+    import torch
+
     backend = torch.backends.mkldnn if x.is_cpu else torch.backends.cuda
     setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
     is_exact = (setting or torch.get_float32_matmul_precision()) in ("none", "ieee", "highest")
@@ -62,6 +64,8 @@ def with_exact_products(x: torch.Tensor) -> torch.Tensor:
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Suspends a surrounding autocast block, which would run matrix products in half precision."""
+    import torch
+
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)
     return nullcontext()
@@ -80,6 +84,8 @@ class Constant:
 
     def like(self, x: torch.Tensor) -> torch.Tensor:
         """On x's device. Indices stay indices; other values take x's dtype, made complex if need be."""
+        import torch
+
         dtype = x.dtype
         if self.array.dtype.kind in "iu":
             dtype = torch.int64
@@ -114,6 +120,8 @@ class Selection:
         return self._indices.array.reshape(self._shape)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        import torch
+
         if self._start is not None:
             chosen = x.narrow(-1, self._start, len(self._indices.array))
         elif self._runs:

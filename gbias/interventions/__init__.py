@@ -4,6 +4,5 @@ from gbias.interventions._ablation import Ablation, ablate
 from gbias.interventions._linearized import linearization_penalty
 from gbias.interventions._penalty import schatten_penalty
 from gbias.interventions._project import project
-from gbias.interventions._sweep import Sweep, sweep
 
-__all__ = ["Ablation", "Sweep", "ablate", "linearization_penalty", "project", "schatten_penalty", "sweep"]
+__all__ = ["Ablation", "ablate", "linearization_penalty", "project", "schatten_penalty"]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from gbias.common import GbiasWarning, as_tensor, html_lines, html_table
+from gbias.common import GbiasWarning, html_lines, html_table
 from gbias.groups import IrrepNames
 from gbias.interventions._project import Projection
 from gbias.models import (
@@ -23,13 +23,13 @@ from gbias.models import (
     Samples,
     Trace,
     Visit,
+    check_loss,
     check_some,
-    is_keyed,
     leaves,
+    mean_loss,
     names_weight,
     padded,
     replacing,
-    signature_of,
 )
 from gbias.spaces import Action, SpaceLike
 
@@ -126,23 +126,6 @@ def ablate(
     for doubt in dict.fromkeys(doubts[0]):
         warnings.warn(doubt, GbiasWarning, stacklevel=2)
     return Ablation(full, kept, removed, description)
-
-
-def check_loss(loss: object) -> None:
-    if not callable(loss):
-        raise TypeError("loss must be a function of the output, such as lambda out: cross_entropy(out, y).")
-
-
-def mean_loss(replica: Replica, loss: Callable[..., Any]) -> Callable[[object], float]:
-    """As a function of the model's result on the replica's batch."""
-    wanted = len(set(signature_of(loss).required[1:]) & set(signature_of(loss).positional))
-    labels = (replica.labels or [replica.inputs] * is_keyed(replica.inputs))[:wanted]
-    if len(labels) < wanted:
-        raise TypeError(
-            "loss takes labels after the output, and the batch has too few. Pass a loader that yields them "
-            "after the inputs, or a loss of the output alone, such as lambda out: cross_entropy(out, y)."
-        )
-    return lambda result: as_tensor(replica.twin(loss)(result, *labels), "The loss").double().mean().item()
 
 
 def _losses(

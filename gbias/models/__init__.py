@@ -8,14 +8,15 @@ from gbias.models._hooked import hooked, replacing
 from gbias.models._inputs import Call
 from gbias.models._isolation import keeping_streams, restoring
 from gbias.models._layouts import ASSUMED
+from gbias.models._loss import check_loss, mean_loss
 from gbias.models._options import Names, Options, by_name
 from gbias.models._output import OutputChoice, select_output
 from gbias.models._precision import Precision
+from gbias.models._ranks import Key, Shards, gather_once, process_group
 from gbias.models._references import uncompiled, weights_of
 from gbias.models._replica import Replica
 from gbias.models._runner import Runner
 from gbias.models._samples import POSITIONS, Owners, Samples, check_size, padded
-from gbias.models._sharded import has_waited_since, wait_until
 from gbias.models._shuffle import check_can_shuffle
 from gbias.models._sites import Layer, Output, Visit
 from gbias.models._space import cannot_read, known_action

@@ -19,7 +19,7 @@ from gbias.report._page_findings import findings
 from gbias.report._page_surveys import read_surveys
 from gbias.report._summaries import read_seeds
 from gbias.runs import Run, check_comparable
-from gbias.surveys import Survey
+from gbias.widths import Survey
 
 # In an order in which each finds what it needs.
 _SCRIPTS = (

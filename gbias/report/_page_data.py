@@ -10,7 +10,7 @@ from gbias.report._page_series import Detail, Part, Reduction, evenly
 from gbias.report._page_surveys import survey_data
 from gbias.report._summaries import COLOURS, by_step, named_parts
 from gbias.runs import Run
-from gbias.surveys import Survey
+from gbias.widths import Survey
 
 LEAD = "local linearizations"
 

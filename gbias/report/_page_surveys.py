@@ -11,7 +11,7 @@ import numpy as np
 from gbias.files import read_path, reading
 from gbias.report._page_series import Pool, evenly
 from gbias.report._summaries import each_of
-from gbias.surveys import LayerSurvey, Survey
+from gbias.widths import LayerSurvey, Survey
 
 _BYTES_A_COPY, _BYTES_A_LAYER, _MOST_STEPS = 16, 100, 200
 

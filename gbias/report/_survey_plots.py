@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbias.interventions import Sweep
 from gbias.report._axes import given_or_new, literal
 from gbias.report._summaries import COLOURS
-from gbias.surveys import Survey, check_survey
+from gbias.widths import Survey, Sweep, check_survey
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,7 @@ from gbias.files import Stored, insert, pack, raise_format, read_rows
 from gbias.groups import Group, Irrep
 from gbias.spaces import Action, FrequencyPlane, frequency_plane
 from gbias.spectra import Layout, Spectrum, chance_of
-from gbias.surveys import Survey
+from gbias.widths import Survey
 
 Share = Callable[[tuple[Hashable, ...], Callable[[], Stored]], int]
 """The id of a shared row, given a key for it and a function that makes it if it is new."""

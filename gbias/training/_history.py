@@ -11,9 +11,9 @@ from typing import Any
 
 from torch import distributed, nn
 
-from gbias.analysis import Key, Measurement, Record, Shards, check_any_measured, join
+from gbias.analysis import Measurement, Record, check_any_measured, join
 from gbias.common import GbiasWarning, torch_internals
-from gbias.models import keeping_streams
+from gbias.models import Key, Shards, keeping_streams
 from gbias.plugin import Foreign
 
 Logger = Callable[[dict[str, float]], object] | Foreign

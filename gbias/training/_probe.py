@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from gbias.analysis import Analyzer, Control, Inputs, Orbits, Record, analyzer_for, process_group, with_orbits
+from gbias.analysis import Analyzer, Control, Inputs, Orbits, Record, analyzer_for, with_orbits
 from gbias.common import torch_internals, whole_number
 from gbias.files import FileName
 from gbias.models import (
@@ -23,13 +23,14 @@ from gbias.models import (
     cannot_read,
     fixed_batches,
     leaves,
+    process_group,
     restoring,
 )
 from gbias.runs import Run, Writer, origin
 from gbias.spaces import SpaceLike
-from gbias.surveys import Surveyor, survey_options
 from gbias.training._history import History, Log, read_log
 from gbias.training._hook import watch
+from gbias.widths import Surveyor, survey_options
 
 _INSIDE_GRAPH = (
     "The model is inside a compiled graph that may not break, as with fullgraph=True, where the probe cannot "

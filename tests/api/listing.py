@@ -22,11 +22,11 @@ INTERNAL = (
     "files",
     "interventions",
     "models",
-    "probe",
     "runs",
     "spectra",
-    "surveys",
+    "symmetry",
     "training",
+    "widths",
 )
 # Users get these from gbias, so their constructors are not public.
 BUILT_BY_GBIAS = {

@@ -17,7 +17,7 @@ from torch import nn
 import gbias
 from gbias.cli import main
 from tests.runs.cases import AWKWARD, convolutional, record_run
-from tests.surveys.cases import surveyed
+from tests.widths.cases import surveyed
 
 MIDDLE = "gradients at 'middle'"
 

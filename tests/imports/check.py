@@ -52,6 +52,8 @@ def names_used(module: str, path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def public_names(path: Path) -> list[str]:
+    if (stub := path.with_suffix(".pyi")).exists():
+        return re.findall(r" as (\w+)", stub.read_text(encoding="utf-8"))
     for node in ast.parse(path.read_bytes()).body:
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
             return ast.literal_eval(node.value)
@@ -87,8 +89,8 @@ def private_names_of_torch(modules: dict[str, Path]) -> Iterator[str]:
     """They all stand in one file, which is what a new release of torch can break."""
     for module, path in modules.items():
         for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
-            if module != "gbias.common._torch" and (found := OF_TORCH.search(line)):
-                yield f"{path}:{number}: {found[0]} is private to torch. Move it to gbias/common/_torch.py."
+            if module != "gbias.common.torch_internals" and (found := OF_TORCH.search(line)):
+                yield f"{path}:{number}: {found[0]} is private to torch. Move it to torch_internals.py."
 
 
 def cycles(modules: dict[str, Path]) -> Iterator[str]:

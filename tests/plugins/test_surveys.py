@@ -10,7 +10,7 @@ from torch import nn
 import gbias
 from tests.plugins.graphs import collate, graphs, potential
 from tests.reference import assert_close
-from tests.surveys.cases import assert_same_values
+from tests.widths.cases import assert_same_values
 
 
 @pytest.mark.filterwarnings("ignore:Only 4 elements")

@@ -4,8 +4,8 @@ import torch
 import gbias
 from tests.programs import results_of_ranks
 from tests.reference import assert_same_figures
-from tests.surveys.cases import assert_same_values
 from tests.training.ranks import OPTIONS, setting, train
+from tests.widths.cases import assert_same_values
 
 pytestmark = pytest.mark.slow
 

@@ -12,14 +12,12 @@ import numpy as np
 from jaxtyping import Complex, Int
 
 from gbias import common
-from gbias.common import as_array, import_on_use
+from gbias.common import as_array
 from gbias.groups._group import Group, Irrep, SampledGroup
 from gbias.groups._limits import check_entries, check_square
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,8 @@ class FiniteIrrep(Irrep):
 
     def matrices(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "... dim dim"]:
         """ρ(g) in complex128, at the given element indices or at every element."""
+        import torch
+
         indices = self._read_elements(elements)
         check_entries(indices.size * self.dim**2, f"The matrices of {self.label}")
         matrices = self._group._matrices(self._family, np.array([self._member]), indices.ravel())
@@ -39,6 +39,8 @@ class FiniteIrrep(Irrep):
 
     def character(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "..."]:
         """The trace of `matrices(elements)`."""
+        import torch
+
         indices = self._read_elements(elements)
         distinct, owners = np.unique(self._group._class_representatives(indices.ravel()), return_inverse=True)
         traces = np.trace(self.matrices(distinct).numpy(), axis1=1, axis2=2)
@@ -99,6 +101,8 @@ class FiniteGroup(SampledGroup):
 
     def table(self) -> Int[torch.Tensor, "order order"]:
         """The multiplication table: `table()[a, b]` is the index of ab."""
+        import torch
+
         check_square(self.order, "The table")
         table = np.empty((self.order, self.order), dtype=np.int64)
         everyone = np.arange(self.order)

@@ -10,13 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Complex
 
-from gbias.common import import_on_use
 from gbias.groups.finite._words import extend_homomorphism
 
 if TYPE_CHECKING:
-    import torch
-else:
-    torch = import_on_use("torch", globals())
+    pass
 
 _EXTRA_GENERATORS = 12  # They shorten the words, and round-off grows with a word's length.
 _LARGEST_FOR_NUMPY = 720  # Up to here its eigh keeps pace with torch's, which is twice as fast at order 2,520.
@@ -53,6 +50,8 @@ def numeric_irreps(
 def _eigenvectors(hermitian: np.ndarray) -> np.ndarray:
     if len(hermitian) <= _LARGEST_FOR_NUMPY:
         return np.linalg.eigh(hermitian)[1]
+    import torch
+
     return torch.linalg.eigh(torch.from_numpy(hermitian)).eigenvectors.numpy()
 
 

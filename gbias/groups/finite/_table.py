@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
-from gbias.common import import_on_use
 from gbias.groups._limits import MAX_ENUMERATED_ORDER, too_large_to_enumerate
 from gbias.groups.finite._base import FiniteGroup
 from gbias.groups.finite._enumerated import group_of_table
@@ -18,8 +17,6 @@ from gbias.groups.finite._words import greedy_generators, reachable, table_from_
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 T = TypeVar("T")
 
@@ -109,7 +106,7 @@ def from_elements(elements: Sequence[T], multiply: Callable[[T, T], T], name: st
 
 
 def _listed(values: Iterable[object]) -> list[object]:
-    if isinstance(values, torch.Tensor):
+    if hasattr(values, "tolist"):
         return values.tolist()
     return np.asarray(values).tolist() if hasattr(values, "__array__") else list(values)
 

@@ -12,15 +12,13 @@ import numpy as np
 from jaxtyping import Complex, Float, Inexact
 
 from gbias import common
-from gbias.common import Constant, as_tensor, import_on_use, to_working_dtype, whole_number
+from gbias.common import Constant, as_tensor, to_working_dtype, whole_number
 from gbias.groups._group import Irrep, SampledGroup
 from gbias.groups._limits import check_degree, check_entries
 from gbias.groups.lie._elements import read_angles, read_elements
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,8 @@ class LieIrrep(Irrep):
 
     def matrices(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "... dim dim"]:
         """ρ(g), differentiably, at the given elements or on the grid. It has their device and precision."""
+        import torch
+
         given = None if elements is None else as_tensor(elements, "elements")
         batch = self._group.grid_shape if given is None else given.shape[:-2]
         check_entries(math.prod(batch) * self.dim**2, f"The matrices of {self.label}")
@@ -72,6 +72,8 @@ class LieGroup(SampledGroup):
     @property
     def identity(self) -> Inexact[torch.Tensor, "size size"]:
         """The identity matrix, in double precision."""
+        import torch
+
         return torch.eye(self._size, dtype=self._dtype, device="cpu")
 
     @abstractmethod
@@ -80,6 +82,8 @@ class LieGroup(SampledGroup):
 
     def weights(self) -> Float[torch.Tensor, "*grid_shape"]:
         """They sum to 1, and `(x * y * weights).sum()` is the integral of x·y for signals within the band."""
+        import torch
+
         return torch.from_numpy(np.broadcast_to(self._weights.array, self.grid_shape).copy())
 
     def sample(
@@ -91,6 +95,8 @@ class LieGroup(SampledGroup):
             count: How many.
             seed: A number or a generator. Without one they come from torch's global stream.
         """
+        import torch
+
         count = whole_number(count, "count", minimum=0)
         check_entries(count * self._size**2, "The elements")
         if not isinstance(seed, torch.Generator | None):
@@ -118,6 +124,8 @@ class LieGroup(SampledGroup):
 
     @property
     def _dtype(self) -> torch.dtype:
+        import torch
+
         return torch.float64
 
     @property

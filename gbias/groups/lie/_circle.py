@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbias.common import Constant, import_on_use
+from gbias.common import Constant
 from gbias.groups._group import Family
 from gbias.groups._limits import MAX_PLANAR_DEGREE
 from gbias.groups.lie._base import LieGroup
@@ -17,8 +17,6 @@ from gbias.groups.lie._quadrature import GridShape, azimuth_counts, azimuths, re
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 
 class Circle(LieGroup):
@@ -40,6 +38,8 @@ class Circle(LieGroup):
         return planar_turn(*angles)
 
     def _grid_turns(self) -> torch.Tensor:
+        import torch
+
         return planar_turn(torch.from_numpy(azimuths(self.grid_shape[-1])))
 
 
@@ -73,6 +73,8 @@ class O2(Circle):
     _symbol, _has_reflections = "O(2)", True
 
     def grid(self) -> torch.Tensor:
+        import torch
+
         turns = self._grid_turns()
         return torch.stack([turns, _flipped(turns, turns.new_tensor(-1))])
 
@@ -93,15 +95,21 @@ class O2(Circle):
     def _from_uniform(
         self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
     ) -> torch.Tensor:
+        import torch
+
         return _flipped(planar_turn(math.tau * first), torch.ones_like(coin).copysign(coin - 0.5))
 
 
 def _angles(elements: torch.Tensor) -> torch.Tensor:
+    import torch
+
     return torch.atan2(elements[:, 1, 0], elements[:, 0, 0])
 
 
 def _flipped(turns: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
     """turn · diag(1, sign)."""
+    import torch
+
     return turns * torch.stack([torch.ones_like(signs), signs], dim=-1)[..., None, :]
 
 

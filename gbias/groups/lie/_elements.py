@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING
 from jaxtyping import Float, Inexact
 
 from gbias import common
-from gbias.common import as_tensor, import_on_use, to_working_dtype
+from gbias.common import as_tensor, to_working_dtype
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 _TOLERANCE = 1e-5  # Matrices that were computed in single precision pass.
 
@@ -23,6 +21,8 @@ def read_elements(
     elements: common.ArrayLike, symbol: str, size: int, dtype: torch.dtype, has_reflections: bool
 ) -> Inexact[torch.Tensor, "... size size"]:
     """In double precision, and refused unless each matrix belongs to the group."""
+    import torch
+
     given = as_tensor(elements, "elements")
     if given.shape[-2:] != (size, size):
         raise ValueError(
@@ -56,6 +56,8 @@ def read_elements(
 
 def read_angles(angles: Sequence[common.ArrayLike], count: int, symbol: str) -> Sequence[torch.Tensor]:
     """Broadcast, in the precision and on the device of the tensors among them."""
+    import torch
+
     if len(angles) != count:
         expected = "one angle" if count == 1 else "three angles: alpha, beta and gamma"
         raise TypeError(f"A rotation in {symbol} has {expected}. Received {len(angles)}.")
@@ -72,6 +74,8 @@ def read_angles(angles: Sequence[common.ArrayLike], count: int, symbol: str) -> 
 
 
 def determinants(matrices: Inexact[torch.Tensor, "... size size"]) -> Inexact[torch.Tensor, "..."]:
+    import torch
+
     a, b, *rest = matrices.unbind(-2)
     if rest:
         return (torch.linalg.cross(a, b) * rest[0]).sum(-1)
@@ -79,6 +83,8 @@ def determinants(matrices: Inexact[torch.Tensor, "... size size"]) -> Inexact[to
 
 
 def matrix_of(*rows: Sequence[torch.Tensor]) -> Inexact[torch.Tensor, "... rows columns"]:
+    import torch
+
     return torch.stack([torch.stack(torch.broadcast_tensors(*row), dim=-1) for row in rows], dim=-2)
 
 

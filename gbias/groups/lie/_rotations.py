@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbias.common import Constant, import_on_use
+from gbias.common import Constant
 from gbias.groups._group import Family
 from gbias.groups._limits import MAX_DEGREE
 from gbias.groups.lie._base import LieGroup
@@ -26,8 +26,6 @@ from gbias.groups.lie._wigner_matrices import rotation_matrices
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 
 class Spatial(LieGroup):
@@ -48,6 +46,8 @@ class Spatial(LieGroup):
         return Constant(self._rings.weights[:, None] * self._rings.count / math.prod(self.grid_shape))
 
     def _grid_angles(self) -> tuple[torch.Tensor, ...]:
+        import torch
+
         axes = azimuths(self.grid_shape[-3]), self._rings.angles, azimuths(self.grid_shape[-1])
         return tuple(map(torch.from_numpy, np.ix_(*axes)))
 
@@ -70,6 +70,8 @@ class SO3(Spatial):
         return rotation_matrices(irrep, elements)
 
     def _from_angles(self, *angles: torch.Tensor) -> torch.Tensor:
+        import torch
+
         (ca, cb, cc), (sa, sb, sc) = map(torch.cos, angles), map(torch.sin, angles)
         return matrix_of(
             [ca * cb * cc - sa * sc, -ca * cb * sc - sa * cc, ca * sb],
@@ -87,6 +89,8 @@ class O3(SO3):
     _symbol, _has_reflections = "O(3)", True
 
     def grid(self) -> torch.Tensor:
+        import torch
+
         rotations = super().grid()
         return torch.stack([rotations, -rotations])
 
@@ -94,6 +98,8 @@ class O3(SO3):
         return [f"{degree}{parity}" for degree in range(self.max_degree + 1) for parity in "eo"]
 
     def _matrices(self, irrep: int, elements: torch.Tensor) -> list[torch.Tensor]:
+        import torch
+
         degree, is_odd = divmod(irrep, 2)
         signs = determinants(elements.detach()).sign()[:, None, None]
         parts = rotation_matrices(degree, elements * signs)
@@ -104,6 +110,8 @@ class O3(SO3):
     def _from_uniform(
         self, first: torch.Tensor, second: torch.Tensor, third: torch.Tensor, coin: torch.Tensor
     ) -> torch.Tensor:
+        import torch
+
         signs = torch.ones_like(coin).copysign(coin - 0.5)
         return super()._from_uniform(first, second, third, coin) * signs[:, None, None]
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbias.common import import_on_use
 from gbias.groups._group import Family
 from gbias.groups.lie._base import LieGroup
 from gbias.groups.lie._elements import matrix_of
@@ -19,8 +18,6 @@ from gbias.groups.lie._wigner_matrices import spinor_matrices
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 
 class SU2(Spatial):
@@ -30,9 +27,13 @@ class SU2(Spatial):
 
     @property
     def _dtype(self) -> torch.dtype:
+        import torch
+
         return torch.complex128
 
     def grid(self) -> torch.Tensor:
+        import torch
+
         return _spinors(*torch.broadcast_tensors(*self._grid_angles()))
 
     @cached_property

@@ -14,13 +14,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Complex, Float, Inexact
 
-from gbias.common import Constant, import_on_use
+from gbias.common import Constant
 from gbias.groups.lie._wigner import real_wigner_d, series_signs, weights_of, wigner_d, x_eigenvectors
 
 if TYPE_CHECKING:
     import torch
-else:
-    torch = import_on_use("torch", globals())
 
 _POLAR_COSINE = 0.95
 _ENTRIES_AT_ONCE = 2**15  # so that the intermediate matrices stay in the processor's cache
@@ -33,6 +31,8 @@ def rotation_matrices(
     degree: int, rotations: Float[torch.Tensor, "count 3 3"]
 ) -> list[Float[torch.Tensor, "some dim dim"]]:
     """Z(α) Y Z(β) Yᵀ Z(γ) in the real basis, where Z turns about z and Y takes z to y. In consecutive parts."""
+    import torch
+
     m, z_to_y, y_to_z, quarter = (constant.like(rotations) for constant in _real_constants(degree))
     is_polar = rotations[:, 2, 2].abs() > _POLAR_COSINE
     r = torch.where(is_polar[:, None, None], rotations @ _ROTATION_QUARTER.like(rotations).T, rotations)
@@ -54,6 +54,8 @@ def spinor_matrices(
     two_j: int, spinors: Complex[torch.Tensor, "count 2 2"]
 ) -> list[Complex[torch.Tensor, "some dim dim"]]:
     """With m from j down to -j, so that spin 1/2 gives the element itself. In consecutive parts."""
+    import torch
+
     m, vectors, signs, quarter = (constant.like(spinors.real) for constant in _spinor_constants(two_j))
     is_polar = (2 * spinors[:, 0, 0].abs().square() - 1).abs() > _POLAR_COSINE
     turned = torch.where(is_polar[:, None, None], spinors @ _SPINOR_QUARTER.like(spinors).T, spinors)

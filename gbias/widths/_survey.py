@@ -29,10 +29,10 @@ from gbias.groups import IrrepNames
 from gbias.models import Model, Options, Subject, by_name
 from gbias.spaces import SpaceLike
 from gbias.spectra import Frame, Table, columns, wrap
-from gbias.surveys._cut import Cut, choose
-from gbias.surveys._layer import KINDS, LayerSurvey
-from gbias.surveys._stored import decode_layer, encode_layer, rows_of
-from gbias.surveys._weights import Sample, are_alike
+from gbias.widths._cut import Cut, choose
+from gbias.widths._layer import KINDS, LayerSurvey
+from gbias.widths._stored import decode_layer, encode_layer, rows_of
+from gbias.widths._weights import Sample, are_alike
 
 if TYPE_CHECKING:
     import pandas

@@ -12,11 +12,12 @@ import numpy as np
 
 from gbias.common import GbiasWarning
 from gbias.groups import IrrepNames, irrep_names
-from gbias.interventions._ablation import check_loss, mean_loss
-from gbias.models import Call, Model, OutputChoice, Replica, check_some, select_output
+from gbias.models import Call, Model, OutputChoice, Replica, check_loss, check_some, mean_loss, select_output
 from gbias.spaces import SpaceLike
 from gbias.spectra import Table, columns, wrap
-from gbias.surveys import Cut, Survey, Surveyor, Tally, check_survey
+from gbias.widths._cut import Cut
+from gbias.widths._survey import Survey, check_survey
+from gbias.widths._surveyor import Surveyor, Tally
 
 _NEW_DATA = 3
 """So many times the predicted error of the survey's own data, and the held-out data is unlike it."""

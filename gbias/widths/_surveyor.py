@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias.common import torch_internals
+from gbias.common import GbiasWarning, torch_internals
 from gbias.models import (
     Batch,
     Call,
@@ -25,13 +26,16 @@ from gbias.models import (
     Runner,
     Tap,
     Trace,
+    check_some,
+    gather_once,
+    process_group,
 )
 from gbias.plugin import first_answer
 from gbias.spaces import Action, Site, SpaceLike, as_space, site_of
 from gbias.spectra import Frame, Moment, default_floor, frame_of
-from gbias.surveys._layer import LayerSurvey, Origin
-from gbias.surveys._survey import Survey, check_same_frame
-from gbias.surveys._weights import sample_of
+from gbias.widths._layer import LayerSurvey, Origin
+from gbias.widths._survey import Survey, check_same_frame
+from gbias.widths._weights import sample_of
 
 MOST_EXACT_OUTPUTS = 16
 """Each takes a backward pass. Beyond so many, one random sum of them a sample takes their place."""
@@ -79,6 +83,61 @@ class Tally:
         self.output = self.output or other.output
         self.assumptions |= other.assumptions
         self.caveats |= other.caveats
+
+
+def survey(
+    model: Model,
+    inputs: object,
+    space: SpaceLike | None = None,
+    *,
+    layers: Names = "all",
+    output: OutputChoice = None,
+    wrt: str | bool | None = None,
+    batch: str | bool | None = None,
+    kwargs: Mapping[str, object] | None = None,
+    floor: float | None = None,
+    progress: bool | None = None,
+    gather: bool | None = None,
+) -> Survey:
+    """How many copies of each irrep some layers need, over all samples and all their pixels or nodes.
+
+    It takes one forward and one backward pass a batch. The arguments not listed below are those of `analyze`.
+
+    Args:
+        layers: The modules whose outputs are surveyed, as names, patterns, "all", or a dict from those to
+            spaces.
+        wrt: An input to differentiate by. By default there is none.
+        gather: Under torch.distributed every rank gets the survey of all ranks' data, unless this is False.
+
+    Returns:
+        For each layer and irrep, a value for each copy, descending. Its `cut` keeps the largest.
+
+    Examples:
+        >>> import torch, gbias
+        >>> model = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 1, bias=False), torch.nn.Conv2d(8, 1, 4))
+        >>> result = gbias.survey(model, torch.randn(20, 1, 4, 4), layers={"0": "p1"})
+        >>> result.cut(error=0).layers["0"].channels
+        1
+    """
+    options = survey_options(space, layers, output, wrt, batch, kwargs, floor)
+    surveyor, own = Surveyor(model, options), list[Survey]()
+
+    def sent() -> list[Survey]:
+        own.extend(surveyor.survey(inputs, progress))
+        return [part._light("cpu") for part in own]
+
+    ranks = process_group(model, gather, unless_wrapped=True)
+    parts = (
+        surveyor.survey(inputs, progress)
+        if ranks is None
+        else gather_once(ranks, "survey", surveyor.root, sent)
+    )
+    check_some(parts)
+    result = parts[0].merge(*parts[1:])
+    result = result._placed_as(own[0]) if own else result
+    for concern in result._concerns():
+        warnings.warn(concern, GbiasWarning, stacklevel=2)
+    return result
 
 
 def survey_options(

@@ -6,9 +6,9 @@ from torch import nn
 
 import gbias
 from gbias import groups
-from gbias.surveys import _cut
+from gbias.widths import _cut
 from tests.reference import assert_close, state_of
-from tests.surveys.cases import BUILDERS, Around, dense_moments, eye, linear_g_cnn, root, surveyed
+from tests.widths.cases import BUILDERS, Around, dense_moments, eye, linear_g_cnn, root, surveyed
 
 
 def projector(cut, case, model):

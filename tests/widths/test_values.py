@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 import gbias
 from gbias import groups, spaces
 from tests.reference import assert_close, state_of
-from tests.surveys.cases import (
+from tests.widths.cases import (
     BUILDERS,
     Around,
     assert_same_values,

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import gbias
 from tests.programs import curves
 from tests.reference import assert_close, state_of
-from tests.surveys.cases import Around, case_named, repeated, surveyed
+from tests.widths.cases import Around, case_named, repeated, surveyed
 
 
 def test_each_row_is_the_loss_and_the_change_under_that_cut():

@@ -17,13 +17,13 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import distributed, nn
 
-from gbias.analysis._results import Measurement
 from gbias.common import torch_internals, truth_value
-from gbias.models import has_waited_since, uncompiled, wait_until
+from gbias.models._references import uncompiled
+from gbias.models._sharded import has_waited_since, wait_until
 from gbias.spaces import Action
-from gbias.surveys import Survey
 
-Result = TypeVar("Result", bound=Measurement | Survey)
+Result = TypeVar("Result", bound=Any)
+"""A dataclass with `_caveats`."""
 
 _PIECE = 2**22  # A TCPStore refuses values above 8 MB.
 

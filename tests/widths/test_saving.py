@@ -9,7 +9,7 @@ from torch import nn
 
 import gbias
 from tests.reference import assert_close, assert_same_training
-from tests.surveys.cases import assert_same_values, linear_g_cnn, surveyed
+from tests.widths.cases import assert_same_values, linear_g_cnn, surveyed
 
 
 def format_of(path):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gbias.files import Stored, Table
 from gbias.spectra import Frame
-from gbias.surveys._layer import KINDS, LayerSurvey, Origin
+from gbias.widths._layer import KINDS, LayerSurvey, Origin
 
 
 def encode_layer(layer: LayerSurvey) -> Stored:

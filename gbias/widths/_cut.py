@@ -21,11 +21,11 @@ from gbias.groups import IrrepNames, irrep_names
 from gbias.models import Layer, Leaf, Model, Subject, Visit, hooked, replacing
 from gbias.spaces import Action, Site, Space, SpaceLike, Stack, as_space, exact, map_blocks, site_of
 from gbias.spectra import WIDEST_DENSE, Moment, Table, columns, frame_of, wrap
-from gbias.surveys._layer import LayerSurvey
-from gbias.surveys._weights import are_alike, sample_of
+from gbias.widths._layer import LayerSurvey
+from gbias.widths._weights import are_alike, sample_of
 
 if TYPE_CHECKING:
-    from gbias.surveys._survey import Survey
+    from gbias.widths._survey import Survey
 
 _ON_ITS_DATA = (
     "The error is a first-order estimate, for data like the survey's. On other data it may be many times "
