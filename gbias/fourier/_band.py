@@ -34,7 +34,8 @@ class Selection(Transform):
         return self._whole.real_inverse(self._padded(stacks))
 
     def conjugates(self) -> np.ndarray:
-        positions = np.full(len(self.group._whole._dims), -1)
+        # The spare entry is for the -1 of a product whose factor lacks a conjugate already.
+        positions = np.full(len(self.group._whole._dims) + 1, -1)
         positions[self.group._kept] = np.arange(len(self.group._kept))
         return positions[self._whole.conjugates()[self.group._kept]]
 

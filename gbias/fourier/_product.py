@@ -1,6 +1,7 @@
 """The transform on a direct product: one factor's transform, then the other's."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,18 +9,23 @@ import torch
 from torch import Tensor
 
 from gbias.fourier._base import Stack, Transform, merge_pairs, plan, split_pairs, transform_of
-from gbias.groups import Product
+from gbias.groups import LieProduct, Product
 
 Forward = Callable[[Tensor], list[Stack]]
 
 
 @plan.register(Product)
+@plan.register(LieProduct)
 class FactorByFactor(Transform):
-    group: Product
+    group: Product | LieProduct
 
-    def __init__(self, group: Product) -> None:
+    def __init__(self, group: Product | LieProduct) -> None:
         super().__init__(group)
         self._left, self._right = transform_of(group.left), transform_of(group.right)
+        if isinstance(group, LieProduct):
+            self._left, self._right = _AsFactor(self._left), _AsFactor(self._right)
+        self.keeps_real = self._left.keeps_real and self._right.keeps_real
+        self._points = [math.prod(factor.grid_shape) for factor in (group.left, group.right)]
         # Only the factor that goes first sees a real signal, so let it be the one that gains more.
         self._left_first = _share_kept(self._left) <= _share_kept(self._right)
 
@@ -30,7 +36,7 @@ class FactorByFactor(Transform):
         return self._apply(x, (self._left if self._left_first else self._right).forward_half)
 
     def _apply(self, x: Tensor, first: Forward) -> list[Stack]:
-        x = x.unflatten(-1, (self.group.left.order, self.group.right.order))
+        x = x.flatten(-len(self.group.grid_shape)).unflatten(-1, self._points)
         if self._left_first:
             grid = [_along_other_factor(stack, self._right.forward) for stack in first(x.mT)]
             return [_kronecker(pair) for row in grid for pair in row]
@@ -45,7 +51,7 @@ class FactorByFactor(Transform):
             pairs = [split_pairs(next(remaining), right) for right in self.group.right._families]
             rights = [torch.einsum("...mnikjl->...mijnkl", pair) for pair in pairs]
             lefts.append(self._right.inverse(rights).movedim(-1, -4))
-        return self._left.inverse(lefts).mT.flatten(-2)
+        return self._left.inverse(lefts).mT.flatten(-2).unflatten(-1, self.group.grid_shape)
 
     def half_members(self) -> list[np.ndarray]:
         lefts = self._left.half_members() if self._left_first else Transform.half_members(self._left)
@@ -61,8 +67,26 @@ class FactorByFactor(Transform):
         pairs = np.arange(left[-1] * right[-1]).reshape(left[-1], right[-1])
         tiles = itertools.product(itertools.pairwise(left), itertools.pairwise(right))
         pair_of = np.concatenate([pairs[slice(*rows), slice(*columns)].ravel() for rows, columns in tiles])
-        conjugate_pairs = pairs[np.ix_(self._left.conjugates(), self._right.conjugates())].ravel()
-        return np.argsort(pair_of)[conjugate_pairs[pair_of]]
+        rows, columns = np.ix_(self._left.conjugates(), self._right.conjugates())
+        conjugates = np.argsort(pair_of)[pairs[rows, columns]]
+        return np.where((rows < 0) | (columns < 0), -1, conjugates).ravel()[pair_of]
+
+
+class _AsFactor(Transform):
+    """A factor's transform in a compact product: over one flat axis, and with a measure of mass 1."""
+
+    def __init__(self, whole: Transform) -> None:
+        super().__init__(whole.group)
+        self._whole, self.keeps_real = whole, whole.keeps_real
+
+    def forward(self, x: Tensor) -> list[Stack]:
+        return self._whole.forward(x.unflatten(-1, self.group.grid_shape) / self.group._mass)
+
+    def inverse(self, stacks: Sequence[Stack]) -> Tensor:
+        return self._whole.inverse(stacks).flatten(-len(self.group.grid_shape)) * self.group._mass
+
+    def conjugates(self) -> np.ndarray:
+        return self._whole.conjugates()
 
 
 def _share_kept(transform: Transform) -> float:

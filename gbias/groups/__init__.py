@@ -38,6 +38,7 @@ from gbias.groups.finite._words import embeddings, extend_homomorphism, table_fr
 from gbias.groups.finite._young import Partition
 from gbias.groups.lie._base import LieGroup, LieIrrep
 from gbias.groups.lie._circle import O2, SO2, Circle, o2, so2
+from gbias.groups.lie._product import LieProduct
 from gbias.groups.lie._quadrature import (
     OTHER_GRID,
     Rings,

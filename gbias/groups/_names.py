@@ -1,9 +1,11 @@
 """Groups from what users pass: a name as people type it, or a framework's group."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
+from typing import overload
 
 from gbias.groups._group import SampledGroup
 from gbias.groups._limits import MAX_FACTORS, too_large_to_enumerate
@@ -15,6 +17,7 @@ from gbias.groups.finite._permutations import from_permutations
 from gbias.groups.finite._product import product_of
 from gbias.groups.finite._symmetric import symmetric
 from gbias.groups.lie._circle import o2, so2
+from gbias.groups.lie._product import lie_product
 from gbias.groups.lie._rotations import o3, so3
 from gbias.groups.lie._su2 import su2
 from gbias.plugin import Foreign, first_answer
@@ -26,9 +29,17 @@ DEFAULT_DEGREE = 4
 
 _LONGEST = 200
 _LIE = {"so2": so2, "u1": so2, "o2": o2, "so3": so3, "o3": o3, "su2": su2}
-_LIE_NAME = re.compile(r"(so|su|o|u)\(?(\d)\)?(?:,?uptodegree(\d+))?")
+_LIE_NAME = re.compile(r"(so|su|o|u)(\d|\(\d\))(?:,?uptodegree(\d+))?")
 _FACTOR = re.compile(r"z/(\d+)z?|([czdsaq])(?:(\d+)|\((\d+)\))")
 _POWER = re.compile(r"\^(\d+)")
+_ON_SQUARES = re.compile("p[124]|p211|[pc](mm?|1m1|2mm)|p4mm?")
+_ON_HEXAGONS = {  # A turn and a mirror, in the basis of two steps that are 120 degrees apart.
+    "p3": '"C3", [[[0, -1], [1, -1]]]',
+    "p3m1": '"D3", [[[0, -1], [1, -1]], [[0, -1], [-1, 0]]]',
+    "p31m": '"D3", [[[0, -1], [1, -1]], [[0, 1], [1, 0]]]',
+    "p6": '"C6", [[[1, -1], [1, 0]]]',
+    **dict.fromkeys(["p6m", "p6mm"], '"D6", [[[1, -1], [1, 0]], [[0, 1], [1, 0]]]'),
+}
 _EXAMPLES = 'Write it as in "C12", "D4", "S5", "A4", "Q8", "C28 x C28 x D4", "C2^3" or "SO(3) up to degree 8".'
 
 
@@ -69,28 +80,38 @@ def find_group(value: object) -> SampledGroup | None:
     return value if isinstance(value, SampledGroup) else first_answer("as_group", value)
 
 
-def direct_product(*factors: GroupLike) -> FiniteGroup:
+@overload
+def direct_product(*factors: FiniteGroup) -> FiniteGroup: ...
+@overload
+def direct_product(*factors: GroupLike) -> SampledGroup: ...
+def direct_product(*factors: GroupLike) -> SampledGroup:
     """The group of tuples, with one element from each factor.
 
     Args:
-        *factors: Finite groups or their names.
+        *factors: Finite groups, band-limited Lie groups, or their names.
 
     Returns:
         The product. A signal on it is a flattened array with one axis for each factor, in row-major order.
+        With a Lie group among them it is not flattened: `grid_shape` is that of the factors, side by side.
 
     Examples:
         >>> from gbias import groups
         >>> groups.direct_product("C28", "C28", groups.dihedral(4))
         C28 x C28 x D4 (order 6,272)
+        >>> groups.direct_product(groups.so3(2), "S3").grid_shape
+        (6, 6, 6, 6)
     """
-    return product_of([as_finite_group(factor, "direct_product") for factor in factors])
+    groups = [as_group(factor) for factor in factors]
+    if any(math.isinf(group.order) for group in groups):
+        return lie_product(groups)
+    return product_of([as_finite_group(group, "A direct_product of finite groups") for group in groups])
 
 
 def from_name(name: str) -> SampledGroup:
     """A group by its name. Case, spaces, underscores and braces do not matter.
 
     Args:
-        name: Cn or Zn, Dn of order 2n, Sn, An, Q8, their direct products and powers, or a Lie group.
+        name: Cn or Zn, Dn of order 2n, Sn, An, Q8, a Lie group, or their direct products and powers.
 
     Returns:
         The group. A Lie group goes up to degree 4 unless its name says otherwise.
@@ -127,27 +148,37 @@ def _spelling(name: str) -> str:
 
 @lru_cache(maxsize=16)
 def _from_spelling(text: str) -> SampledGroup:
-    if (lie := _LIE_NAME.fullmatch(text)) and lie[1] + lie[2] in _LIE:
-        return _LIE[lie[1] + lie[2]](int(lie[3] or DEFAULT_DEGREE))
     if re.search("[:⋊⋉]", text):
         raise _Unreadable("A name does not fix a semidirect product's action. Use groups.semidirect_product.")
-    if re.fullmatch(r"p\d\w*|[pc]mm?", text):
-        raise _Unreadable(
-            f'A plane group depends on the size of the image, so it is a space: spaces.image("{text}").'
-        )
+    if re.fullmatch(r"[pc]\d*[mg]\w*|p\d+", text):
+        raise _Unreadable(_plane_group_remedy(text))
     factors, rest = _read_product(text)
     if rest:
         raise _Unreadable(_EXAMPLES)
-    return product_of(factors)
+    return direct_product(*factors)
 
 
-def _read_product(text: str) -> tuple[list[FiniteGroup], str]:
+def _plane_group_remedy(name: str) -> str:
+    if _ON_SQUARES.fullmatch(name):
+        return f'A plane group depends on the size of the image, so it is a space: spaces.image("{name}").'
+    if name in _ON_HEXAGONS:
+        return (
+            "It does not keep a square grid. For signals on that group, over a periodic hexagonal grid of side "
+            f'12, use groups.semidirect_product("C12 x C12", {_ON_HEXAGONS[name]}).'
+        )
+    return 'Of the plane groups, gbias has those without glides, as spaces such as spaces.image("p4m").'
+
+
+def _read_product(text: str) -> tuple[list[SampledGroup], str]:
     """The factors at the start of the text, and what follows them."""
     if text.startswith("("):
         factors, text = _read_product(text[1:])
         if not text.startswith(")"):
             raise _Unreadable(_EXAMPLES)
         text = text[1:]
+    elif (lie := _LIE_NAME.match(text)) and (build := _LIE.get(lie[1] + lie[2].strip("()"))):
+        factors = [build(int(lie[3] or DEFAULT_DEGREE))]
+        text = text[lie.end() :]
     elif factor := _FACTOR.match(text):
         factors = [_factor(factor[2] or "z", int(factor[1] or factor[3] or factor[4]))]
         text = text[factor.end() :]

@@ -119,7 +119,6 @@ SHEAR = [[1, 0.01, 0], [0, 1, 0], [0, 0, 1]]
         (lambda: o3(2).limited_to(1), ValueError, "Its labels are 0e, 0o"),
         (lambda: so3(2).limited_to(1).limited_to(2), ValueError, "no irrep"),
         (lambda: so3(2).limited_to([]), ValueError, "at least one irrep"),
-        (lambda: groups.direct_product(cyclic(2), so2(1)), ValueError, "needs a finite group"),
         (lambda: groups.semidirect_product(cyclic(3), o2(1), [-1]), ValueError, "needs a finite group"),
         (lambda: spaces.from_matrices(cyclic(2).limited_to(0), np.ones((2, 1, 1))), ValueError, "all its"),
         (lambda: fourier.unitary_matrix(so3(1)), ValueError, "needs a finite group"),

@@ -67,7 +67,7 @@ def test_a_name_stands_wherever_a_group_does():
         ("E8", "Write it as"),
         ("C2 x", "Write it as"),
         ("(C2 x C3", "Write it as"),
-        ("SO(3) x C2", "Write it as"),
+        ("SO(4) x C2", "Write it as"),
         ("C2 8", "side by side"),
         ("(C5 x C5) : Q8", "semidirect_product"),
         ("P4M", r"spaces\.image"),

@@ -43,10 +43,7 @@ class Product(FiniteGroup):
 
     @cached_property
     def _families(self) -> list[Family]:
-        return [
-            Family(left.dim * right.dim, np.outer(left.indicators, right.indicators).ravel())
-            for left, right in itertools.product(self.left._families, self.right._families)
-        ]
+        return product_families(self.left, self.right)
 
     def _labels(self, family: int) -> list[str]:
         left, right = divmod(family, len(self.right._families))
@@ -63,6 +60,13 @@ class Product(FiniteGroup):
         )
         dim = self._families[family].dim
         return kronecker.reshape(len(members), len(elements), dim, dim)
+
+
+def product_families(left: SampledGroup, right: SampledGroup) -> list[Family]:
+    return [
+        Family(one.dim * other.dim, np.outer(one.indicators, other.indicators).ravel())
+        for one, other in itertools.product(left._families, right._families)
+    ]
 
 
 def product_of(groups: Sequence[FiniteGroup]) -> FiniteGroup:
