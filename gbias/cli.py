@@ -48,9 +48,12 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--figure", help="by default effective_rank; also effective_rank_p1, norm, rank, ...")
     compare.add_argument("--layer", help="a layer or a watched tensor, by name")
     compare.add_argument("--irrep", help="compare this irrep's share of the energy")
-    compare.add_argument("--step", type=int, action="append", help="by default the last; twice for one a side")
+    compare.add_argument(
+        "--step", type=int, action="append", help="by default the last that all share; twice for one a side"
+    )
     compare.add_argument("--depth", type=int, help="give the figure at p = 2/DEPTH")
     compare.add_argument("--paired", action=argparse.BooleanOptionalAction, help="pair the seeds or samples")
+    compare.add_argument("--over", default="seeds", help="samples gives an interval for one seed a side")
     compare.set_defaults(run=_compare)
     group = commands.add_parser("group", help="print a group's order and irreps")
     group.add_argument("name", nargs="+", help='such as D4, "C28 x C28 x D4" or "SO(3) up to degree 8"')
@@ -108,7 +111,7 @@ def _compare(options: argparse.Namespace) -> str:
             "Pass two runs, or one side's seeds, then either --against and the other's or --control."
         )
     step = options.step[0] if len(options.step or ()) == 1 else options.step
-    chosen = {name: getattr(options, name) for name in ("figure", "layer", "irrep", "depth", "paired")}
+    chosen = {name: getattr(options, name) for name in ("figure", "layer", "irrep", "depth", "paired", "over")}
     return repr(gbias.compare(sides[0], sides[1], step=step, **chosen))
 
 

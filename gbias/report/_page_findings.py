@@ -52,7 +52,7 @@ def _finding(first: _Side, second: _Side, paired: bool | None) -> dict[str, Any]
             # Those of the tables. For one seed `compare` smooths the medians, which moves them a little.
             ranks = [_rank([record.spectrum for record in side.records], depth) for side in sides]
             chance = _rank([record.spectrum.chance for record in first.records], depth)
-            numbers = [*ranks, found.difference, *found.interval, chance]
+            numbers = [*ranks, found.difference, *(found.interval or (-np.inf, np.inf)), chance]
             results.append({"depth": depth, "numbers": np.array(numbers, dtype=float)})
         notes += found.notes
     except ValueError as refusal:

@@ -15,7 +15,7 @@ from gbias.analysis import Measurement, marks_in
 from gbias.groups import Group
 from gbias.report._summaries import mean_energy, mean_shares
 from gbias.spaces import Action, frequency_plane
-from gbias.spectra import Layout, Spectrum
+from gbias.spectra import Layout, Spectrum, low_median_high, summarize
 
 _IRREPS_WITH_VALUES, _MOST_CYCLES = 20, 32
 _RECORDS_THAT_CHOOSE_IRREPS = 8
@@ -123,7 +123,7 @@ class Reduction:
 
     def _chance(self, chance: Spectrum) -> dict[str, Any]:
         energy, values = self._by_irrep(chance)
-        ranks = [chance.effective_rank(2 / depth).nanmedian().item() for depth in self._depths]
+        ranks = [summarize(chance.effective_rank(2 / depth)).median for depth in self._depths]
         return {"rank": np.array(ranks), "energy": energy, "values": values}
 
     def _by_irrep(self, spectrum: Spectrum) -> tuple[np.ndarray, np.ndarray]:
@@ -171,9 +171,6 @@ def figures(spectra: Sequence[Spectrum], depths: Sequence[int]) -> Float[np.ndar
             whole = replace(some[0], _shares=shares, _scale=scale)
             both = [method(2 / depth) for depth in depths for method in (whole.effective_rank, whole.log_norm)]
             samples = torch.stack(both).view(len(depths), 2, len(some), -1).permute(2, 0, 1, 3)
-            # The places of `summarize`, for all at once. NaN sorts last.
-            last = (samples.isnan().logical_not().sum(-1, keepdim=True) - 1).clamp(min=0)
-            found.append(
-                samples.sort().values.gather(-1, torch.cat([last // 10, last // 2, last - last // 10], -1))
-            )
+            ranks, norms = samples.unbind(2)
+            found.append(torch.stack([low_median_high(ranks, False), low_median_high(norms, True)], dim=2))
     return torch.cat(found).numpy()

@@ -31,21 +31,25 @@ Seed = Measurement | Sequence[Record] | HasHistory | FileName
 class Comparison:
     """What `gbias.compare` returns. `difference` is `first` less `second`, and `interval` its 95% interval.
 
-    `notes` says how the interval was found, and what it leaves out.
+    The interval is None where there is no spread to find it from, as with one seed a side. `notes` says how it
+    was found, and what it leaves out.
     """
 
     first: float
     second: float
     difference: float
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
     notes: tuple[str, ...]
     _heading: tuple[str, ...]
 
     def __repr__(self) -> str:
-        low, high = self.interval
-        verdict = "holds zero: no difference is shown" if low <= 0 <= high else "leaves out zero"
-        interval = f"95% interval {_digits(low)} to {_digits(high)}"
-        result = f"  difference {_digits(self.difference)}, {interval}, which {verdict}"
+        result = f"  difference {_digits(self.difference)}, "
+        if self.interval is None:
+            result += "with no interval"
+        else:
+            low, high = self.interval
+            verdict = "holds zero, so chance is not ruled out" if low <= 0 <= high else "leaves out zero"
+            result += f"95% interval {_digits(low)} to {_digits(high)}, which {verdict}"
         return "\n".join([*self._heading, result, "", *(f"  {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
@@ -62,11 +66,11 @@ def compare(
     irrep: str | None = None,
     depth: int | None = None,
     paired: bool | None = None,
+    over: str = "seeds",
 ) -> Comparison:
     """The difference in a figure, first less second, with its 95% interval.
 
-    With several seeds the seed is the unit. With one a side the samples are resampled, and the spread between
-    seeds stays unknown.
+    The interval comes from the spread between seeds, so with one seed a side there is none.
 
     Args:
         first: An analysis, a record, a run, its file or a probe, or a list of those, one a seed.
@@ -74,14 +78,17 @@ def compare(
         figure: "effective_rank", which is the default, "effective_rank_p1", "norm", "log_norm",
             "relative_norm", "real_norm", "rank" or "beyond_band".
         layer: A layer or a watched tensor by name, or "activations/NAME", in place of the input.
-        step: Picks a run's record, by default its last. A pair gives one step for each side.
+        step: Picks a run's record, by default at the last step that all runs share. A pair gives one step for
+            each side.
         irrep: A label, to compare that irrep's share of the energy in place of `figure`.
         depth: Sets p = 2/depth for both sides.
-        paired: True pairs the seeds in order. With one seed a side, equally many samples are paired unless it
+        paired: True pairs the seeds in order. With `over="samples"`, equally many samples are paired unless it
             is False.
+        over: "samples" resamples the samples of one seed a side. That interval is about these two models, and
+            says nothing of other seeds.
 
     Returns:
-        Each side's figure, their difference, and its interval as (low, high).
+        Each side's figure, their difference, and its interval as (low, high) or None.
 
     Examples:
         >>> import torch, gbias
@@ -100,33 +107,38 @@ def compare(
         )
     depth = None if depth is None else whole_number(depth, "depth")
     paired = None if paired is None else truth_value(paired, "paired")
-    steps = step if isinstance(step, tuple | list) else (step, step)
-    if len(steps) != 2:
+    asked = step if isinstance(step, tuple | list) else (step, step)
+    if len(asked) != 2:
         raise ValueError(f"step must be one number, or one for each side, received {step!r}.")
-    sides = [
-        [_part(_at(seed, at), layer) for seed in _seeds(side)]
-        for side, at in zip((first, first if second is None else second), steps, strict=True)
-    ]
+    over = one_of(over, ("seeds", "samples"), "over")
+    given = [list(map(_read, _seeds(side))) for side in (first, first if second is None else second)]
+    steps, remarks = _with_defaults(asked, given)
+    sides = [[_part(_at(seed, at), layer) for seed in side] for side, at in zip(given, steps, strict=True)]
     if second is None:
         sides[1] = list(map(_control_of, sides[1]))
     parts = [*sides[0], *sides[1]]
     check_comparable(parts, needs_depth=figure in AT_DEPTH and depth is None)
+    if paired and over == "seeds" and len(sides[0]) != len(sides[1]):
+        raise ValueError(
+            f"paired=True needs as many seeds on each side, received {len(sides[0])} and {len(sides[1])}."
+        )
+    sides = _without_repeats(sides, bool(paired) and over == "seeds")
+    if len(sides[0]) + len(sides[1]) < len(parts):
+        remarks.append("Seeds that are identical count once.")
     values = [[_values(part, figure, irrep, depth) for part in side] for side in sides]
-    estimate, method = _estimate(values[0], values[1], paired)
-    name = (
-        figure.replace("_p1", " at p = 1").replace("_", " ").capitalize()
-        if irrep is None
-        else f"Energy in {irrep}"
-    )
-    name += f" at p = 2/{depth or parts[0].depth}" * (figure in AT_DEPTH)
+    estimate, method = (_over_seeds if over == "seeds" else _over_samples)(values[0], values[1], paired)
+    name = figure.replace("_p1", " at p = 1").replace("_", " ").capitalize()
+    if irrep is not None:
+        name = f"Energy in {irrep}"
+    elif figure in AT_DEPTH:
+        name += f" at p = 2/{depth or parts[0].depth}"
     heading = (
         f"{name}: {parts[0].subject.removeprefix(DATA)} under {parts[0].group.name}",
         f"  first      {_digits(estimate.first)}, {_describe(sides[0])}",
         f"  second     {_digits(estimate.second)}, {_describe(sides[1])}",
     )
-    difference, margin = estimate.first - estimate.second, estimate.margin
-    interval, notes = (difference - margin, difference + margin), (*method, *_doubts(sides, values))
-    return Comparison(estimate.first, estimate.second, difference, interval, notes, heading)
+    difference, notes = estimate.first - estimate.second, (*method, *remarks, *_doubts(sides, values))
+    return Comparison(estimate.first, estimate.second, difference, estimate.interval, notes, heading)
 
 
 def check_comparable(parts: Sequence[Measurement], needs_depth: bool) -> None:
@@ -159,18 +171,52 @@ def _seeds(side: Seed | Sequence[Seed]) -> Sequence[Seed]:
     return [Run(side)]
 
 
-def _at(seed: Seed, step: int | None) -> Measurement:
-    if isinstance(seed, Measurement) and not isinstance(seed, Record):
-        return seed  # An analysis has no step, and stands beside any.
+def _read(seed: Seed) -> Measurement | Run:
+    if isinstance(seed, Measurement):
+        return seed
     given = load(seed) if isinstance(seed, str | os.PathLike) else getattr(seed, "history", seed)
-    if not isinstance(given, Record | Sequence):
+    if not isinstance(given, Sequence):
         raise TypeError(
             f"Expected an analysis, a record, a run, its file or a probe, received {type(seed).__name__}."
         )
-    run = given if isinstance(given, Run) else Run([given] if isinstance(given, Record) else given)
+    run = given if isinstance(given, Run) else Run(given)
     if not run:
         raise ValueError(f"The run {run.name!r} has no records yet.")
-    step = run[-1].step if step is None else whole_number(step, "step", minimum=0)
+    return run
+
+
+def _with_defaults(
+    steps: Sequence[int | None], sides: Sequence[Sequence[Measurement | Run]]
+) -> tuple[Sequence[int | None], list[str]]:
+    """The last step that the runs share takes the place of None. A note says so if any run went further."""
+    open_sides = [
+        [seed for seed in side if step is None and isinstance(seed, Run)]
+        for side, step in zip(sides, steps, strict=True)
+    ]
+    runs = [*open_sides[0], *open_sides[1]]
+    if not runs:
+        return steps, []
+    # A run that went back to a checkpoint has left its later steps behind.
+    shared = set.intersection(*({one.step for one in run if one.step <= run[-1].step} for run in runs))
+    ends = sorted({run[-1].step for run in runs})
+    if not shared:
+        raise ValueError(
+            f"The runs share no step. They end at steps {_listed(ends)}. Pass step=(first, second), with a "
+            "step that all the seeds of each side have."
+        )
+    notes = []
+    if ends != [last := max(shared)]:
+        notes.append(
+            f"Step {last:,} is the last that all runs share. The longest goes on to step {ends[-1]:,}, and "
+            "step=(first, second) sets one for each side."
+        )
+    return [last if side else step for side, step in zip(open_sides, steps, strict=True)], notes
+
+
+def _at(seed: Measurement | Run, step: int | None) -> Measurement:
+    if isinstance(seed, Measurement) and (step is None or not isinstance(seed, Record)):
+        return seed  # An analysis has no step, and stands beside any.
+    run, step = seed if isinstance(seed, Run) else Run([seed]), whole_number(step, "step", minimum=0)
     nearest = min(reversed(run), key=lambda record: abs(record.step - step))
     if nearest.step != step:
         raise ValueError(
@@ -214,30 +260,54 @@ def _values(part: Measurement, figure: str, irrep: str | None, depth: int | None
     return values.detach().cpu().numpy()
 
 
-def _estimate(first: list[Values], second: list[Values], paired: bool | None) -> tuple[Estimate, list[str]]:
+def _without_repeats(sides: list[list[Measurement]], is_paired: bool) -> list[list[Measurement]]:
+    """A seed that is passed twice would narrow the interval. Seeds may well share their data."""
+
+    def identity(part: Measurement) -> bytes:
+        return part.spectrum.log_norm(1).detach().cpu().numpy().tobytes()
+
+    if is_paired:
+        pairs = {(identity(a), identity(b)): (a, b) for a, b in zip(*sides, strict=True)}
+        return [list(side) for side in zip(*pairs.values(), strict=True)]
+    return [
+        side if _is_data(side[0]) else list({identity(one): one for one in side}.values()) for side in sides
+    ]
+
+
+def _over_seeds(first: list[Values], second: list[Values], paired: bool | None) -> tuple[Estimate, list[str]]:
     """With the words for how it was found."""
-    by_seeds = len(first) + len(second) > 2
-    a, b = (
-        np.array([summarize(seed).median for seed in side]) if by_seeds else side[0] for side in (first, second)
-    )
+    a, b = (np.array([summarize(seed).median for seed in side]) for side in (first, second))
+    estimate = between_seeds(a, b, bool(paired))
+    if len(a) == len(b) == 1:
+        return estimate, ["One seed a side gives no interval, and another seed may reverse this."]
+    how = ["The seed is the unit: each side is the mean of its seeds' medians."]
+    if paired:
+        how.append("The seeds are paired in their order.")
+    if estimate.interval is None:
+        how.append("The seeds show no spread, so there is no interval.")
+    elif min(len(a), len(b)) == 1:
+        how.append("The lone seed is assumed to vary as the other side's seeds do.")
+    return estimate, how
+
+
+def _over_samples(first: list[Values], second: list[Values], paired: bool | None) -> tuple[Estimate, list[str]]:
+    if len(first) + len(second) > 2:
+        raise ValueError('over="samples" takes one seed a side. With several, leave it out.')
+    a, b = first[0], second[0]
     if paired and len(a) != len(b):
-        units = "seeds" if by_seeds else "samples"
-        raise ValueError(f"paired=True needs as many {units} on each side, received {len(a)} and {len(b)}.")
-    if by_seeds:
-        how = ["The seed is the unit: each side is the mean of its seeds' medians."]
-        how += ["The seeds are paired in their order."] * bool(paired)
-        how += ["The lone seed is assumed to vary as the other side's seeds do."] * (min(len(a), len(b)) == 1)
-        return between_seeds(a, b, bool(paired)), how
+        raise ValueError(f"paired=True needs as many samples on each side, received {len(a)} and {len(b)}.")
     # Samples that differ are independent, so pairing them by position is as right as pairing the same ones.
     is_whole = ~np.isnan(a + b) if len(a) == len(b) and paired is not False else np.zeros(0, bool)
     is_paired = bool(is_whole.any())
     a, b = (side[is_whole if is_paired else ~np.isnan(side)] for side in (a, b))
+    estimate = between_samples(a, b, is_paired)
     how = [
-        "With one seed a side, the spread between seeds is unknown. Another seed may reverse this.",
+        "This is about these two models. The spread between seeds is unknown, and another may reverse it.",
         f"Each side is a smoothed median of its samples, resampled {'in pairs' if is_paired else 'apart'}.",
     ]
-    how += ["One sample has no spread, so the interval has no ends."] * (min(len(a), len(b)) == 1)
-    return between_samples(a, b, is_paired), how
+    if estimate.interval is None:
+        how.append("The samples show no spread, so there is no interval.")
+    return estimate, how
 
 
 def _doubts(sides: list[list[Measurement]], values: list[list[Values]]) -> list[str]:
@@ -247,28 +317,29 @@ def _doubts(sides: list[list[Measurement]], values: list[list[Values]]) -> list[
             "Samples without figures are left out: {:,} of the first, {:,} of the second.".format(*left_out)
         )
     for what, kinds in (
-        ("outputs", [part.output for part in parts if DATA not in part.subject]),
+        ("outputs", [part.output for part in parts if not _is_data(part)]),
         ("full ranks", [f"{part.spectrum.full_rank:,}" for part in parts]),
     ):
-        notes += [f"The {what} differ, which alone can move the figure: {_listed(kinds)}."] * (
-            len(set(kinds)) > 1
-        )
-    if any(
-        len({part.spectrum.log_norm(1).detach().cpu().numpy().tobytes() for part in side}) < len(side)
-        for side in sides
-        if DATA not in side[0].subject  # The seeds may well share their data.
-    ):
-        notes.append("Some seeds are identical. If one was passed twice, the interval is too narrow.")
+        if len(set(kinds)) > 1:
+            notes.append(f"The {what} differ, which alone can move the figure: {_listed(kinds)}.")
     return notes
 
 
 def _describe(side: Sequence[Measurement]) -> str:
-    steps = [f"{part.step:,}" for part in side if isinstance(part, Record)]
     samples = _listed(f"{len(part.spectrum):,}" for part in side)
-    words = f"from {len(side)} seed{'s' * (len(side) > 1)} of {samples} sample{'s' * (samples != '1')}"
-    kinds = ("the data" if DATA in part.subject else part._control_kind.partition(",")[0] for part in side)
-    roles = list(filter(None, kinds))
-    return words + f", at step {_listed(steps)}" * bool(steps) + f" ({_listed(roles)})" * bool(roles)
+    words = f"from {len(side)} {'seed' if len(side) == 1 else 'seeds'}"
+    words += f" of {samples} {'sample' if samples == '1' else 'samples'}"
+    if steps := [f"{part.step:,}" for part in side if isinstance(part, Record)]:
+        words += f", at step {_listed(steps)}"
+    if all(map(_is_data, side)):
+        words += " (the data)"
+    elif all(part._control_kind for part in side):
+        words += " (the control)"
+    return words
+
+
+def _is_data(part: Measurement) -> bool:
+    return part.subject.startswith(DATA)
 
 
 def _digits(value: float) -> str:

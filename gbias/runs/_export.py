@@ -8,7 +8,7 @@ import numpy as np
 from gbias.analysis import Measurement, Record
 from gbias.common import ArrayLike, one_of, whole_number
 from gbias.files import Table
-from gbias.spectra import Spectrum
+from gbias.spectra import Spectrum, summarize
 
 Columns = dict[str, ArrayLike]
 
@@ -77,14 +77,14 @@ def _by_sample(part: Measurement, depth: int) -> Columns:
         "log_norm": log_norm,
         "relative_norm": spectrum._log_relative_norm(p).exp(),
         "effective_rank": spectrum.effective_rank(p),
-        "chance_effective_rank": chance.effective_rank(p).median(),
+        "chance_effective_rank": summarize(chance.effective_rank(p)).median,
         "rank": spectrum.rank(),
         "full_rank": spectrum.full_rank,
         "real_norm": part._log_real().exp() if depth == part.depth else math.nan,
         "beyond_band": spectrum.beyond_band,
         "output": part.output,
         "effective_rank_p1": part.effective_rank_p1,
-        "chance_effective_rank_p1": chance.effective_rank(1).median(),
+        "chance_effective_rank_p1": summarize(chance.effective_rank(1)).median,
         **{
             f"{name}_effective_rank{suffix}": other.effective_rank(exponent)
             for name, other in part._spectra_beside().items()

@@ -9,6 +9,7 @@ from jaxtyping import Float
 Values = Float[np.ndarray, " units"]
 
 _RESAMPLES = 1000
+_ROUND_OFF = 1e-7
 
 
 class Estimate(NamedTuple):
@@ -20,15 +21,21 @@ class Estimate(NamedTuple):
     freedom: float
 
     @property
-    def margin(self) -> float:
+    def interval(self) -> tuple[float, float] | None:
+        """None where nothing varies by more than round-off, since the interval would then claim certainty."""
+        if not self.freedom or self.error <= _ROUND_OFF * max(abs(self.first), abs(self.second)):
+            return None
         from scipy import special  # Here, since it is slow to import. scipy.stats would add most of a second.
 
-        return float(special.stdtrit(self.freedom, 0.975) * self.error) if self.freedom else math.inf
+        margin = float(special.stdtrit(self.freedom, 0.975) * self.error)
+        return self.first - self.second - margin, self.first - self.second + margin
 
 
 def between_seeds(first: Values, second: Values, is_paired: bool) -> Estimate:
     """Of the means: the paired t, or Welch's. A lone seed is taken to vary as the other side's do."""
     means, counts = (float(first.mean()), float(second.mean())), np.array([len(first), len(second)])
+    if counts.max() == 1:
+        return Estimate(*means, math.inf, 0)
     if is_paired:
         return Estimate(*means, _deviation(first - second) / math.sqrt(len(first)), len(first) - 1)
     if counts.min() == 1:

@@ -16,7 +16,7 @@ from gbias.spectra._spectrum import (
     spectrum_table,
     summary_table,
 )
-from gbias.spectra._summary import Summary, summarize
+from gbias.spectra._summary import Summary, low_median_high, summarize
 from gbias.spectra._table import Table, columns, widened, wrap
 
 __all__ = ["Spectrum", "spectrum"]

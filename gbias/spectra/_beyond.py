@@ -12,6 +12,7 @@ from gbias.spectra._floor import default_floor, is_half
 from gbias.spectra._layout import Layout
 from gbias.spectra._norms import PerSample
 from gbias.spectra._signal import Signal
+from gbias.spectra._summary import summarize
 
 
 def point_weights(action: Action, device: torch.device) -> Float[Tensor, " points"] | None:
@@ -37,13 +38,16 @@ def without_round_off(beyond: PerSample, precision: torch.dtype) -> PerSample:
 
 def describe_beyond(shares: PerSample, action: Action) -> tuple[str, ...]:
     shares = shares[~shares.isnan()]
-    if action._band_name is not None and len(shares):
-        median, least = (f"{100 * (1 - share.item()):.3g}%" for share in (shares.median(), shares.max()))
+    if not len(shares):
+        return ()
+    middle, largest = summarize(shares).median, shares.max().item()
+    if action._band_name is not None:
+        median, least = (f"{100 * (1 - share):.3g}%" for share in (middle, largest))
         amount = "" if median == least else f" in the median, and at least {least}"
         return (f"{action._band_name} capture {median} of the energy{amount}. The figures leave out the rest.",)
-    if not (shares > 0).any():
+    if not largest:
         return ()
-    median, most = (f"{100 * share.item():.3g}%" for share in (shares.median(), shares.max()))
+    median, most = (f"{100 * share:.3g}%" for share in (middle, largest))
     amount = median if median == most else f"{median} in the median, and at most {most}"
     is_sampled = math.isinf(action.group.order)
     remedy = " It may also fold into the band, which a finer grid would prevent." if is_sampled else ""

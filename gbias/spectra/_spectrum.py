@@ -25,6 +25,7 @@ from gbias.spectra._layout import Layout
 from gbias.spectra._measure import measure_shares
 from gbias.spectra._norms import PerSample, exp_or_warn, log_norm_from_squares, read_exponent
 from gbias.spectra._signal import Signal
+from gbias.spectra._summary import summarize
 from gbias.spectra._table import Table, columns, quantiles, wrap
 
 _FEWEST_DRAWS_OF_A_MIX = 33
@@ -362,5 +363,5 @@ def energy_columns(spectrum: Spectrum, with_leader: bool) -> dict[str, str]:
         cells = {label: f"{share:.0%}" for label, share in zip(degrees.labels, shares.tolist(), strict=True)}
     if with_leader:
         energy = with_conjugates(spectrum.group, spectrum.chance.energy()).total(spectrum.energy())
-        cells["top irrep"] = f"{energy.amax(dim=1).nanmedian():.0%}"
+        cells["top irrep"] = f"{summarize(energy.amax(dim=1)).median:.0%}"
     return cells

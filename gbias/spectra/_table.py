@@ -35,7 +35,7 @@ class _Columns(list[str]):
 
 
 def quantiles(logarithms: Tensor) -> list[str]:
-    summary = summarize(logarithms)
+    summary = summarize(logarithms, are_logarithms=True)
     return [_from_logarithm(each) for each in (summary.low, summary.median, summary.high)]
 
 

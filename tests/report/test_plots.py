@@ -28,7 +28,7 @@ def test_training_curves_are_medians_beside_chance(tmp_path):
     assert_close(
         ax.lines[0].get_ydata(), [r.spectrum.effective_rank(0.4).median().item() for r in first.history], 1e-6
     )
-    assert ax.lines[2].get_ydata()[0] == first.history[0].spectrum.chance.effective_rank(0.4).median()
+    assert ax.lines[2].get_ydata()[0] == np.median(first.history[0].spectrum.chance.effective_rank(0.4))
     assert len(ax.get_legend().get_texts()) == 3
     ax = drawn(report.plot_training, second.history, "norm", layer="middle")
     assert_close(

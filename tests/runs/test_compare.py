@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,8 +58,9 @@ def draw(trials, seeds, samples, own, seed_effect):
 def test_with_no_true_difference_the_interval_holds_zero_95_times_in_100(
     seeds, samples, own, seed_effect, paired
 ):
+    over = "samples" if seeds == (1, 1) else "seeds"
     trials = draw(600, seeds, samples, own, seed_effect)
-    intervals = [gbias.compare(*sides, paired=paired).interval for sides in trials]
+    intervals = [gbias.compare(*sides, paired=paired, over=over).interval for sides in trials]
     assert 0.93 <= np.mean([low <= 0 <= high for low, high in intervals]) <= 0.98
 
 
@@ -73,22 +75,64 @@ def test_seeds_give_the_t_intervals_of_their_medians():
         assert found.interval == pytest.approx(tuple(expected.confidence_interval()))
         assert "unknown" not in str(found)
     assert gbias.compare(first, second).difference == pytest.approx(np.mean(a) - np.mean(b))
-    assert "identical" in str(gbias.compare(first[:1] * 3, second))
 
 
-def test_one_seed_pairs_its_samples_finds_a_small_shift_and_says_what_is_unknown():
-    x = torch.randn(200, 8) + 1
+def test_one_seed_a_side_gives_the_usual_medians_and_no_interval():
+    first, second = draw(1, (1, 1), 16, 1, 0.3)[0]
+    for paired in (None, True):
+        found = gbias.compare(first, second, paired=paired)
+        assert [found.first, found.second] == [np.median(side[0].effective_rank) for side in (first, second)]
+        assert (found.difference, found.interval) == (found.first - found.second, None)
+        assert "no interval" in str(found)
+
+
+def test_repeated_seeds_count_once_and_no_spread_gives_no_interval():
+    (a, b, c), (d, e, f) = draw(1, (3, 3), 15, 1, 0.3)[0]
+    assert gbias.compare([a, a, b], [d, e]).interval == gbias.compare([a, b], [d, e]).interval
+    assert gbias.compare([a, a], [d, d]).interval is None
+    assert gbias.compare([a, b, c], [a, b, c], paired=True).interval is None
+    assert gbias.compare([a, b, c], [d, e, f], "rank").interval is None
+    from_one_start = stats.ttest_1samp([each.summary().median - d.summary().median for each in (a, b, c)], 0)
+    found = gbias.compare([a, b, c], [d, d, d], paired=True)
+    assert found.interval == pytest.approx(tuple(from_one_start.confidence_interval()))
+
+
+def test_runs_are_compared_at_the_last_step_that_all_share(seeds):
+    a, b, c, d = (gbias.Run(probe.history) for probe in seeds[1])
+    found, expected = gbias.compare([a, b], [c, d[:2]]), gbias.compare([a, b], [c, d], step=3)
+    assert (found.difference, found.interval) == (expected.difference, expected.interval)
+    assert "Step 3 is the last that all runs share" in str(found)
+    assert gbias.compare(a, b[0]).difference == gbias.compare(a, b, step=(6, 0)).difference
+    went_back = gbias.Run([*a, b[1]])
+    assert gbias.compare(went_back, c).difference == gbias.compare(b, c, step=3).difference
+    with pytest.raises(ValueError, match=r"share no step.*step=\(first, second\)"):
+        gbias.compare(a[:1], b[1:])
+
+
+@pytest.mark.parametrize("samples", [1, 2, 5, 6])
+def test_tables_summaries_and_pandas_have_one_median(samples):
+    with gbias.attach(SQUARES, "D4", 3) as probe:
+        record = probe.record(torch.randn(samples, 8) * 10.0 ** torch.arange(samples)[:, None])
+    frame, printed = gbias.Run([record]).to_frame(), " ".join(str(record).split())
+    for figure in ("norm", "log_norm", "effective_rank"):
+        assert record.summary(figure).median == pytest.approx(frame[figure].median(), rel=1e-12)
+    shown = printed.partition("norm, p = 0.667 ")[2].split()[0]
+    assert float(shown.replace(",", "")) == pytest.approx(frame.norm.median(), rel=5e-3)
+
+
+def test_on_request_one_seed_pairs_its_samples_finds_a_small_shift_and_says_what_is_unknown():
+    x, over_samples = torch.randn(200, 8) + 1, partial(gbias.compare, over="samples")
     first, second = analysis_of(x), analysis_of(x + 0.1)
     state = torch.get_rng_state(), np.random.get_state()[1].copy()
-    paired, apart = gbias.compare(first, second), gbias.compare(first, second, paired=False)
+    paired, apart = over_samples(first, second), over_samples(first, second, paired=False)
     assert apart.interval[0] < 0 < paired.interval[0]
     assert paired.first == pytest.approx(stats.mstats.hdmedian(first.effective_rank.numpy()))
-    assert "the spread between seeds is unknown" in str(paired)
-    assert paired == gbias.compare([first], (second,))
+    assert "spread between seeds is unknown" in str(paired)
+    assert paired == over_samples([first], (second,))
     assert torch.equal(state[0], torch.get_rng_state())
     assert np.array_equal(state[1], np.random.get_state()[1])
-    assert gbias.compare(first, first).interval == (0, 0)
-    assert gbias.compare(first, analysis_of(x[:1])).interval == (-math.inf, math.inf)
+    assert over_samples(first, first).interval is None
+    assert over_samples(first, analysis_of(x[:1])).interval is None
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +181,10 @@ def test_any_figure_layer_step_and_irrep(seeds, options, read):
 
 def test_a_norm_whose_square_overflows_has_an_interval():
     first, second, third = (analysis_of(torch.randn(9, 8), depth=400) for _ in range(3))
-    for found in (gbias.compare(first, second, "norm"), gbias.compare([first, third], [second, third], "norm")):
+    for found in (
+        gbias.compare(first, second, "norm", over="samples"),
+        gbias.compare([first, third], [second, third], "norm"),
+    ):
         assert 1e160 < found.interval[1] - found.interval[0] < math.inf
 
 
@@ -158,6 +205,7 @@ def test_what_cannot_be_compared_is_refused_in_words(seeds):
         ((history, history), {"step": 4}, "nearest is of step 3"),
         ((history, history[::-1]), {}, "one run or several seeds"),
         (([one, one], one), {"paired": True}, "as many seeds"),
+        ((seeds[1], seeds[1]), {"over": "samples"}, "one seed a side"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             gbias.compare(*sides, **options)
@@ -173,8 +221,10 @@ def test_skipped_samples_are_left_out_and_counted():
     summary, expected = holed.summary("norm"), np.quantile(analysis_of(x).norm, [0.5, 0.1, 0.9])
     assert (summary.count, summary.left_out) == (21, 2)
     assert [summary.median, summary.low, summary.high] == pytest.approx(expected)
-    found = gbias.compare(holed, analysis_of(torch.cat([y[:2], y])))
-    assert found.interval == pytest.approx(gbias.compare(analysis_of(x), analysis_of(y)).interval)
+    found = gbias.compare(holed, analysis_of(torch.cat([y[:2], y])), over="samples")
+    assert found.interval == pytest.approx(
+        gbias.compare(analysis_of(x), analysis_of(y), over="samples").interval
+    )
     assert "left out: 2 of the first, 0 of the second" in str(found)
 
 
@@ -184,8 +234,9 @@ def test_the_effective_rank_at_one_is_in_tables_exports_and_logs():
     row = gbias.Run([record]).to_frame().query("section == 'layers'").median(numeric_only=True)
     layer = record.layers["middle"].spectrum
     for name, spectrum in (("effective_rank_p1", layer), ("chance_effective_rank_p1", layer.chance)):
-        expected = (spectrum.norm(1) / spectrum.norm(2)).square().median().item()
-        assert [row[name], logged[0][f"gbias/layers/middle/{name}"]] == pytest.approx([expected] * 2)
+        expected = np.median((spectrum.norm(1) / spectrum.norm(2)).square())
+        assert row[name] == pytest.approx(expected)
+        assert logged[0][f"gbias/layers/middle/{name}"] == pytest.approx(expected, rel=1e-4)
         assert f"<td>{expected:.3g}</td>" in record._repr_html_()
     assert f"p = 1</td><td>{record.summary('effective_rank_p1').median:.3g}</td>" in record._repr_html_()
 
@@ -206,6 +257,7 @@ def test_the_command_prints_the_comparison(seeds, capsys):
     a, b, c, d = map(str, seeds[0])
     for words, expected in (
         ([a, b, "--figure", "norm", "--step", "3"], gbias.compare(a, b, "norm", step=3)),
+        ([a, b, "--over", "samples"], gbias.compare(a, b, over="samples")),
         (
             [a, b, "--against", c, d, "--step=6", "--step=0", "--paired"],
             gbias.compare([a, b], [c, d], step=(6, 0), paired=True),

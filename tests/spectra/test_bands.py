@@ -62,7 +62,7 @@ def test_energy_beyond_the_band_is_reported_and_left_out(dtype, scale):
     assert_close(spectrum.norm(2) / scale, [3**0.5, 1, 0, 0], 1e-6)
     assert spectrum.rank().tolist() == [9, 9, 0, 0]
     assert_close(spectrum.energy()[0], [0, 1, 0], 1e-6)
-    assert "Energy beyond the band: 0% in the median, and at most 100%" in str(spectrum)
+    assert "Energy beyond the band: 12.5% in the median, and at most 100%" in str(spectrum)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
