@@ -1,9 +1,8 @@
 """The SQLite file that runs and surveys are saved in, and tables as CSV and JSON."""
 
+from gbias.files._connections import connect, has_locks
 from gbias.files._container import (
-    FileName,
     Stored,
-    connect,
     create,
     creating,
     ending,
@@ -15,4 +14,5 @@ from gbias.files._container import (
     reading,
     writing,
 )
-from gbias.files._tables import Table, to_csv, to_frame, to_json, writable
+from gbias.files._drafts import FileName, exporting
+from gbias.files._tables import Table, to_csv, to_frame, to_json

@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -12,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from gbias.files._connections import connect, connected_to_read, has_locks
+from gbias.files._drafts import SQLITE_START, FileName, draft_of
+
 FORMAT_VERSION = 2
 """The newest. A file stays in format 1, which any gbias reads, until it holds something that format 1 lacks."""
 APPLICATION_ID = int.from_bytes(b"gbia", "big")
 TABLES = ("sessions", "shared", "records")
 
-_MAGIC = b"SQLite format 3\0"
 _ROWS_AT_ONCE = 64
 _DTYPES = ("<f4", "<f8", "<i8")
 
-FileName = str | os.PathLike[str]
 Stored = dict[str, Any]
 """What JSON holds, and arrays."""
 Row = tuple[str, bytes, int]
@@ -91,25 +91,11 @@ def ending(connection: sqlite3.Connection) -> list[object]:
     return [connection.execute(query.format(table)).fetchall() for table in TABLES]
 
 
-def starts_as_database(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
-
-
-def connect(path: Path, patience: float, mode: str = "rw") -> sqlite3.Connection:
-    """A reader too asks to write, since after a crash it has to roll back the unfinished record."""
-    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", patience, uri=True, check_same_thread=False)
-
-
 @contextmanager
-def writing(path: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
-    """One transaction, during which nobody else writes."""
-    try:
-        with closing(connect(path, patience=2, mode=mode)) as connection, connection:
-            connection.execute("BEGIN IMMEDIATE")
-            yield connection
-    except sqlite3.Error as error:
-        raise OSError(f"Cannot write the run {path}: {error}.") from error
+def writing(path: Path) -> Iterator[sqlite3.Connection]:
+    """One transaction on a file that exists, during which nobody else writes."""
+    with _write_errors_reported(path), _transaction(path) as connection:
+        yield connection
 
 
 @contextmanager
@@ -117,14 +103,29 @@ def creating(path: Path, tables: Sequence[str] = TABLES) -> Iterator[sqlite3.Con
     """A new file, which appears whole or not at all."""
     if os.path.lexists(path):
         raise FileExistsError(f"{path} already exists. Save to another file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".gbias-", dir=path.parent) as folder:
-        with writing(draft := Path(folder, path.name), "rwc") as connection:
+    with _write_errors_reported(path), draft_of(path) as draft:
+        draft.touch()
+        with _transaction(draft) as connection:
             create(connection, tables)
             yield connection
         path.touch(exist_ok=False)
         Path(f"{path}-journal").unlink(missing_ok=True)  # A deleted run's would be rolled back into this one.
         draft.replace(path)
+
+
+@contextmanager
+def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(connect(path, patience=2, use_locks=has_locks(path))) as connection, connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield connection
+
+
+@contextmanager
+def _write_errors_reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise OSError(f"Cannot write the run {path}: {error}.") from error
 
 
 def insert(connection: sqlite3.Connection, table: str, row: Row, row_id: int | None = None) -> int:
@@ -150,18 +151,18 @@ def read_rows(connection: sqlite3.Connection, table: str) -> Iterator[Stored]:
 def reading(path: Path, is_survey: bool = False) -> Iterator[sqlite3.Connection]:
     """Whatever goes wrong inside is put down to the file: foreign, newer, or damaged."""
     with path.open("rb") as file:
-        start = file.read(len(_MAGIC))
-    if not start or not _MAGIC.startswith(start):
+        start = file.read(len(SQLITE_START))
+    if not start or not SQLITE_START.startswith(start):
         kind = "is not an SQLite file" if start else "is empty"
         raise ValueError(f"{path} is not a gbias run: it {kind}. Runs are written by gbias.attach(path=...).")
-    with closing(connect(path, patience=30)) as connection:
+    with connected_to_read(path) as connection:
         with _damage_reported(path):
             tables = connection.execute("SELECT name FROM sqlite_master").fetchall()
             owner, version = (
                 connection.execute(f"PRAGMA {name}").fetchall()[0][0]
                 for name in ("application_id", "user_version")
             )
-        if owner != APPLICATION_ID and len(start) == len(_MAGIC):
+        if owner != APPLICATION_ID and len(start) == len(SQLITE_START):
             raise ValueError(f"{path} is not a gbias run: it is an SQLite database of another program.")
         if version > FORMAT_VERSION:
             raise ValueError(
@@ -183,6 +184,11 @@ def _damage_reported(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, LookupError, TypeError, ValueError, AttributeError) as error:
+        # Python 3.10 does not give SQLite's error codes.
         if "locked" in str(error):
             raise TimeoutError(f"{path} is locked by another program. Close that, or try again.") from error
+        if any(words in str(error) for words in ("disk I/O error", "unable to open", "readonly database")):
+            raise OSError(
+                f"Cannot read {path}: {error}. Copy it, with any -journal file, to a local disk."
+            ) from error
         raise ValueError(f"{path} is a damaged run: {error}. Restore it from a copy.") from error

@@ -3,14 +3,12 @@
 import csv
 import json
 import math
-import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbias.files._container import FileName, starts_as_database
+from gbias.files._drafts import FileName, exporting
 
 if TYPE_CHECKING:
     import pandas
@@ -32,7 +30,7 @@ def to_frame(table: Table) -> "pandas.DataFrame":
 
 
 def to_csv(table: Table, path: FileName) -> None:
-    with writable(path, "CSV export", _CSV_START).open("w", newline="", encoding="utf-8") as file:
+    with exporting(path, "CSV export", _CSV_START) as file:
         writer = csv.writer(file)
         writer.writerow(table)
         writer.writerows(map(_as_cell, row) for row in _rows(table))
@@ -40,22 +38,8 @@ def to_csv(table: Table, path: FileName) -> None:
 
 def to_json(table: Table, path: FileName) -> None:
     rows = [dict(zip(table, map(_finite_or_none, row), strict=True)) for row in _rows(table)]
-    writable(path, "JSON export", _JSON_START).write_text(json.dumps(rows), encoding="utf-8")
-
-
-def writable(path: FileName, kind: str, start: bytes) -> Path:
-    """A slip of the name must cost no file. It replaces only an earlier `kind`, which begins as `start`."""
-    file = Path(path).expanduser()
-    if file.is_file() and file.stat().st_size:
-        if starts_as_database(file):
-            raise FileExistsError(f"{file} is a saved run or another database. Write to another file.")
-        with file.open("rb") as earlier:
-            if not re.match(start, earlier.read(2**16), re.DOTALL):
-                raise FileExistsError(
-                    f"{file} exists, and is no earlier {kind} of gbias. Write to another file, or delete it."
-                )
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return file
+    with exporting(path, "JSON export", _JSON_START) as file:
+        file.write(json.dumps(rows))
 
 
 def _rows(table: Table) -> Iterator[tuple[Cell, ...]]:

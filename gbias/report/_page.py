@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gbias.files import FileName, writable
+from gbias.files import FileName, exporting
 from gbias.report._axes import RunLike
 from gbias.report._page_data import page_data, saved_surveys_data
 from gbias.report._page_findings import findings
@@ -57,7 +57,13 @@ def write_page(runs: Shown | Sequence[Shown] | Mapping[str, Shown | Sequence[Sho
         ...     report.write_page(probe, f"{folder}/page.html").name
         'page.html'
     """
-    file, surveys = writable(path, "page", _PAGE_START), read_surveys(runs)
+    with exporting(path, "page", _PAGE_START) as file:
+        file.write(_page(runs))
+    return Path(path).expanduser()
+
+
+def _page(runs: object) -> str:
+    surveys = read_surveys(runs)
     named = {} if surveys else read_seeds(runs)
     if (count := sum(map(len, (surveys or named).values()))) > _MOST_RUNS:
         raise ValueError(f"A page holds up to {_MOST_RUNS} runs, received {count:,}. Make several pages.")
@@ -79,8 +85,7 @@ def write_page(runs: Shown | Sequence[Shown] | Mapping[str, Shown | Sequence[Sho
     while sum(map(len, (data := _encoded(within(budget) | {"findings": found})).values())) > room:
         if (budget := 0.7 * budget) < room / 100:
             raise ValueError(f"The names and notes alone pass {_MOST_BYTES / 1e6:.0f} MB. Make several pages.")
-    file.write_text(template.substitute(fixed | data), encoding="utf-8", newline="\n")
-    return file
+    return template.substitute(fixed | data)
 
 
 def _with_controls(named: dict[str, list[Run]]) -> dict[str, list[Run]]:

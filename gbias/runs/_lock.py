@@ -1,4 +1,4 @@
-"""The sign that a writer lives: an empty hidden database beside the run, which it keeps locked.
+"""The writer's lock file: an empty hidden database beside the run, which it keeps locked.
 
 SQLite's lock ends with its process, shows within that process too, and is not inherited by a fork. It cannot be
 on the run itself, since a process loses its locks on a file whenever it closes that file, as a copy does.
@@ -24,7 +24,8 @@ class Lock:
         for stale in run.parent.glob(f".{glob.escape(run.name)}.{'[0-9a-f]' * len(token)}.lock"):
             with suppress(OSError):
                 stale.unlink()
-        connection = connect(_file(run, token), patience=0, mode="rwc")
+        _file(run, token).touch()
+        connection = connect(_file(run, token), patience=0, use_locks=True)
         self.release: Callable[[], None] = weakref.finalize(
             self, _release, connection, _file(run, token), os.getpid()
         )
@@ -44,7 +45,7 @@ def _file(run: Path, token: str) -> Path:
 
 def _is_busy(file: Path) -> bool:
     try:
-        with closing(connect(file, patience=0, mode="ro")) as connection:
+        with closing(connect(file, patience=0, use_locks=True)) as connection:
             connection.execute("PRAGMA user_version")
     except sqlite3.Error as error:
         return "locked" in str(error)

@@ -20,6 +20,7 @@ from gbias.files import (
     create,
     creating,
     ending,
+    has_locks,
     insert,
     pack,
     read_path,
@@ -81,17 +82,24 @@ class Writer:
     def start(self, space: Space | None, depth: int | None, model: nn.Module) -> None:
         self._session = _session(**origin(model)) | {"lock": uuid.uuid4().hex[:16]}
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with writing(self._path, "rwc") as connection:
-            if (found := ending(connection)) not in self._endings or is_locked(self._path, self._rival):
-                raise FileExistsError(
-                    f"Another probe is writing to {self._path}. Use another path, or wait until that job ends. "
-                    "If the probe is in this process, call its detach()."
-                )
-            if self._last is not None:
-                self._check_resumable(self._last, space, depth)
+        if not self._path.exists():
+            self._path.touch()
+        can_lock = has_locks(self._path)
+        busy = (
+            f"Another probe is writing to {self._path}. Use another path, or wait until that job ends. "
+            "If the probe is in this process, call its detach()."
+        )
+        # A writer that starts after this check changes the file's ending.
+        if can_lock and is_locked(self._path, self._rival):
+            raise FileExistsError(busy)
+        if self._last is not None:
+            self._check_resumable(self._last, space, depth)
+        with writing(self._path) as connection:
+            if (found := ending(connection)) not in self._endings:
+                raise FileExistsError(busy)
             if not found:
                 create(connection)
-            self._lock = Lock(self._path, self._session["lock"])
+            self._lock = Lock(self._path, self._session["lock"]) if can_lock else None
             self._session_id = insert(connection, "sessions", pack(self._session))
             self._endings = [ending(connection)]
 
@@ -112,7 +120,8 @@ class Writer:
                 with self._appending() as connection:
                     insert(connection, "sessions", pack(self._session | {"passes": passes}), self._session_id)
         finally:
-            self._lock.release()
+            if self._lock is not None:
+                self._lock.release()
 
     def _flush(self) -> None:
         while self._pending:

@@ -1,12 +1,13 @@
 import csv
 import json
+import os
 
 import pandas as pd
 import pytest
 
 import gbias
 from tests.reference import assert_close
-from tests.runs.cases import AWKWARD, record_run
+from tests.runs.cases import AWKWARD, full_disk, record_run
 
 
 @pytest.fixture
@@ -83,3 +84,24 @@ def test_results_are_tables_in_jupyter_and_names_stay_text(run):
         assert "<img" not in result._repr_html_()
     assert f"<td>{run[0].effective_rank.median():.3g}</td>" in run[0]._repr_html_()
     assert "&lt;img" in run[0]._repr_html_()
+
+
+@pytest.mark.parametrize("export", [gbias.Run.to_csv, gbias.Run.to_json, gbias.report.write_page])
+def test_an_export_on_a_full_disk_leaves_the_earlier_one_whole(run, tmp_path, export):
+    export(run[:1], file := tmp_path / "export")
+    before = file.read_bytes()
+    with full_disk(1000), pytest.raises(OSError, match="too large"):
+        export(run, file)
+    assert ([*tmp_path.iterdir()], file.read_bytes()) == ([file], before)
+
+
+def test_an_export_keeps_a_link_and_the_permissions_and_can_go_to_a_pipe(run, tmp_path):
+    (file := tmp_path / ("x" * 250)).touch(mode=0o600)
+    (link := tmp_path / "link").symlink_to(file)
+    run.to_csv(link)
+    assert (link.is_symlink(), file.stat().st_mode & 0o777) == (True, 0o600)
+    reader, writer = os.pipe()
+    with open(reader, "rb") as received:
+        with open(writer, "wb"):
+            run.to_csv(f"/dev/fd/{writer}")
+        assert received.read() == file.read_bytes()
