@@ -58,6 +58,13 @@ class Plugin:
         """The inverse of `unwrap`."""
         return tensor
 
+    def is_constant(self, value: Foreign) -> bool:
+        """Whether one of the framework's objects never changes, so that a copy of a model may share it."""
+        try:
+            return self.as_space(value) is not None or self.as_group(value) is not None
+        except ValueError:  # A type that gbias cannot read is a type all the same.
+            return True
+
     def input_types(self, module: Module) -> Sequence[Foreign]:
         """The feature types of a module's leading positional arguments, as `gbias.as_space` takes them."""
         return ()

@@ -22,6 +22,10 @@ class CuequivariancePlugin(Plugin):
             return _space(value.irreps, value.layout)
         return _space(value, cue.get_layout_scope(raising=False)) if isinstance(value, cue.Irreps) else None
 
+    def is_constant(self, value: object) -> bool:
+        """Irreps, layouts and the descriptions of tensor products."""
+        return True
+
     def input_types(self, module: Module) -> Sequence[Space]:
         if _kind(module) == "SphericalHarmonics":
             return (_space_of("1o"),)

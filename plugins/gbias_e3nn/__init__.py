@@ -61,6 +61,10 @@ class E3nnPlugin(Plugin):
             )
         return _space_of(str(value)) if isinstance(value, o3.Irreps | o3.Irrep) else None
 
+    def is_constant(self, value: object) -> bool:
+        """Irreps and instructions."""
+        return isinstance(value, tuple)
+
     def input_types(self, module: Module) -> Sequence[object]:
         if isinstance(module, nn.BatchNorm | nn.Dropout):
             return (module.irreps,)

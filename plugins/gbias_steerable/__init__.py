@@ -45,6 +45,10 @@ class SteerablePlugin(Plugin):
             )
         return self.nn.GeometricTensor(tensor, feature_type)
 
+    def is_constant(self, value: object) -> bool:
+        """Groups, representations and field types, which are compared by identity."""
+        return not isinstance(value, self.nn.GeometricTensor)
+
     def input_types(self, module: Module) -> Sequence[FieldType]:
         declared = module.in_type if isinstance(module, self.nn.EquivariantModule) else None
         types = declared if isinstance(declared, tuple | list) else (declared,)
