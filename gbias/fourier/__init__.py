@@ -26,7 +26,6 @@ from gbias.fourier._from_blocks import from_blocks
 from gbias.fourier._harmonics import Harmonics
 from gbias.fourier._matrices import block_diagonal, unitary_matrix
 from gbias.fourier._real import BlockMatrix, Coordinates, RealFourier, real_fourier
-from gbias.fourier._short_axes import short_axes
 from gbias.fourier._terms import count_terms, term_product
 
 __all__ = [

@@ -26,14 +26,12 @@ class Blocks:
     """The blocks B_ρ of one shape. Their singular values times `gain` are the orbit matrix's.
 
     `twins` names for each block a conjugate irrep that has the same singular values and no block, or is -1.
-    `imaginary` is the blocks' imaginary part, where `values` holds only the real one.
     """
 
     values: Inexact[Tensor, "batch *irreps dim columns"]
     irreps: Int[np.ndarray, " irreps"]
     gain: float
     twins: Int[np.ndarray, " irreps"] | None = None
-    imaginary: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -66,12 +64,9 @@ def split(x: Tensor, action: Action, in_full: bool = False) -> list[Stack]:
     x = x.to(x.dtype.to_complex()) if in_full and action._has_shortcut else x
     with full_precision(x.device):
         for blocks in action._split(x.reshape(len(x), channels, *action.shape)):
-            values = (
-                blocks.values if blocks.imaginary is None else torch.complex(blocks.values, blocks.imaginary)
-            )
             twins = np.full(len(blocks.irreps), -1) if blocks.twins is None else blocks.twins
-            weights = torch.from_numpy(np.where(twins >= 0, 2, 1) * values.shape[-2]).to(x.real)
-            stacks.append(Stack(values.flatten(1, -3) * blocks.gain, blocks.irreps, twins, weights))
+            weights = torch.from_numpy(np.where(twins >= 0, 2, 1) * blocks.values.shape[-2]).to(x.real)
+            stacks.append(Stack(blocks.values.flatten(1, -3) * blocks.gain, blocks.irreps, twins, weights))
     return stacks
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gbias.common import one_of
-from gbias.fourier import short_axes, transform_of
+from gbias.fourier import transform_of
 from gbias.groups import FiniteGroup, GroupLike, SampledGroup, Semidirect, as_group, factor_axes
 from gbias.spaces._base import Action, BandLimited, read_shape
 from gbias.spaces._blocks import Blocks, channels_to_columns
@@ -28,7 +28,7 @@ class Regular(Action):
         self.group = group
         self.name = f"signals on {group.name}"
         self.shape = group.grid_shape
-        self._transform, self._short_axes = transform_of(group), short_axes(group)
+        self._transform = transform_of(group)
 
     def bind(self, shape: Sequence[int]) -> Action:
         axes = factor_axes(self.group, read_shape(shape)[1:])
@@ -44,15 +44,9 @@ class Regular(Action):
             ]
         if self._as_field:
             return self._as_field._split(x)
-        if self._short_axes is None:
-            stacks = self._transform.forward_half(x)
-            return [
-                Blocks(channels_to_columns(stack), irreps, 1.0, twins)
-                for stack, (irreps, twins) in zip(stacks, self._half, strict=True)
-            ]
         return [
-            Blocks(channels_to_columns(real), irreps, 1.0, twins, channels_to_columns(imaginary))
-            for (real, imaginary), (irreps, twins) in zip(self._short_axes(x), self._half, strict=True)
+            Blocks(channels_to_columns(stack), irreps, 1.0, twins)
+            for stack, (irreps, twins) in zip(self._transform.forward_half(x), self._half, strict=True)
         ]
 
     def _act(self, element: Element, x: Tensor) -> Tensor:
@@ -78,7 +72,7 @@ class Regular(Action):
     @cached_property
     def _half(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each family, the irreps that a real signal's transform keeps, and their twins."""
-        members = self._transform.half_members() if self._short_axes is None else self._short_axes.members
+        members = self._transform.half_members()
         kept = [start + part for start, part in zip(self.group._starts, members, strict=False)]
         everything = np.concatenate(kept)
         twins = np.full(self.group._starts[-1], -1)

@@ -1,7 +1,6 @@
 """From a tensor to its squared singular values, as shares of its energy."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -45,33 +44,21 @@ def measure_shares(
 def _squared_values(samples: Tensor, action: Action, outputs: int) -> tuple[Tensor, Layout]:
     """A CPU splits a few samples at a time, so that the steps stay in its cache and reuse their memory."""
     chunks = samples.chunk(-(-samples.numel() // _ENTRIES_AT_ONCE)) if samples.is_cpu else [samples]
-    key, gains = ("layout", samples.shape[1], samples.is_complex(), outputs), list[float]()
-
-    def stacks() -> Iterator[tuple[Tensor, Tensor | None]]:
-        for chunk in chunks:
-            blocks = action._split(chunk.view(len(chunk) * outputs, -1, *action.shape))
-            if outputs > 1:
-                blocks = [_outputs_to_rows(stack, outputs) for stack in blocks]
-            if key not in action._cache:
-                action._cache[key] = Layout(blocks, outputs)
-            gains[:] = [stack.gain for stack in blocks]
-            yield from ((stack.values, stack.imaginary) for stack in blocks)
-
-    values, rows = squared_singular_values(stacks()), []
-    for start in range(0, len(values), len(gains)):
-        pairs = zip(values[start : start + len(gains)], gains, strict=True)
+    key, rows = ("layout", samples.shape[1], samples.is_complex(), outputs), []
+    for chunk in chunks:
+        blocks = action._split(chunk.view(len(chunk) * outputs, -1, *action.shape))
+        if outputs > 1:
+            blocks = [_outputs_to_rows(stack, outputs) for stack in blocks]
+        if key not in action._cache:
+            action._cache[key] = Layout(blocks, outputs)
         parts = [
-            part.flatten(1) if gain == 1 else part.flatten(1) * gain**2
-            for stack, gain in pairs
-            for part in stack
+            part.flatten(1) if stack.gain == 1 else part.flatten(1) * stack.gain**2
+            for stack in blocks
+            for part in squared_singular_values(stack.values)
         ]
         rows.append(torch.cat(parts, dim=1))
     return torch.cat(rows) if rows[1:] else rows[0], action._cache[key]
 
 
 def _outputs_to_rows(blocks: Blocks, outputs: int) -> Blocks:
-    def stacked(part: Tensor) -> Tensor:
-        return part.unflatten(0, (-1, outputs)).movedim(1, -3).flatten(-3, -2)
-
-    imaginary = None if blocks.imaginary is None else stacked(blocks.imaginary)
-    return replace(blocks, values=stacked(blocks.values), imaginary=imaginary)
+    return replace(blocks, values=blocks.values.unflatten(0, (-1, outputs)).movedim(1, -3).flatten(-3, -2))

@@ -8,7 +8,6 @@ from jaxtyping import Float, Inexact
 from torch import Tensor
 
 _FEWEST_BLOCKS, _MOST_ROWS = 512, 48  # Otherwise LAPACK is faster.
-_BLOCKS_IN_CACHE = 4096
 _TINY = 1e-100
 
 Complex = tuple[Tensor, Tensor]
@@ -28,8 +27,7 @@ def squared_values(tall: Inexact[Tensor, "... rows 3"]) -> list[Float[Tensor, ".
     """Descending."""
     parts = torch.view_as_real(tall.resolve_conj()) if tall.is_complex() else tall[..., None]
     parts = parts.reshape(-1, *parts.shape[-3:])
-    chunks = parts.split(_BLOCKS_IN_CACHE) if parts.is_cpu else [parts]
-    values = torch.cat([_eigenvalues(*_gram(chunk)).float() for chunk in chunks], dim=1)
+    values = _eigenvalues(*_gram(parts)).float()
     return list(values.unflatten(1, tall.shape[:-2]))
 
 

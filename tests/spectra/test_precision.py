@@ -71,7 +71,7 @@ def test_closed_forms_keep_every_digit(dtype, columns, smaller):
     blocks = left * expected @ right.mH
     for oriented in (blocks, blocks.mT):
         assert_close(
-            torch.stack(squared_singular_values([(oriented, None)])[0], -1).sqrt(),
+            torch.stack(squared_singular_values(oriented), -1).sqrt(),
             expected.expand(1, 50, 2),
             5e-15,
         )
@@ -81,9 +81,7 @@ def test_closed_forms_keep_every_digit(dtype, columns, smaller):
 @pytest.mark.parametrize("size", [0, 1e-25, 1e-20, 1e-10])
 def test_closed_forms_survive_a_vanishing_row(columns, size):
     blocks = torch.randn(1, 20, 2, columns) * torch.tensor([[size], [1]])
-    assert_close(
-        torch.stack(squared_singular_values([(blocks, None)])[0], -1).sqrt(), torch.linalg.svdvals(blocks), 1e-6
-    )
+    assert_close(torch.stack(squared_singular_values(blocks), -1).sqrt(), torch.linalg.svdvals(blocks), 1e-6)
 
 
 @pytest.mark.parametrize("size", [28, 63])
