@@ -17,6 +17,7 @@ Node = Any
 
 Convolution, Normalisation = nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase
 COMPILED_CHILD = "_orig_mod"
+NATIVE_HOMES, HOMES_OF_COMPILERS = ("torch", "torch._C"), ("torch._dynamo", "torch._ops")
 
 
 def version_of(tensor: Tensor) -> int:

@@ -20,8 +20,8 @@ from torch import Tensor, nn
 
 from gbias.common import torch_internals
 from gbias.models._copy_tensors import detached_copies
-from gbias.models._modules import PARALLEL, WithoutParallel, modules_of
 from gbias.models._shared import CachedFunction, is_shared, is_users_file
+from gbias.models._submodules import PARALLEL, WithoutParallel, modules_of
 
 Value = TypeVar("Value")
 CopyTensors = Callable[[Sequence[Tensor]], Sequence[Tensor]]

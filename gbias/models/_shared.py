@@ -10,16 +10,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gbias.common import torch_internals
 from gbias.plugin import first_answer
 
 CachedFunction = type(lru_cache(print))
 
 _SHARED_HOMES = (
     # Objects that never change.
-    *("enum", "typing", "sympy", "torch._ops", "torch.fx", "torch.jit", "gbias"),
+    *("enum", "typing", "sympy", "torch.fx", "torch.jit", "gbias"),
     # Those that cannot be copied: locks, files, connections, compilers, data, trainers and loggers.
     *("threading", "queue", "logging", "multiprocessing", "concurrent", "asyncio", "socket", "_io", "tempfile"),
-    *("torch.distributed", "torch.cuda", "torch._dynamo", "triton", "numba", "torch.utils.data", "datasets"),
+    *(
+        "torch.distributed",
+        "torch.cuda",
+        *torch_internals.HOMES_OF_COMPILERS,
+        "triton",
+        "numba",
+        "torch.utils.data",
+        "datasets",
+    ),
     *("lightning", "pytorch_lightning", "transformers.trainer", "accelerate.accelerator", "accelerate.state"),
     *("torch.utils.tensorboard", "tensorboardX", "wandb", "mlflow", "tqdm"),
 )
@@ -44,7 +53,10 @@ def _is_shared_kind(kind: Any) -> bool:
     """One with a `__del__` owns a resource, which its copy would release."""
     if issubclass(kind, type | ModuleType | CodeType) or hasattr(kind, "__del__"):
         return True
-    if kind.__module__ in ("torch", "torch._C") or (kind.__module__, kind.__name__) == ("numpy", "memmap"):
+    if kind.__module__ in torch_internals.NATIVE_HOMES or (kind.__module__, kind.__name__) == (
+        "numpy",
+        "memmap",
+    ):
         return kind is not torch.Generator
     homes = [f"{base.__module__}." for base in kind.__mro__ if base.__name__ not in ("Generic", "Protocol")]
     is_listed = any(home.startswith(f"{shared}.") for home in homes for shared in _SHARED_HOMES)
