@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 from collections.abc import Mapping, Sequence
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -12,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from gbias.analysis import LEGEND
 from gbias.files import FileName, exporting
 from gbias.report._axes import RunLike
-from gbias.report._page_data import page_data, saved_surveys_data
-from gbias.report._page_findings import findings
-from gbias.report._page_surveys import read_surveys
-from gbias.report._summaries import read_seeds
-from gbias.runs import Run, check_comparable
+from gbias.report._page_choices import Choice, choices_of_runs, choices_of_surveys, with_singles
+from gbias.report._page_data import depths_of, tensor_data
+from gbias.report._page_findings import Findings
+from gbias.report._page_surveys import read_surveys, survey_data
+from gbias.report._page_words import exponent_text, has_any_depth, remarks_on, verdicts
+from gbias.report._summaries import COLOURS, read_seeds
 from gbias.widths import Survey
 
 # In an order in which each finds what it needs.
 _SCRIPTS = (
-    *("data", "surveys", "tables", "charts", "findings"),
-    *("panel-parts", "panels-of-runs", "panels-of-layers", "panels-of-irreps", "panels-of-surveys"),
-    *("panels", "page"),
+    *("data", "tables", "charts", "panel-parts"),
+    *("panels-of-runs", "panels-of-layers", "panels-of-irreps", "panels-of-surveys", "panels", "page"),
 )
 
 _MOST_BYTES, _MOST_RUNS = 10**7, 50
@@ -39,8 +39,8 @@ def write_page(runs: Shown | Sequence[Shown] | Mapping[str, Shown | Sequence[Sho
     """Writes one offline HTML page that compares runs, or shows surveys.
 
     Args:
-        runs: As for `plot_training`. The first name is compared with each of the others. Recorded controls
-            stand under a name of their own. Surveys or their files may take the place of all the runs.
+        runs: As for `plot_training`. The first name of each model is compared with its other names, and each
+            name with its recorded controls. Surveys or their files may take the place of all the runs.
         path: A new file, or an earlier page.
 
     Returns:
@@ -67,36 +67,62 @@ def _page(runs: object) -> str:
     named = {} if surveys else read_seeds(runs)
     if (count := sum(map(len, (surveys or named).values()))) > _MOST_RUNS:
         raise ValueError(f"A page holds up to {_MOST_RUNS} runs, received {count:,}. Make several pages.")
-    for seeds in named.values():
-        check_comparable([run[-1] for run in seeds], needs_depth=False)
-    named = _with_controls(named)
-    within = partial(saved_surveys_data, surveys) if surveys else partial(page_data, named)
+    names = choices_of_surveys(surveys) if surveys else choices_of_runs(named)
+    findings = None if surveys else Findings(names)
     library = files("plotly").joinpath("package_data", "plotly.min.js").read_bytes()
     fixed = {
         "style": _asset("page.css"),
         "scripts": "\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
         "licence": library[: library.find(b"*/")].decode().strip("/*\n"),
-        "library": _packed(library, level=3),
+        "library": _packed(library, level=6),
     }
-    template, found = Template(_asset("page.html")), findings(named)
+    template = Template(_asset("page.html"))
     room = _MOST_BYTES - len(template.safe_substitute(fixed).encode())
     # The budget counts the arrays, which base64 makes a third longer. Names and notes may need a second try.
     budget = 0.7 * room
-    while sum(map(len, (data := _encoded(within(budget) | {"findings": found})).values())) > room:
+    while sum(map(len, (data := _encoded(_data(names, findings, budget))).values())) > room:
         if (budget := 0.7 * budget) < room / 100:
             raise ValueError(f"The names and notes alone pass {_MOST_BYTES / 1e6:.0f} MB. Make several pages.")
     return template.substitute(fixed | data)
 
 
-def _with_controls(named: dict[str, list[Run]]) -> dict[str, list[Run]]:
-    """The controls that a name's seeds have recorded follow it, as seeds of their own."""
-    whole = {}
-    for name, seeds in named.items():
-        whole[name] = seeds
-        controls = [Run(filter(None, (one.control for one in run)), run.name) for run in seeds]
-        if all(controls) and f"{name}, control" not in named:
-            whole[f"{name}, control"] = controls
-    return whole
+def _data(names: Sequence[Choice], findings: Findings | None, budget: float) -> dict[str, Any]:
+    """Saved surveys have no findings, and no tensors. Lists that go by choice follow `choices`."""
+    choices = with_singles(names)
+    surveys, cost = survey_data(names, budget / 2 if findings else budget)
+    if findings is None and not cost:
+        raise ValueError("The surveys have too many copies for one page. Pass fewer, or export them by to_csv.")
+    described = [
+        {
+            "name": choice.name,
+            "group": choice.group,
+            "isWhole": choice in names,
+            "seeds": list(map(choices.index, choice.each)),
+            "records": len(choice.steps),
+        }
+        for choice in choices
+    ]
+    data = {"colours": COLOURS, "choices": described, "surveys": surveys, "tensors": [], "depths": []}
+    if findings is None:
+        return data
+    for choice, own in zip(choices, described, strict=True):
+        against, step = findings.first_view(choice)
+        own |= {
+            "against": choices.index(against),
+            "step": step,
+            "start": choice.measured[0],
+            "tensor": choice.headline,
+            **remarks_on(choice),
+        }
+    data |= tensor_data(names, findings.pinned(), budget - cost)
+    return data | {
+        "depths": [{"depth": depth, "text": exponent_text(depth, names)} for depth in depths_of(names)],
+        "hasDepth": has_any_depth(names),
+        "leads": list(map(findings.lead, names)),
+        "differences": findings.table(),
+        "verdicts": verdicts(names),
+        "marksLegend": LEGEND,
+    }
 
 
 def _encoded(data: dict[str, Any]) -> dict[str, str]:

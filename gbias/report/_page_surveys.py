@@ -1,22 +1,26 @@
 """The surveys of a page: those in its runs' records, or saved ones."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from gbias.files import read_path, reading
-from gbias.report._page_series import Pool, evenly
+from gbias.report._page_choices import Choice, with_singles
+from gbias.report._page_cuts import KEEPS, Cuts, cut_paragraphs
+from gbias.report._page_series import evenly
+from gbias.report._page_words import listed
 from gbias.report._summaries import each_of
 from gbias.widths import LayerSurvey, Survey
 
-_BYTES_A_COPY, _BYTES_A_LAYER, _MOST_STEPS = 16, 100, 200
-
-Surveys = Mapping[int, Survey | None]
-"""One seed's, by step."""
+_BYTES_A_COPY, _BYTES_AN_IRREP, _BYTES_A_LAYER, _BYTES_A_LAYER_CUT = 20, 16, 40, 8
+_MOST_STEPS = 200
+_MOST_LAYER_CUTS = 10_000  # They take about two seconds.
 
 
 def read_surveys(given: object) -> dict[str, list[tuple[str, Survey]]]:
@@ -53,59 +57,128 @@ def _is_survey(given: object) -> bool:
     return isinstance(given, Survey)
 
 
-def survey_data(groups: Sequence[Sequence[Surveys]], budget: float) -> tuple[dict[str, Any] | None, int]:
-    """With its cost. Only steps give way, the last one last, since a cut needs every value of every layer."""
-    sizes = [max(map(_size, seed.values())) for seeds in groups for seed in seeds]
-    if not any(sizes):
+def survey_data(names: Sequence[Choice], budget: float) -> tuple[list[dict[str, Any]] | None, int]:
+    """By choice, with its cost. To fit, it drops steps, and the final step last.
+
+    `courses` has each layer over training. `stops` has some steps in full, with every value and every cut.
+    """
+    choices = with_singles(names)
+    largest = [max(choice.seeds[0].surveys.values(), key=_full_size, default=None) for choice in choices]
+    if not any(largest):
         return None, 0
-    count, frames, notes = min(int(budget // sum(sizes)), _MOST_STEPS), Pool(), Pool()
-
-    def layer_data(name: str, layer: LayerSurvey) -> dict[str, Any]:
-        frame = {"name": name, **_frame(layer)}
-        return {
-            "frame": frames.place(repr(frame), lambda: frame),
-            "sites": layer.sites,
-            "coherence": layer._coherence,
-            "rank": layer.effective_rank,
-            "balanced": layer._flat(layer.balanced),
-            "activations": layer._flat(layer.activations).astype(np.float32),
-            "gradients": layer._flat(layer.gradients).astype(np.float32),
-        }
-
-    def data(survey: Survey) -> dict[str, Any]:
-        said = (f"Output: {survey.output}.", *survey.notes)
-        return {
-            "layers": [layer_data(*pair) for pair in survey.layers.items()],
-            "samples": survey.samples,
-            "notes": notes.place(said, lambda: said),
-        }
-
-    described, cost = [], 0
-    for seeds in groups:
-        surveyed = sorted({step for seed in seeds for step, one in seed.items() if one})
-        missed = set().union(*seeds).difference(surveyed) if surveyed and count else set()
-        steps = sorted([*evenly(surveyed[::-1], count), *evenly(sorted(missed), _MOST_STEPS)])
-        held = [[seed.get(step) for step in steps] for seed in seeds]
-        cost += sum(_size(one) for seed in held for one in seed)
-        series = [[one and data(one) for one in seed] for seed in held]
-        described.append(
-            {"steps": steps, "count": len(surveyed), "held": min(count, len(surveyed)), "seeds": series}
-        )
-    return {"groups": described, "frames": frames, "notes": notes}, cost
+    singles = [survey for survey, choice in zip(largest, choices, strict=True) if survey and not choice.singles]
+    full, brief = sum(map(_full_size, singles)), sum(map(_course_size, filter(None, largest)))
+    layer_cuts = len(KEEPS) * sum(len(survey.layers) + 1 for survey in singles)
+    stops = min(int(0.8 * budget // full), max(_MOST_LAYER_CUTS // layer_cuts, 1))
+    count = min(max(int((budget - stops * full) // brief), 1), _MOST_STEPS)
+    cuts, described, cost = cache(Cuts), {}, 0
+    for whole in names:
+        shared = _surveyed(whole)
+        for choice in (whole, *whole.singles):
+            steps = _surveyed(choice)
+            held = sorted({*evenly(shared[::-1], stops), *steps[-1:][:stops]})
+            courses = _courses(choice, sorted(evenly(steps[::-1], count)))
+            described[choice] = {
+                "courses": courses,
+                "stops": [_stop(choice, step, cuts) for step in held],
+                **_remarks(choice, steps, len(held), count),
+            }
+            if steps:
+                last = choice.seeds[0].surveys[steps[-1]]
+                cost += min(count, len(steps)) * _course_size(last)
+                cost += 0 if choice.singles else len(held) * _full_size(last)
+    return [described[choice] for choice in choices], cost if stops else 0
 
 
-def _size(survey: Survey | None) -> int:
-    layers = survey.layers.values() if survey else ()
-    return sum(_BYTES_A_LAYER + _BYTES_A_COPY * int(layer._frame.copies.sum()) for layer in layers)
+def _surveyed(choice: Choice) -> list[int]:
+    return [step for step in choice.steps if all(step in seed.surveys for seed in choice.seeds)]
 
 
-def _frame(layer: LayerSurvey) -> dict[str, Any]:
-    """What the page needs to cut a layer, and to say so in its framework's words."""
-    frame, origin = layer._frame, layer._origin
-    arrays = ("order", "dims", "copies", "steps", "shares", "partners")
-    return {name: getattr(frame, name).tolist() for name in arrays} | {
-        "labels": frame.labels,
+def _course_size(survey: Survey) -> int:
+    return sum(_BYTES_A_LAYER + _BYTES_AN_IRREP * len(layer.dims) for layer in survey.layers.values())
+
+
+def _full_size(survey: Survey) -> int:
+    copies = sum(int(layer._frame.copies.sum()) for layer in survey.layers.values())
+    return _BYTES_A_COPY * copies + _BYTES_A_LAYER_CUT * len(KEEPS) * len(survey.layers)
+
+
+def _remarks(choice: Choice, steps: Sequence[int], stops: int, count: int) -> dict[str, Any]:
+    gaps = []
+    for single in choice.each:
+        if not (surveys := single.seeds[0].surveys):
+            gaps.append(f"{single.name} has no survey: none was recorded.")
+        elif missed := [f"{step:,}" for step in single.steps if step not in surveys]:
+            gaps.append(f"{single.name} has no survey at step {listed(missed, 5)}.")
+    if steps and not stops:
+        gaps.append("The cuts are too large for the page. Survey fewer layers, or make a page of fewer runs.")
+
+    def thinning(held: int) -> str:
+        words = f"The page holds this for {held} of the {len(steps):,} surveys of {choice.name}."
+        return words if 0 < held < len(steps) else ""
+
+    return {"gaps": gaps, "stopsNote": thinning(stops), "coursesNote": thinning(count)}
+
+
+def _stop(choice: Choice, step: int, cuts: Callable[[Survey], Cuts]) -> dict[str, Any]:
+    """Each seed has its own cut, so several seeds have only their words here."""
+    surveys = [seed.surveys[step] for seed in choice.seeds]
+    name = f"{choice.name} at step {step:,}" if choice.seeds[0].records else choice.name
+    stop = {"step": step, "name": name, "leads": cut_paragraphs(name, list(map(cuts, surveys)))}
+    if choice.singles:
+        return stop
+    (survey,) = surveys
+    layers = [_values(name, layer) | cuts(survey).of_layer(name) for name, layer in survey.layers.items()]
+    notes = [f"Output: {survey.output}.", *survey.notes]
+    return stop | {"layers": layers, "notes": notes, "cuts": cuts(survey).totals()}
+
+
+def _values(name: str, layer: LayerSurvey) -> dict[str, Any]:
+    def flat(values: Mapping[str, torch.Tensor]) -> np.ndarray:
+        return torch.cat([values[label] for label in layer.dims]).cpu().numpy()
+
+    return {
+        "name": name,
+        "irreps": [(label, dim, len(layer.balanced[label])) for label, dim in layer.dims.items()],
         "channels": layer.channels,
-        "terms": list(origin.terms.items()),
-        "separator": origin.separator,
+        "sites": layer.sites,
+        "rank": layer.effective_rank,
+        "balanced": flat(layer.balanced),
+        "activations": flat(layer.activations).astype(np.float32),
+        "gradients": flat(layer.gradients).astype(np.float32),
+    }
+
+
+def _courses(choice: Choice, steps: Sequence[int]) -> list[dict[str, Any]]:
+    """For each layer that every seed has surveyed, its means over the seeds, between the lowest and highest."""
+    found: dict[str, dict[int, list[LayerSurvey]]] = {}
+    for step in steps:
+        surveys = [seed.surveys[step] for seed in choice.seeds]
+        for name in surveys[0].layers:
+            if all(name in survey.layers for survey in surveys):
+                found.setdefault(name, {})[step] = [survey.layers[name] for survey in surveys]
+    return [
+        {"name": name, "steps": list(layers), **_course(list(layers.values()))}
+        for name, layers in found.items()
+    ]
+
+
+def _course(by_step: Sequence[Sequence[LayerSurvey]]) -> dict[str, Any]:
+    dims = {label: dim for seeds in by_step for layer in seeds for label, dim in layer.dims.items()}
+
+    def by_irrep(layer: LayerSurvey) -> np.ndarray:
+        """Each irrep's share of the sum of the balanced values, and its largest value."""
+        values = [layer.balanced[label].cpu().numpy() if label in layer.dims else np.zeros(1) for label in dims]
+        sums = np.array([dim * own.sum() for dim, own in zip(dims.values(), values, strict=True)])
+        return np.stack([sums / (sums.sum() or np.nan), [own[0] for own in values]], axis=-1)
+
+    def with_range(values: np.ndarray) -> np.ndarray:
+        return np.stack([values.mean(1), values.min(1), values.max(1)], axis=-1)
+
+    irreps = np.array([list(map(by_irrep, seeds)) for seeds in by_step])
+    return {
+        "irreps": list(dims.items()),
+        "channels": max(layer.channels for layer in by_step[-1]),
+        "ranks": with_range(np.array([[layer.effective_rank for layer in seeds] for seeds in by_step])),
+        "shares": np.concatenate([with_range(irreps[..., 0]), irreps.mean(1)[..., 1:]], -1).astype(np.float32),
     }

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from gbias.analysis import Measurement, Record
 from gbias.runs import Run, load
-from gbias.spectra import Spectrum
+from gbias.spaces import Action
+from gbias.spectra import Spectrum, with_conjugates
 from gbias.training import Probe
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -29,6 +32,31 @@ def mean_energy(spectrum: Spectrum, shares: np.ndarray | None = None) -> Float[n
     layout, shares = spectrum._layout, mean_shares(spectrum) if shares is None else shares
     by_owner = (shares * layout.dims.array)[layout.columns.array]
     return np.bincount(layout.owners.array, by_owner, len(spectrum.group.irreps))
+
+
+@dataclass(frozen=True, eq=False)
+class IrrepRows:
+    """The rows of a printed table, where conjugate irreps share one. `irreps` has labels and dimensions."""
+
+    irreps: list[tuple[str, int]]
+    places: Int[np.ndarray, " irreps"]
+    firsts: Int[np.ndarray, " rows"]
+
+    def total(self, energy: Float[np.ndarray, " irreps"]) -> Float[np.ndarray, " rows"]:
+        return np.bincount(self.places, energy)
+
+
+_ROWS: WeakKeyDictionary[Action, dict[bool, IrrepRows]] = WeakKeyDictionary()
+
+
+def irrep_rows(spectrum: Spectrum) -> IrrepRows:
+    known = _ROWS.setdefault(spectrum._action, {})
+    if spectrum._is_complex not in known:
+        pairs, irreps = with_conjugates(spectrum.group, spectrum.chance.energy()), spectrum.group.irreps
+        firsts = np.unique(pairs.places, return_index=True)[1]
+        rows = [(label, int(irreps[first].dim)) for label, first in zip(pairs.labels, firsts, strict=True)]
+        known[spectrum._is_complex] = IrrepRows(rows, pairs.places, firsts)
+    return known[spectrum._is_complex]
 
 
 def energy_by_label(spectrum: Spectrum) -> dict[str, float]:

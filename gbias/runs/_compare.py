@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from torch import Tensor
 
 from gbias.analysis import AT_DEPTH, DATA, FIGURES, Measurement, Record
 from gbias.common import html_lines, one_of, truth_value, whole_number
 from gbias.files import FileName
 from gbias.runs._intervals import Estimate, Values, between_samples, between_seeds
 from gbias.runs._run import Run, load
-from gbias.spectra import summarize
+from gbias.spectra import Spectrum, summarize, with_conjugates
 
 
 class HasHistory(Protocol):
@@ -141,10 +142,14 @@ def compare(
     return Comparison(estimate.first, estimate.second, difference, estimate.interval, notes, heading)
 
 
+def group_of(part: Measurement) -> str:
+    """Figures can be compared only where this is the same."""
+    return f"{part.group.name} (order {part.group.order:,})"
+
+
 def check_comparable(parts: Sequence[Measurement], needs_depth: bool) -> None:
-    groups = [f"{part.group.name} (order {part.group.order:,})" for part in parts]
     for what, kinds, remedy in (
-        ("group", groups, "Measure all in one space."),
+        ("group", list(map(group_of, parts)), "Measure all in one space."),
         ("subject", [part.subject.removeprefix(DATA) for part in parts], "Pass layer= a name that all have."),
         ("depth", [part.depth for part in parts if needs_depth], "Pass depth=, or read effective_rank_p1."),
     ):
@@ -239,18 +244,7 @@ def _control_of(part: Measurement) -> Measurement:
 
 
 def _values(part: Measurement, figure: str, irrep: str | None, depth: int | None) -> Values:
-    if irrep is None:
-        values = part._figure(figure, depth)
-    else:
-        labels = [each.label for each in part.group.irreps]
-        found = [n for n, label in enumerate(labels) if label == irrep] or [
-            n for n, label in enumerate(labels) if _plain(label) == _plain(irrep)
-        ]
-        if len(found) != 1:
-            raise ValueError(
-                f"{part.group.name} has no irrep {irrep!r}. Its labels begin {', '.join(labels[:8])}."
-            )
-        values = part.spectrum.energy()[:, found[0]]
+    values = part._figure(figure, depth) if irrep is None else _energy(part.spectrum, irrep)
     if values.isinf().any():
         raise ValueError(f"The {figure} is beyond the range of float64. Compare log_norm or effective_rank.")
     if values.isnan().all():
@@ -258,6 +252,24 @@ def _values(part: Measurement, figure: str, irrep: str | None, depth: int | None
             f"In one of the results, no sample has figures for the {part.subject}. See its skipped."
         )
     return values.detach().cpu().numpy()
+
+
+def _energy(spectrum: Spectrum, irrep: str) -> Tensor:
+    """Of one irrep, or of a conjugate pair as tables name it."""
+    labels = [each.label for each in spectrum.group.irreps]
+    if (place := _find(irrep, labels)) is not None:
+        return spectrum.energy()[:, place]
+    pairs = with_conjugates(spectrum.group, spectrum.chance.energy())
+    if (place := _find(irrep, pairs.labels)) is not None:
+        return pairs.total(spectrum.energy())[:, place]
+    raise ValueError(f"{spectrum.group.name} has no irrep {irrep!r}. Its labels begin {', '.join(labels[:8])}.")
+
+
+def _find(irrep: str, labels: Sequence[str]) -> int | None:
+    found = [n for n, label in enumerate(labels) if label == irrep] or [
+        n for n, label in enumerate(labels) if _plain(label) == _plain(irrep)
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def _without_repeats(sides: list[list[Measurement]], is_paired: bool) -> list[list[Measurement]]:

@@ -42,6 +42,11 @@ def origin(model: nn.Module) -> Stored:
     return {"_model": type(model).__name__, "_theorem": theorem and theorem()}
 
 
+def lead_section(record: Record) -> str:
+    """A record that differentiates no input repeats one of its further results, and has that one's section."""
+    return next((section for section, _, part in record._parts() if part.subject == record.subject), "model")
+
+
 def _session(_model: str, _theorem: dict[str, bool] | None) -> Stored:
     versions = {n: str(getattr(sys.modules[n], "__version__", "")) for n in _LIBRARIES if n in sys.modules}
     versions = {"python": platform.python_version(), **versions}
@@ -186,7 +191,7 @@ def _setting(record: Record) -> str:
 
 
 def _could_be(space: Space | None, last: Record) -> bool:
-    if space is None or not last.subject.startswith("local linearizations"):
+    if space is None or lead_section(last) != "model":
         return True
     try:
         return space._bind((1, *last.spectrum._action.shape)).group.name == last.group.name

@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+from functools import partial
 
 import pytest
 from marionette_driver import By, Wait
@@ -39,5 +40,5 @@ def test_firefox_draws_reads_and_exports(firefox, tmp_path):
     assert float(tip["Effective rank"]) == pytest.approx(history[-1].effective_rank.median().item(), rel=1e-12)
     for label, mark in (("PNG", b"\x89PNG"), ("SVG", b"Irrep against step"), ("CSV", b'"Irrep","Dimension"')):
         firefox.find_element(By.XPATH, f"//section[@id='steps']//button[.='{label}']").click()
-        file = tmp_path / f"gbias-steps.{label.lower()}"
-        wait.until(lambda _, file=file, mark=mark: file.exists() and mark in file.read_bytes())
+        files = partial(tmp_path.glob, f"gbias-steps_run_local-linearizations.{label.lower()}")
+        wait.until(lambda _, files=files, mark=mark: any(mark in file.read_bytes() for file in files()))

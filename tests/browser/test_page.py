@@ -7,6 +7,7 @@ import warnings
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import torch
 from e3nn import o3
@@ -126,8 +127,8 @@ def test_its_numbers_are_the_runs(report, seeds):
     ranks = torch.stack([spectrum.effective_rank(1 / 3).median() for spectrum in ours])
     norms = torch.stack([spectrum.norm(1 / 3).median() for spectrum in ours])
     curve = report.csv("rank")[1]
-    expected = [3, ranks.mean(), ranks.min(), ranks.max(), ours[0].chance.effective_rank(1 / 3).median(), 3]
-    assert list(map(float, list(curve.values())[1:-1])) == pytest.approx(list(map(float, expected)), rel=1e-12)
+    expected = [3, ranks.mean(), ranks.min(), ranks.max(), np.median(ours[0].chance.effective_rank(1 / 3)), 3]
+    assert list(map(float, list(curve.values())[3:-1])) == pytest.approx(list(map(float, expected)), rel=1e-12)
     assert report.drawn("rank")[1]["y"][1] == pytest.approx(ranks.mean().item(), rel=1e-12)
     assert float(report.csv("norm")[1]["Norm"]) == pytest.approx(norms.log().mean().exp().item(), rel=1e-6)
 
@@ -159,9 +160,9 @@ def test_it_leads_with_what_compare_finds(report):
 
     smooth, still = ([seed(smoothing) for _ in range(3)] for smoothing in (0.5, 0))
     report.open({"smooth": smooth, "still": still, "elsewhere": record_run(steps=1)})
-    between, over_training = report.texts("#lead strong")[:2]
+    between, over_training = report.texts("#lead strong")
     assert between.startswith("smooth at step 4 has a lower effective rank than still at step 4")
-    assert over_training.startswith("The effective rank of smooth fell from")
+    assert over_training.startswith("In smooth, the effective rank fell from")
     expected = [gbias.compare(smooth, still, depth=depth) for depth in (4, 2)]
     expected.append(gbias.compare(smooth, smooth, step=(4, 0), paired=True))
     for row, found in zip(report.csv("differences"), expected, strict=False):
@@ -172,14 +173,98 @@ def test_it_leads_with_what_compare_finds(report):
     assert "95% interval {:.3g} to {:.3g}".format(*expected[0].interval) in report.page.text_content("#lead")
     assert "differ in their group" in report.page.text_content("#differences .gap")
     report.open({"still": still, "again": still[::-1]})
-    assert report.texts("#lead strong")[0].startswith("No difference in effective rank is shown")
+    assert report.texts("#lead strong")[0].startswith("The effective rank is the same in still at step 4 and")
 
 
-def test_a_mean_of_fewer_seeds_is_kept_off_the_line(report, seeds):
+def test_a_mean_has_only_the_steps_of_all_its_seeds_and_each_seed_has_its_own(report, seeds):
     report.open({"uneven": [seeds["a"][0], seeds["b"][0]]})
-    _, line, _, rings = report.drawn("rank")
-    assert (line["y"][2], rings["y"]) == (None, [None, None, seeds["a"][0][2].effective_rank.median().item()])
+    assert (report.drawn("rank")[1]["x"], report.page.text_content("#step-shown")) == ([0, 3], "3")
     assert "After step 3, a run of uneven has no figures." in report.page.text_content("#lead")
+    assert report.texts("#rank-changes .context")[0].startswith("uneven at step 3, against uneven at step 0")
+    own = report.choose(run="uneven: seed 1").drawn("rank")[4]
+    assert own["y"] == pytest.approx([record.summary().median for record in seeds["a"][0]])
+
+
+def test_runs_under_different_groups_are_not_compared(report):
+    report.open({"p4m": record_run(), "p1": record_run(space="p1")}).choose(against="p1")
+    assert "p4m at step 6 is not compared with p1 at step 6" in report.page.text_content("#lead")
+    for panel in ("rank-changes", "share-changes", "irreps"):
+        assert {row["Change"] for row in report.csv(panel)} == {""}
+        assert "cannot be compared" in report.texts(f"#{panel} .gap")[0]
+
+
+def test_a_thinned_page_has_each_figure_under_its_own_step(report, seeds, monkeypatch):
+    monkeypatch.setattr(
+        gbias.report._page, "_MOST_BYTES", report.open(seeds["a"][0]).path.stat().st_size + 90_000
+    )
+    sources = [record for run in seeds["a"] for record in run][:7]
+    run = [replace(sources[step % 7], step=step) for step in range(100)]
+    for n in range(6):
+        run = [replace(r, layers=r.layers | {n: replace(r.layers["middle"], subject=f"copy {n}")}) for r in run]
+    report.open(run)
+    lead_steps = numbers(report.csv("rank"), "Step")
+    layer_steps = {*numbers(report.csv("layer-ranks"), "Step")}
+    place = next(n for n, step in enumerate(lead_steps) if step not in layer_steps and n > 5)
+    report.choose(step=place, since=place - 3)
+    for row in report.csv("rank-changes"):
+        for column, step in (("Effective rank", "Step"), ("Against", "Against step")):
+            part = run[int(row[step])]._named(row["Tensor"])
+            assert float(row[column]) == pytest.approx(part.summary().median)
+
+
+def test_conjugate_irreps_are_one_row_as_in_the_printed_table(report):
+    run = record_run(space="p1", steps=1).history
+    leader = max(report.open(run).csv("irreps"), key=lambda row: float(row["Share"]))
+    printed = " ".join(str(run[0]).split())
+    assert f"energy chance {leader['Irrep']} 1 {float(leader['Share']):.1%}" in printed
+    assert len(report.csv("irreps")) == 4 + 32 // 2
+    assert gbias.compare(run, run, irrep="k=+-(1,0)").first == pytest.approx(
+        2 * gbias.compare(run, run, irrep="k=(1,0)").first
+    )
+
+
+def test_an_export_names_its_runs_steps_tensor_and_depth(report, seeds):
+    names = set()
+    for controls in ({}, {"step": 0}, {"depth": 6}, {"against": "a"}):
+        with report.page.expect_download() as download:
+            (report if controls else report.open(seeds)).choose(**controls).press("rank-changes", "CSV")
+        names.add(download.value.suggested_filename)
+    assert len(names) == 4
+    row = report.choose(tensor=MIDDLE, against="b", since=1).csv("irreps")[0]
+    expected = {"Run": "a", "Step": "0", "Against run": "b", "Against step": "3", "Tensor": MIDDLE}
+    assert expected.items() <= row.items()
+    assert {"Depth": "6", "Tensor": MIDDLE}.items() <= report.csv("rank")[0].items()
+
+
+def test_a_click_on_a_tables_row_selects_it(report, seeds):
+    page = report.open(seeds).press("rank-changes", "Table").page
+    page.click(f'#rank-changes tr:has-text("{MIDDLE}")')
+    assert report.settled().page.input_value("#tensor") == MIDDLE
+    assert report.texts("#rank-changes tr[aria-current] td:first-child") == [MIDDLE]
+    page.press('#figures tr:has-text("b: seed 2")', "Enter")
+    assert report.settled().page.input_value("#run") == "b: seed 2"
+
+
+def test_on_a_phone_the_open_controls_leave_a_panels_heading_in_view(report, seeds):
+    report.page.set_viewport_size({"width": 390, "height": 800})
+    page = report.open(seeds).page
+
+    def room():
+        controls, heading = (page.locator(each).bounding_box() for each in ("form", "#irreps h2"))
+        return heading["y"] - controls["y"] - controls["height"]
+
+    for opens in (True, False):
+        page.click('nav button:text-is("Energy by irrep")')
+        assert 0 <= room() < 30
+        page.click("#view-shown")
+        assert (page.is_visible("#run"), 0 <= room() < 30) == (opens, True)
+
+
+def test_a_page_of_orbits_alone_claims_no_depth(report):
+    report.open(record_run(orbits=["middle"], wrt=False, layers=None, activations=False))
+    said = report.texts("#lead, form, .context, .notes, th")
+    assert not re.search("(?i)depth", " ".join(said))
+    assert "p = 1" in report.page.text_content("#rank .context")
 
 
 def test_the_frequency_plane_is_the_ffts(report):
@@ -250,7 +335,7 @@ def test_the_view_outlasts_a_change_of_run_and_travels_in_the_address(report, se
     assert report.settled().page.inner_text("main") == before
     page.goto(f"{report.path.as_uri()}#run=gone&tensor=%&depth=0&step=x&from=3&to=1")
     page.reload()
-    assert (report.settled().page.input_value("#run"), page.text_content("#step-shown")) == ("a", "6")
+    assert (report.settled().page.input_value("#run"), page.text_content("#step-shown")) == ("a", "3")
 
 
 def test_every_chart_exports_with_its_title_and_legend_and_names_stay_text(report):
@@ -272,16 +357,13 @@ def test_every_chart_exports_with_its_title_and_legend_and_names_stay_text(repor
     assert pixels[..., 0].mean() < 0.9
 
 
-@pytest.mark.parametrize(
-    ("fault", "watch", "reason"),
-    [(0.0, True, "zero gradient"), (float("nan"), True, "non-finite"), (0.0, False, "no record was written")],
-)
-def test_a_dead_step_is_a_gap_with_its_reason(report, fault, watch, reason):
+@pytest.mark.parametrize(("fault", "reason"), [(0.0, "zero gradient"), (float("nan"), "non-finite")])
+def test_a_dead_step_is_a_gap_with_its_reason(report, fault, reason):
     model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 1))
     weight = model[1].weight.data
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", gbias.GbiasWarning)
-        with gbias.attach(model, "S3", every=1, watch={"0.bias": "S3"} if watch else None) as probe:
+        with gbias.attach(model, "S3", every=1, watch={"0.bias": "S3"}) as probe:
             for step in range(6):
                 model[1].weight.data = weight * (fault if step == 2 else 1)
                 model(torch.randn(3, 6))
@@ -357,10 +439,11 @@ def test_many_layers_and_long_labels_stay_distinct_and_legible(report, width):
 def assert_shows(report, name, survey, keep):
     cut, rows = survey.cut(keep / 100), [row for row in report.csv("cut") if row["Run"] == name]
     assert [(row["Layer"], row["Copies kept"], int(row["Kept"])) for row in rows] == [
-        (layer, str(kept), kept.channels) for layer, kept in cut.layers.items()
+        (layer, str(kept) if kept.channels else "no copy", kept.channels) for layer, kept in cut.layers.items()
     ]
     rows = [row for row in report.csv("cut-errors") if row["Run"] == name]
     expected = [survey.cut(percent / 100).error for percent in range(0, 101, 5)]
+    assert f"keep={keep / 100:g}" in report.texts("#lead strong")[-1]
     assert numbers(rows[::5], "Predicted error") == pytest.approx(expected, rel=1e-12)
 
 
@@ -373,7 +456,7 @@ def test_a_runs_surveys_and_their_cuts_are_the_librarys(report):
     for kind, tolerance in (("balanced", 0), ("activations", 1e-6), ("gradients", 1e-6)):
         expected = torch.cat([values for layer in layers for values in getattr(layer, kind).values()])
         assert numbers(rows, kind.title()) == pytest.approx(expected.tolist(), rel=tolerance)
-    row = report.csv("survey-ranks")[1]
+    row = report.csv("survey-ranks")[0]
     assert [float(row["Band from"]), float(row["Band to"])] == sorted(one.effective_rank for one in layers)
     assert report.texts("#survey-steps .gap")[0].startswith("a: seed 2 has no survey at step 0")
     report.page.focus("#cut-errors .chart")
@@ -391,6 +474,7 @@ def test_saved_surveys_are_cut_by_real_irreps_and_in_their_frameworks_words(repo
     report.open(surveys | {"e3nn": tmp_path / "e3nn.gbias"}).choose(keep=65)
     for name, survey in surveys.items():
         assert_shows(report.choose(run=name), name, survey, 65)
+        assert report.texts("#lead strong")[0].startswith(f"In {name}, a cut with keep=0.65")
     assert not report.page.is_visible("#step")
 
 

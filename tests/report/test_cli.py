@@ -69,9 +69,9 @@ def test_show_at_another_depth(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        (["a/run.gbias", "lr=1/run.gbias"], {"a/run.gbias": ["run"], "lr=1/run.gbias": ["run"]}),
-        (["x=a/*.gbias", "lr=1/run.gbias"], {"x": ["other", "run"], "run": ["run"]}),
-        (["x=a/run.gbias", "x=lr=1/run.gbias", "x=a/r*"], {"x": ["run", "run"]}),
+        (["a/run.gbias", "lr=1/run.gbias"], ["a/run.gbias", "lr=1/run.gbias"]),
+        (["x=a/*.gbias", "lr=1/run.gbias"], ["x", "x: other", "x: run", "run"]),
+        (["x=a/run.gbias", "x=lr=1/run.gbias", "x=a/r*"], ["x", "x: seed 1", "x: seed 2"]),
     ],
 )
 def test_report_names_runs_and_gathers_seeds(tmp_path, monkeypatch, words, expected):
@@ -80,8 +80,7 @@ def test_report_names_runs_and_gathers_seeds(tmp_path, monkeypatch, words, expec
         record_run(path, steps=1)
     assert main(["report", *words]) == 0
     (page,) = tmp_path.glob("a/*.html")
-    groups = page_data(page)["groups"]
-    assert {group["name"]: [run["name"] for run in group["runs"]] for group in groups} == expected
+    assert [choice["name"] for choice in page_data(page)["choices"]] == expected
 
 
 def test_report_leaves_a_script_alone(tmp_path, capsys):

@@ -1,35 +1,140 @@
 """What the page holds. tests/browser reads it as a user does."""
 
+import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import gbias
+from tests.cases import mlp
 from tests.report.cases import page_data
-from tests.runs.cases import record_run
+from tests.runs.cases import convolutional, record_run
+
+
+def claims(runs, tmp_path, name=0):
+    """The bold sentences for a reader who has chosen the name in that place."""
+    lead = page_data(gbias.report.write_page(runs, tmp_path / "page.html"))["leads"][name]
+    return [claim for claim, *_ in lead if claim]
 
 
 def test_a_long_run_is_thinned_and_keeps_its_ends_and_its_gaps(tmp_path):
-    (record,) = record_run(steps=1, layers=None, activations=False).history
-    records = [replace(record, step=step) for step in range(3000) if step != 1501]
-    (tensor,) = page_data(gbias.report.write_page(records, tmp_path / "page.html"))["tensors"]
-    (steps,), facts = tensor["steps"], tensor["series"][0][0]["facts"]
+    (record,) = record_run(steps=1, activations=False).history
+    records = [replace(record, step=step, layers={} if step == 1501 else record.layers) for step in range(3000)]
+    _, layer = page_data(gbias.report.write_page(records, tmp_path / "page.html"))["tensors"]
+    (steps,), facts = layer["steps"], layer["series"][0]["facts"]
     assert (steps[0], steps[-1]) == (0, 2999)
     assert 990 < len(steps) <= 1000
-    assert [step for step, fact in zip(steps, facts, strict=True) if fact is None] == [1501]
+    assert [step for step, place in zip(steps, facts, strict=True) if layer["facts"][place]["gap"]] == [1501]
+
+
+def test_a_run_whose_schedule_changes_is_one_curve_of_its_own_steps(tmp_path):
+    (record,) = record_run(steps=1, layers=None, activations=False).history
+    steps = [0, 10, 20, 30, 31, 40, 50, 100, 150, 160, 170]
+    data = page_data(gbias.report.write_page([replace(record, step=s) for s in steps], tmp_path / "page.html"))
+    (tensor,) = data["tensors"]
+    assert tensor["steps"] == [steps]
+    assert [facts["gap"] for facts in tensor["facts"]] == [""]
 
 
 def test_recorded_controls_stand_beside_their_seeds(tmp_path):
     seeds = [record_run(control=True) for _ in range(2)]
     data = page_data(gbias.report.write_page({"net": seeds, "plain": record_run()}, tmp_path / "page.html"))
-    assert [(group["name"], len(group["runs"])) for group in data["groups"]] == [
-        ("net", 2),
-        ("net, control", 2),
-        ("plain", 1),
-    ]
-    assert data["findings"][0]["names"] == ["net", "net, control"]
-    assert data["findings"][0]["notes"] == list(gbias.compare(seeds).notes)
+    wholes = [(choice["name"], len(choice["seeds"])) for choice in data["choices"] if choice["isWhole"]]
+    assert wholes == [("net", 2), ("net, control", 2), ("plain", 1)]
+    found = gbias.compare(seeds)
+    figures = [found.first, found.second, found.difference, *found.interval]
+    assert data["differences"]["rows"][0][:2] == ["net at step 6", "net, control at step 6"]
+    assert data["differences"]["rows"][0][4:9] == figures
+
+
+def test_seeds_that_learn_nothing_and_stop_at_different_steps_show_no_change(tmp_path):
+    def still(steps, x=torch.randn(4, 1, 6, 6)):  # noqa: B008
+        model = convolutional()
+        with gbias.attach(model, "p4m", every=10, inputs=x, layers=["middle"]) as probe:
+            for _ in range(steps + 1):
+                model(x)
+        return probe
+
+    data = page_data(gbias.report.write_page({"still": [*map(still, (20, 20, 30))]}, tmp_path / "page.html"))
+    (claim, *_), (_, inside, *_), _ = data["leads"][0]
+    assert claim.startswith("In still, the effective rank did not change from step 0 to step 20")
+    assert inside.endswith("The effective rank is the same in all 2 tensors.")
+    assert data["tensors"][0]["steps"] == [[0, 10, 20]] * 3 + [[0, 10, 20, 30]]
+
+
+def test_single_runs_of_a_watched_embedding_give_both_figures_and_no_interval(tmp_path):
+    def watching(weight):
+        model = nn.Sequential(nn.Embedding.from_pretrained(weight, freeze=False), nn.Linear(4, 1))
+        with gbias.attach(model, "C31", 2, watch="0") as probe:
+            model(torch.arange(3))
+        return probe
+
+    wave = torch.cos(2 * torch.pi * torch.arange(31) / 31)[:, None].repeat(1, 4)
+    runs = {"wave": watching(wave), "spike": watching(torch.eye(31)[:, :4].clone())}
+    (claim,) = claims(runs, tmp_path)[:1]
+    assert f"rank of the {runs['wave'].history[0].subject} is 2 for “wave” against 31 for “spike”" in claim
+    assert claim.endswith("One seed gives no interval.")
+
+
+def test_each_model_is_compared_with_its_own_control(tmp_path):
+    def seeds(model):
+        probes = [gbias.attach(model(), "D4", inputs=torch.randn(4, 8)) for _ in range(2)]
+        return [[probe.record()] for probe in probes]
+
+    models = {"linear": lambda: nn.Linear(8, 1), "mlp": mlp}
+    runs = {f"{name} {kind}": seeds(model) for name, model in models.items() for kind in ("true", "shuffled")}
+    rows = page_data(gbias.report.write_page(runs, tmp_path / "page.html"))["differences"]["rows"]
+    assert {(first, second) for first, second, *_ in rows} == {
+        (f"{name} true at step 0", f"{name} shuffled at step 0") for name in models
+    }
+    for place, order in ((0, ["linear", "mlp"]), (3, ["mlp", "linear"])):
+        for claim, name in zip(claims(runs, tmp_path, place), order, strict=True):
+            assert f"{name} true" in claim
+            assert f"{name} shuffled" in claim
+    del runs["linear shuffled"], runs["mlp shuffled"]
+    assert "mlp true" in claims(runs, tmp_path)[0]
+
+
+def test_runs_of_unequal_length_are_compared_where_both_are_and_at_their_ends(tmp_path):
+    runs = {"long": record_run(), "short": record_run(steps=4)}
+    rows = page_data(gbias.report.write_page(runs, tmp_path / "page.html"))["differences"]["rows"]
+    assert [row[:2] for row in rows[:2]] == [[f"long at step {step}", "short at step 3"] for step in (3, 6)]
+    assert rows[0][6] == gbias.compare(*runs.values()).difference
+
+
+class Convolutions(nn.Module):
+    """Five circular ones. Shifts commute with all but one that has a stride."""
+
+    def __init__(self, stride):
+        super().__init__()
+        options = {"padding": 1, "padding_mode": "circular"}
+        self.conv = nn.ModuleList(nn.Conv2d(2, 2, 3, stride if n == 2 else 1, **options) for n in range(5))
+        self.pool = nn.ModuleList(nn.AdaptiveAvgPool2d(1) for _ in range(5))
+
+    def forward(self, x):
+        return sum(
+            pool(x := conv(x).tanh()).flatten(1) for conv, pool in zip(self.conv, self.pool, strict=True)
+        )
+
+
+def orbits_of(stride, layers):
+    with gbias.attach(Convolutions(stride), "p1", orbits=layers, wrt=False) as probe:
+        probe.record(torch.randn(3, 2, 4, 4))
+    return probe
+
+
+def test_orbits_of_pooled_features_name_the_layer_that_loses_invariance(tmp_path):
+    runs = {"strided": orbits_of(2, "pool.*"), "plain": orbits_of(1, "pool.*")}
+    share = np.median(1 - runs["strided"].history[0].orbits["pool.2"].spectrum.energy()[:, 0])
+    claim = claims(runs, tmp_path)[0]
+    assert "invariance is first lost in the orbit of the output of 'pool.2'" in claim
+    assert float(re.search(r": (\S+)% of", claim)[1]) == pytest.approx(100 * share, rel=0.05)
+    assert claim.endswith("against 0% in plain.")
+    assert "invariance holds from the orbit of the output of 'pool.0' on" in claims(runs, tmp_path, 1)[0]
+    assert not re.search("depth", str(page_data(tmp_path / "page.html")["leads"]))
 
 
 def test_seeds_must_be_alike(tmp_path):
@@ -57,7 +162,7 @@ def test_200_layers_of_1000_irreps_stay_under_10_mb(tmp_path):
     lead, *layers = page_data(path)["tensors"]
     assert path.stat().st_size <= 1e7
     assert [layer["name"] for layer in layers] == names
-    assert (len(lead["labels"]), len(layers[0]["labels"]), layers[0]["steps"]) == (1000, 256, [list(range(9))])
+    assert (len(lead["labels"]), len(layers[0]["labels"]), layers[0]["steps"]) == (501, 256, [list(range(9))])
 
 
 @pytest.mark.slow
@@ -66,9 +171,10 @@ def test_surveys_lose_steps_to_fit_and_keep_the_last(tmp_path):
     wide = replace(record.survey, layers={str(n): record.survey.layers["middle"] for n in range(200)})
     records = [replace(record, step=step, survey=wide) for step in range(150)]
     path = gbias.report.write_page(records, tmp_path / "page.html")
-    (group,) = page_data(path)["surveys"]["groups"]
+    (surveys,) = page_data(path)["surveys"]
     assert path.stat().st_size <= 1e7
-    assert (group["steps"][0], group["steps"][-1], group["count"]) == (0, 149, 150)
-    assert len(group["steps"]) == group["held"] < 150
+    steps = surveys["courses"][0]["steps"]
+    assert (steps[0], steps[-1], surveys["stops"][-1]["step"]) == (0, 149, 149)
+    assert f"{len(surveys['stops'])} of the 150 surveys" in surveys["stopsNote"]
     with pytest.raises(ValueError, match="either runs or saved surveys"):
         gbias.report.write_page([records, wide], path)

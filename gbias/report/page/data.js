@@ -1,4 +1,5 @@
 // The page's data: unpacking it, reading it by run, tensor and step, and writing its numbers.
+// Every figure, mean over seeds, finding and cut comes from Python. The scripts only choose and draw.
 
 let DATA;
 
@@ -17,23 +18,9 @@ async function loadData() {
   ]);
   const restore = ([width, start, size]) => new (width === 8 ? Float64Array : Float32Array)(buffer, start, size);
   DATA = JSON.parse(text, (_, value) => (value?.$array ? restore(value.$array) : value));
-  for (const series of DATA.tensors.flatMap(tensor => tensor.series.flat()).filter(Boolean)) {
-    let count = 0;
-    series.rows = series.facts.map(facts => (Number.isInteger(facts) ? count++ : null));
-  }
-  // A choice is all the seeds of a name, or one of them.
-  DATA.choices = DATA.groups.flatMap(({ name, runs }, group) => {
-    const label = (run, seed) =>
-      distinct(runs.map(one => one.name)).length === runs.length ? run.name : `seed ${seed + 1}`;
-    const seeds = runs.map((run, seed) => ({
-      name: runs.length > 1 ? `${name}: ${label(run, seed)}` : name,
-      group,
-      seed,
-      run,
-    }));
-    const single = runs.length > 1 ? seeds.map(one => ({ name: one.name, group, seeds: [one] })) : [];
-    return [{ name, group, seeds, isWhole: true }, ...single];
-  });
+  // A choice is all the seeds of a name, or one of them. Lists that go by choice have it in the place `n`.
+  DATA.choices.forEach((choice, n) => Object.assign(choice, { n, seeds: choice.seeds.map(m => DATA.choices[m]) }));
+  DATA.depths.forEach((depth, place) => Object.assign(depth, { place }));
 }
 
 const isNumber = value => typeof value === "number" && !Number.isNaN(value);
@@ -41,19 +28,7 @@ const range = count => Array.from({ length: count }, (_, n) => n);
 const distinct = items => [...new Set(items)];
 const least = values => values.reduce((a, b) => (isNumber(b) && !(a <= b) ? b : a), NaN);
 const most = values => values.reduce((a, b) => (isNumber(b) && !(a >= b) ? b : a), NaN);
-const nearest = (steps, step) =>
-  steps.reduce((best, other, n) => (Math.abs(other - step) < Math.abs(steps[best] - step) ? n : best), 0);
-
-function mean(values) {
-  let sum = 0,
-    count = 0;
-  for (const value of values)
-    if (isNumber(value)) {
-      sum += value;
-      count++;
-    }
-  return sum / count;
-}
+const nearest = (steps, step) => steps.reduce((a, b) => (Math.abs(b - step) < Math.abs(a - step) ? b : a), steps[0]);
 
 // The indices of the `count` largest scores, in their own order.
 function leadingIndices(scores, count) {
@@ -64,88 +39,57 @@ function leadingIndices(scores, count) {
     .sort((a, b) => a - b);
 }
 
-// One seed's spectrum at the nth of the tensor's steps, or the reason why it has none.
-function readSeed(tensor, { group, seed, run, name }, n) {
-  const series = tensor.series[group][seed],
-    step = tensor.steps[group][n],
-    place = series?.facts[n];
-  if (!series) return { name, gap: "this run does not measure it" };
-  if (step < run.first || step > run.last)
-    return { name, gap: `the run goes from step ${whole(run.first)} to ${whole(run.last)}` };
-  if (place === null)
-    return { name, gap: "no record was written, as also happens when every gradient is zero or not finite" };
-  if (place === false) return { name, gap: "the record lacks this tensor" };
-  const facts = tensor.facts[place],
-    row = series.rows[n];
-  const slice = (array, width) => array.subarray(row * width, (row + 1) * width);
-  const figures = slice(series.figures, 6 * DATA.depths.length);
-  if (Number.isNaN(figures[1]))
-    return { name, facts, gap: `${facts.causes.join(" or ") || "nothing above the round-off floor"} in every sample` };
-  const energy = slice(series.energy, tensor.labels.length),
-    values = slice(series.values, tensor.leading.length * tensor.valueCount);
-  return { name, facts, figures, energy, values, chance: tensor.chances[facts.chance] };
-}
-
-// A choice's tensor at one step. Its figures are means over the seeds that have any.
+// A choice's tensor at a step that the page holds. Where it has a `gap`, which says why, its figures are NaN.
 class Reading {
-  constructor(tensor, choice, n) {
-    Object.assign(this, { tensor, choice, step: tensor.steps[choice.group][n] });
-    this.all = choice.seeds.map(seed => readSeed(tensor, seed, n));
-    this.seeds = this.all.filter(seed => !seed.gap);
-    this.facts = (this.seeds[0] ?? this.all.find(seed => seed.facts))?.facts;
-    this.gap = this.all
-      .filter(seed => seed.gap)
-      .map(seed => (this.all.length > 1 ? `${seed.name}: ${seed.gap}` : seed.gap))
-      .join("; ");
+  constructor(tensor, choice, step, refusal) {
+    const series = tensor.series[choice.n],
+      row = tensor.steps[choice.n].indexOf(step);
+    Object.assign(this, { tensor, choice, step, isMeasured: Boolean(series) });
+    this.facts = series ? tensor.facts[series.facts[row]] : { gap: "this run does not measure it", marks: "" };
+    Object.assign(this, { gap: refusal ?? this.facts.gap, marks: this.facts.marks });
+    const slice = (key, width) =>
+      this.gap ? new Float32Array(width).fill(NaN) : series[key].subarray(row * width, (row + 1) * width);
+    this.figures = slice("figures", 6 * DATA.depths.length);
+    this.energy = slice("energy", tensor.labels.length);
+    this.values = slice("values", tensor.leading.length * tensor.valueCount);
+    this.chance = this.gap ? { rank: [], energy: this.energy, values: this.values } : tensor.chances[this.facts.chance];
   }
 
-  static at = (tensor, choice, step) => new Reading(tensor, choice, nearest(tensor.steps[choice.group], step));
-  static over = (tensor, choice) => tensor.steps[choice.group].map((_, n) => new Reading(tensor, choice, n));
+  static at = (tensor, choice, step) => new Reading(tensor, choice, nearest(tensor.steps[choice.n], step));
+  static over = (tensor, choice) => tensor.steps[choice.n].map(step => new Reading(tensor, choice, step));
+
+  // A thinned page has more steps of some tensors. Tensors that stand together are read at a step that all have.
+  static together(tensors, choice, step) {
+    const shared = nearest(fewestSteps(tensors, choice), step);
+    return tensors.map(tensor => new Reading(tensor, choice, shared));
+  }
 
   get name() {
     return `${this.choice.name} at step ${whole(this.step)}`;
   }
 
-  get marks() {
-    return distinct(this.seeds.flatMap(seed => seed.facts.marks.split(", ")).filter(Boolean)).join(", ");
+  get seeds() {
+    return (this._seeds ??= this.choice.seeds.map(seed => new Reading(this.tensor, seed, this.step)));
   }
 
   // The median, and a band: of one seed 10% to 90% of its samples, and of several their lowest and highest median.
-  figure(kind, depth) {
-    const start = 6 * DATA.depths.indexOf(depth) + (kind === "norm" ? 3 : 0);
-    const [lows, medians, highs] = range(3).map(level => this.seeds.map(seed => seed.figures[start + level]));
-    const isOne = this.all.length === 1;
-    return { value: mean(medians), low: least(isOne ? lows : medians), high: most(isOne ? highs : medians) };
+  figure(kind, { place }) {
+    const [low, value, high] = this.figures.subarray(6 * place + (kind === "norm" ? 3 : 0));
+    return { value, low, high };
   }
 
-  chanceRank(depth) {
-    return mean(this.seeds.map(seed => seed.chance.rank[DATA.depths.indexOf(depth)]));
+  chanceRank({ place }) {
+    return this.chance.rank[place] ?? NaN;
   }
-  get energy() {
-    return (this._energy ??= this._mean(
-      this.seeds.map(seed => seed.energy),
-      this.tensor.labels.length,
-    ));
-  }
-  get chanceEnergy() {
-    return (this._chance ??= this._mean(
-      this.seeds.map(seed => seed.chance.energy),
-      this.tensor.labels.length,
-    ));
-  }
+
   // An irrep that does not occur in the space must not look like one that the model leaves unused.
   lacks(irrep) {
-    return this.chanceEnergy[irrep] === 0 && this.energy[irrep] === 0;
-  }
-  energies(irrep) {
-    return this.seeds.map(seed => seed.energy[irrep]);
-  }
-
-  _mean(arrays, length) {
-    if (arrays.length === 1) return arrays[0];
-    return new Float64Array(length).map((_, n) => mean(arrays.map(array => array[n])));
+    return this.chance.energy[irrep] === 0 && this.energy[irrep] === 0;
   }
 }
+
+const fewestSteps = (tensors, { n }) =>
+  tensors.map(tensor => tensor.steps[n]).reduce((a, b) => (b.length < a.length ? b : a));
 
 // Numbers are rounded once, here, and as `gbias show` rounds them. `full` gives every digit that is held.
 const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0, roundingMode: "halfEven" });

@@ -4,6 +4,7 @@ const byId = id => document.getElementById(id);
 const darkScheme = matchMedia("(prefers-color-scheme: dark)"),
   narrow = matchMedia("(max-width: 700px)");
 const MENUS = ["run", "tensor", "depth", "against", "section", "rows", "digits", "layer"],
+  PICKED = ["tensor", "layer", "step", "keep"],
   SLIDERS = { step: "run", since: "against" };
 let address,
   view,
@@ -19,7 +20,7 @@ function optionsOf(key) {
     run: choices,
     against: choices,
     tensor: () => DATA.tensors.map(tensor => [tensor.name, tensor, tensor.name]),
-    depth: () => DATA.depths.map(depth => [String(depth), depth, depthText(depth).slice(6)]),
+    depth: () => DATA.depths.map(one => [String(one.depth), one, one.text]),
     section: () => plain(["all", ...distinct(DATA.tensors.map(tensor => tensor.section))]),
     layer: () => plain(surveyedLayers()),
     rows: () => plain(["leading", "all"]),
@@ -29,18 +30,18 @@ function optionsOf(key) {
 
 // What the address does not say, or says wrongly, has its default. A step stays as it was chosen, whatever the run.
 function readView() {
-  const [first, second] = wholeRuns(),
-    chosen = key => optionsOf(key).find(([name]) => name === address.get(key))?.[1];
+  const named = (key, wanted) => optionsOf(key).find(([name]) => name === wanted)?.[1],
+    chosen = key => named(key, address.get(key));
   const number = key => (Number.isFinite(parseFloat(address.get(key))) ? parseFloat(address.get(key)) : undefined);
   const read = Object.fromEntries(MENUS.map(key => [key, chosen(key) ?? optionsOf(key)[0]?.[1]]));
-  const end = (choice, which) => (which === "first" ? least : most)(choice.seeds.map(seed => seed.run[which]));
-  read.depth = chosen("depth") ?? first.seeds[0].run.depth;
-  read.against = chosen("against") ?? (second && read.run.group === 0 ? second : first);
-  read.step = number("step") ?? end(read.run, "last");
-  read.since =
-    number("since") ??
-    (read.against.group === read.run.group ? end(read.run, "first") : (number("step") ?? end(read.against, "last")));
-  read.keep = Math.min(Math.max(number("keep") ?? 50, 0), 100);
+  const [first] = DATA.choices;
+  read.tensor = chosen("tensor") ?? named("tensor", first.tensor);
+  read.depth = chosen("depth") ?? named("depth", String(first.depth));
+  read.against = chosen("against") ?? DATA.choices[read.run.against];
+  read.step = number("step") ?? read.run.step ?? 0;
+  // Another name stands at the same step unless one is chosen, and the run itself at its start.
+  read.since = number("since") ?? (read.against === read.run ? read.run.start : undefined);
+  read.keep = Math.round(Math.min(Math.max(number("keep") ?? 50, 0), 100));
   read.zoom = number("from") < number("to") ? [number("from"), number("to")] : undefined;
   return read;
 }
@@ -54,15 +55,15 @@ function change(entries) {
   refresh();
 }
 
-const stepsOf = choice => view.tensor?.steps[choice.group] ?? [0];
+const stepsOf = choice => (hasRuns() ? view.tensor.steps[choice.n] : [0]);
 
 function showControls() {
   for (const key of MENUS) byId(key).selectedIndex = optionsOf(key).findIndex(([, value]) => value === view[key]);
   for (const [key, owner] of Object.entries(SLIDERS)) {
-    const steps = stepsOf(view[owner]),
-      n = nearest(steps, view[key]);
-    Object.assign(byId(key), { max: steps.length - 1, value: n, ariaValueText: `step ${steps[n]}` });
-    byId(`${key}-shown`).value = whole(steps[n]);
+    const steps = stepsOf(view[owner] ?? view.run),
+      step = nearest(steps, view[key] ?? nearest(stepsOf(view.run), view.step));
+    Object.assign(byId(key), { max: steps.length - 1, value: steps.indexOf(step), ariaValueText: `step ${step}` });
+    byId(`${key}-shown`).value = whole(step);
   }
   byId("keep").value = view.keep;
   byId("keep-shown").value = `${view.keep}%`;
@@ -73,8 +74,15 @@ function showControls() {
 class Panel {
   constructor(kind) {
     const { id, title, help, isWide, isTable } = (this.kind = kind);
-    const cell = (row, name) => row[this.content.columns.findIndex(column => column[0] === name)];
-    this.table = new Table(order => change({ [`${id}.order`]: order }));
+    const pick = row => change(this.placeOf(row));
+    this.table = new Table({
+      sort: order => change({ [`${id}.order`]: order }),
+      pick,
+      isPicked: row => {
+        const entries = Object.entries(this.placeOf(row));
+        return entries.length ? entries.every(([key, value]) => (view[key]?.name ?? view[key]) === value) : undefined;
+      },
+    });
     this.plot = new Plot(title, {
       describe: row =>
         this.content.columns
@@ -82,14 +90,7 @@ class Panel {
             isBlank(row[n]) || name === "Size" ? [] : `${name}: ${written(row[n], format, view.digits === "all")}`,
           )
           .join("\n"),
-      pick: row =>
-        change(
-          Object.fromEntries(
-            ["Tensor", "Layer", "Step", "Keep"]
-              .map(name => [name.toLowerCase(), cell(row, name)])
-              .filter(([, value]) => !isBlank(value)),
-          ),
-        ),
+      pick,
       zoom: (from, to) => {
         this.drawn = null;
         change({ from: from?.toFixed(1), to: to?.toFixed(1) });
@@ -99,11 +100,8 @@ class Panel {
       hidden: isTable,
     });
     this.pictures = ["SVG", "PNG"].map(format => button(format, () => this.savePicture(format.toLowerCase())));
-    [this.context, this.finding, this.notes] = [
-      element("p", { className: "context" }),
-      element("strong"),
-      element("ul", { className: "notes" }),
-    ];
+    this.context = element("p", { className: "context" });
+    this.notes = element("ul", { className: "notes" });
     const actions = element(
       "div",
       {},
@@ -124,6 +122,14 @@ class Panel {
     this.node = element("section", { id, className: isWide ? "wide" : "", ariaLabel: title }, ...parts);
   }
 
+  // The parts of the view that a row names.
+  placeOf(row) {
+    const named = this.content.columns.map(([name], n) => [name.toLowerCase(), row[n]]);
+    return Object.fromEntries(
+      named.filter(([key, value]) => (this.kind.picks ?? PICKED).includes(key) && !isBlank(value)),
+    );
+  }
+
   // Each part is made again only if something that it depends on has changed.
   build() {
     const key = JSON.stringify(this.kind.uses.map(name => view[name]?.name ?? view[name]));
@@ -137,8 +143,7 @@ class Panel {
     this.node.hidden = this.link.hidden = !content;
     if (!content) return;
     const note = className => text => element("li", { className }, text);
-    this.finding.textContent = content.finding || "";
-    this.context.replaceChildren(`${content.context.replace(/\.$/, "")}. `, this.finding);
+    this.context.textContent = `${content.context.replace(/\.$/, "")}.`;
     this.notes.replaceChildren(
       ...content.gaps.map(note("gap")),
       ...(content.marks ?? []).map(text => element("li", { className: "marks", title: DATA.marksLegend }, text)),
@@ -154,6 +159,7 @@ class Panel {
     if (isOpen && tabled !== this.tabled)
       this.table.show(content.columns, content.rows(), order, view.digits === "all");
     if (isOpen) this.tabled = tabled;
+    if (isOpen) this.table.markPicked();
     for (const node of [this.plot.node, ...this.pictures]) node.hidden = !content.chart;
     const frame = { width: this.node.clientWidth, theme: THEMES[darkScheme.matches ? "dark" : "light"] };
     const drawn = [this.built, frame.width, darkScheme.matches].join();
@@ -166,22 +172,34 @@ class Panel {
   async savePicture(format) {
     const { chart, context, gaps, marks = [], notes = [] } = this.build(),
       frame = { width: this.kind.isWide ? 1100 : 720, theme: THEMES.light, isExport: true };
-    const caption = [context, ...gaps, ...marks, ...distinct(notes).filter(Boolean)].map(text =>
-      text.replace(/ Set Rows.*/, ""),
-    );
+    const caption = [this.kind.title, context, ...gaps, ...marks, ...distinct(notes).filter(Boolean)];
     await library;
-    download(
-      `gbias-${this.kind.id}.${format}`,
-      await imageOf(chart(frame), frame, [this.kind.title, ...caption], format),
-    );
+    download(this.fileName(format), await imageOf(chart(frame), frame, caption, format));
   }
 
+  // A file travels without the page, so each row also says what it is of.
   saveTable() {
-    const { columns, rows } = this.build();
-    download(
-      `gbias-${this.kind.id}.csv`,
-      URL.createObjectURL(new Blob([csvOf(columns, rows())], { type: "text/csv" })),
+    const { about = {}, columns, rows } = this.build();
+    const further = Object.entries(about).filter(([name]) => !columns.some(column => column[0] === name));
+    const text = csvOf(
+      [...further.map(([name, value]) => [name, typeof value === "string" ? "text" : "figure"]), ...columns],
+      rows().map(row => [...further.map(([, value]) => value), ...row]),
     );
+    download(this.fileName("csv"), URL.createObjectURL(new Blob([text], { type: "text/csv" })));
+  }
+
+  fileName(ending) {
+    const parts = Object.entries(this.build().about ?? {}).map(([name, value]) =>
+      typeof value === "string" ? shortened([value], 32)[0] : `${name} ${value}`,
+    );
+    if (this.kind.uses.includes("section") && view.section !== "all") parts.push(view.section);
+    const words = parts.map(part =>
+      part
+        .toLowerCase()
+        .match(/[\p{L}\p{N}]+/gu)
+        ?.join("-"),
+    );
+    return `${[`gbias-${this.kind.id}`, ...words].join("_")}.${ending}`;
   }
 
   get distance() {
@@ -197,6 +215,7 @@ async function refresh() {
     waiting = [...panels];
   view = readView();
   showControls();
+  showLead();
   main.ariaBusy = "true";
   while (waiting.length) {
     const next = waiting.reduce((a, b) => (b.distance < a.distance ? b : a));
@@ -207,36 +226,29 @@ async function refresh() {
   if (mine === turn) main.ariaBusy = "false";
 }
 
-function showFindings() {
-  const inside = panels
-    .filter(panel => panel.kind.isFinding)
-    .map(panel => [panel, panel.build()])
-    .filter(([, content]) => content.finding);
-  const pointer = ([panel, { finding }]) => [` ${finding} `, button("Show", () => panel.node.scrollIntoView())];
-  const where = inside
-    .slice(0, 1)
-    .map(([, { context }]) =>
-      element(
-        "p",
-        {},
-        element("strong", {}, "Inside the model:"),
-        ` ${context}.`,
-        ...inside.flatMap(pointer),
-        element("span", { className: "help" }, " Each is the largest of many, and has no interval."),
-      ),
-    );
-  const cuts = panels
-    .filter(panel => panel.kind.id === "cut" && panel.build().finding)
-    .map(panel => {
-      const content = panel.build();
-      return element("p", {}, element("strong", {}, "Survey:"), ` ${content.context}.`, ...pointer([panel, content]));
-    });
-  byId("lead").append(...(hasRuns() ? leadParagraphs(view) : []), ...where, ...cuts);
-  byId("theorem").append(...(hasRuns() ? verdictParagraphs() : []));
+// The findings of the chosen run, and its cut at the chosen step and share.
+function showLead() {
+  const cut = hasSurveys() && stopOf(view)?.leads[view.keep],
+    lead = [...(DATA.leads?.[view.run.group] ?? []), ...(cut ? [cut] : [])];
+  if (String(lead) === showLead.shown) return;
+  showLead.shown = String(lead);
+  const paragraphs = lead.map(([claim, detail, aside, panel]) =>
+    element(
+      "p",
+      {},
+      ...(claim ? [element("strong", {}, claim)] : []),
+      ` ${detail} `,
+      ...(panel && byId(panel) ? [button("Show", () => byId(panel).scrollIntoView()), " "] : []),
+      element("span", { className: "help" }, aside),
+    ),
+  );
+  byId("lead").replaceChildren(...paragraphs);
 }
 
 function showTerms() {
   const isMarked = DATA.tensors.some(tensor => tensor.facts.some(facts => facts.marks));
+  byId("theorem").append(...(DATA.verdicts ?? []).map(text => element("p", {}, text)));
+  byId("depth-label").textContent = DATA.hasDepth ? "Depth" : "Exponent";
   byId("terms").hidden = !hasRuns();
   byId("orbit-terms").hidden = !DATA.tensors.some(tensor => tensor.section === "orbits");
   byId("mark-terms").textContent = isMarked ? DATA.marksLegend : "";
@@ -258,6 +270,22 @@ function bindControls() {
     byId("controls").open = !narrow.matches;
   })();
   darkScheme.onchange = onresize = refresh;
+  keepClearOfControls();
+}
+
+// The controls stay at the top. Opening them, or going to a panel, must not put a heading behind them.
+function keepClearOfControls() {
+  const form = document.querySelector("form");
+  new ResizeObserver(() => {
+    document.body.style.setProperty("--controls", `${form.offsetHeight + 8}px`);
+  }).observe(form);
+  byId("view-shown").onclick = event => {
+    const room = () => document.querySelector("main").getBoundingClientRect().top - form.getBoundingClientRect().bottom;
+    const before = room();
+    event.preventDefault();
+    byId("controls").open = !byId("controls").open;
+    scrollBy(0, room() - before);
+  };
 }
 
 async function start() {
@@ -266,10 +294,6 @@ async function start() {
   panels = PANELS.filter(kind => (kind.when ?? hasRuns)()).map(kind => new Panel(kind));
   document.querySelector("main").append(...panels.map(panel => panel.node));
   document.querySelector("nav").append(...panels.map(panel => panel.link));
-  // The findings are those of the first view, whatever the address says.
-  address = new URLSearchParams();
-  view = readView();
-  showFindings();
   showTerms();
   bindControls();
   library = loadLibrary(source);

@@ -18,45 +18,52 @@ const GAP = ["Missing", "text"];
 const MARKS = ["Marks", "text", "Whether the layer's space is assumed, and whether its output moves as that says"];
 
 const wholeRuns = () => DATA.choices.filter(choice => choice.isWhole);
-const depthText = depth => `depth ${depth} (p = ${depth > 2 ? `2/${depth}` : 2 / depth})`;
+const shownRuns = view => [...wholeRuns(), ...(view.run.isWhole ? [] : [view.run])];
 const seedsText = ({ name, seeds }) => (seeds.length > 1 ? `${name} (${seeds.length} seeds)` : name);
 const rowCount = (view, few) => (view.rows === "all" ? Infinity : few);
 const irrepsText = (shown, all, which) =>
   shown < all ? `The chart shows the ${whole(shown)} of ${whole(all)} irreps ${which}.` : "";
 const tensorsText = (shown, all, which) =>
-  shown < all ? `The chart shows the ${shown} of ${whole(all)} tensors ${which}. Set Rows to see all.` : "";
+  shown < all ? `The chart shows the ${shown} of ${whole(all)} tensors ${which}.` : "";
 const fewer = notes =>
   notes.length > MOST_NOTES
     ? [...notes.slice(0, MOST_NOTES - 1), `The table has ${whole(notes.length - MOST_NOTES + 1)} more.`]
     : notes;
 const tensorsOf = view => DATA.tensors.filter(tensor => view.section === "all" || tensor.section === view.section);
-const occurs = (readings, i) => readings.some(reading => reading.seeds.length && !reading.lacks(i));
+const occurs = (readings, i) => readings.some(reading => !reading.gap && !reading.lacks(i));
 const hasRuns = () => DATA.tensors.length > 0;
 const hasSurveys = () => Boolean(DATA.surveys);
 const hasLayers = () => DATA.tensors.length > 1;
 
-function areApart(ours, theirs) {
-  if (ours.filter(isNumber).length < 2 || theirs.filter(isNumber).length < 2) return "";
-  return least(ours) > most(theirs) || most(ours) < least(theirs) ? "yes" : "no";
+// What an export says it is of. A depth that no model has is only an exponent.
+const aboutDepth = ({ depth: { depth } }) => (DATA.hasDepth ? { Depth: depth } : { p: 2 / depth });
+const aboutReading = ({ choice, step }) => ({ Run: choice.name, Step: step });
+
+// The lowest and the highest of a figure over a reading's seeds.
+function spread(reading, read) {
+  const values = reading.gap ? [] : reading.seeds.map(read);
+  return [least(values), most(values)];
+}
+
+function areApart(pair, read) {
+  if (pair.some(reading => reading.gap || reading.seeds.length < 2)) return "";
+  const [[low, high], [from, to]] = pair.map(reading => spread(reading, read));
+  return low > to || high < from ? "yes" : "no";
 }
 
 // Each reason once, with its tensors or its steps.
 function gapsOf(readings) {
   const found = new Map();
-  for (const reading of readings) {
-    for (const { name, gap } of reading.all.filter(seed => seed.gap)) {
-      const key = `${name}\n${gap}`,
-        entry = found.get(key) ?? found.set(key, { name, gap, tensors: new Set(), steps: new Set() }).get(key);
-      entry.tensors.add(reading.tensor.name);
-      entry.steps.add(reading.step);
-    }
+  for (const reading of readings.filter(one => one.gap)) {
+    const key = `${reading.choice.n} ${reading.gap}`;
+    (found.get(key) ?? found.set(key, []).get(key)).push(reading);
   }
   return fewer(
-    [...found.values()].map(({ name, gap, tensors, steps }) => {
-      const when = gap.startsWith("this run")
-        ? ""
-        : ` at step${steps.size > 1 ? "s" : ""} ${listed([...steps].sort((a, b) => a - b).map(whole), 5)}`;
-      return `${name} has no figures for ${listed([...tensors], 2)}${when}: ${gap}.`;
+    [...found.values()].map(some => {
+      const [{ choice, gap, isMeasured }] = some,
+        steps = distinct(some.map(reading => whole(reading.step)));
+      const when = isMeasured ? ` at step${steps.length > 1 ? "s" : ""} ${listed(steps, 5)}` : "";
+      return `${choice.name} has no figures for ${listed(distinct(some.map(one => one.tensor.name)), 2)}${when}: ${gap}.`;
     }),
   );
 }
@@ -71,26 +78,22 @@ function marksOf(readings) {
   });
 }
 
-const marked = reading => reading.tensor.name + (reading.marks && ` (${reading.marks})`);
 const remarksOn = readings => ({ gaps: gapsOf(readings), marks: marksOf(readings) });
 
-function thinning(tensor, choice) {
-  const held = tensor.steps[choice.group].length,
-    records = most(choice.seeds.map(seed => seed.run.records));
-  return held < records
-    ? `The page holds ${whole(held)} of the ${whole(records)} steps of ${choice.name} for this.`
-    : "";
+function stepsHeld(steps, { name, records, lacking }) {
+  const thinned = `The page holds ${whole(steps.length)} of the ${whole(records)} steps of ${name} for this.`;
+  return [lacking, steps.length < records && thinned].filter(Boolean);
 }
 
 function irrepsHeld(readings) {
-  const { tensor, facts } = readings.find(({ tensor, facts }) => facts?.irrepCount > tensor.labels.length) ?? {};
+  const { tensor, facts } = readings.find(({ tensor, facts }) => facts.irrepCount > tensor.labels.length) ?? {};
   return tensor
     ? `The page holds ${whole(tensor.labels.length)} leading irreps of ${whole(facts.irrepCount)} for ${readings.some(other => other.tensor !== tensor) ? "some tensors" : "this tensor"}.`
     : "";
 }
 
 function mixedSpaces(readings) {
-  const spaces = distinct(readings.flatMap(reading => reading.seeds.map(seed => seed.facts.space)));
+  const spaces = distinct(readings.map(reading => reading.facts.space).filter(Boolean));
   return spaces.length > 1
     ? `These are in different spaces, where figures and irreps need not mean the same: ${spaces.slice(0, 4).join("; ")}.`
     : "";
@@ -120,34 +123,37 @@ const rule = (x, theme) => ({
 });
 const stepMark = (step, { theme, isExport }) => (isExport ? [] : [rule(step, theme)]);
 
-// Each tensor's readings on the two sides of the comparison.
+// Each tensor's readings on the two sides of the comparison. Under another group the second side is blank.
 function pairsOf(view, tensors = tensorsOf(view)) {
-  const pairs = tensors.map(tensor => [
-    Reading.at(tensor, view.run, view.step),
-    Reading.at(tensor, view.against, view.since),
-  ]);
-  const [ours, theirs] = pairs.at(-1),
-    odd = pairs.find(([a, b]) => a.step !== ours.step || b.step !== theirs.step);
-  const notes = [
-    ours.name === theirs.name && "Both sides are the same. Choose another run or step under Against.",
-    odd &&
-      `The page holds more steps of ${odd[0].tensor.name}, for which this is step ${whole(odd[0].step)} against ${whole(odd[1].step)}.`,
-    pairs.map(mixedSpaces).find(Boolean),
-  ];
+  const ours = Reading.together(tensors, view.run, view.step),
+    theirs = Reading.together(tensors, view.against, view.since ?? ours[0].step);
+  const pairs = ours.map((reading, n) => {
+    const other = theirs[n],
+      [group, another] = [reading.facts.group, other.facts.group];
+    if (reading.gap || other.gap || group === another) return [reading, other];
+    const gap = `it is under ${another}, and cannot be compared with one under ${group}`;
+    return [reading, new Reading(other.tensor, other.choice, other.step, gap)];
+  });
+  const names = [ours[0].name, theirs[0].name];
   return {
     pairs,
-    names: [ours.name, theirs.name],
-    context: `${ours.name}, against ${theirs.name}`,
+    names,
+    about: { ...aboutReading(ours[0]), "Against run": view.against.name, "Against step": theirs[0].step },
+    context: names.join(", against "),
     remarks: remarksOn(pairs.flat()),
-    notes,
+    notes: [
+      names[0] === names[1] && "Both sides are the same. Choose another run or step under Against.",
+      pairs.map(mixedSpaces).find(Boolean),
+    ],
   };
 }
 
-// Dots in named rows, each with the range of its seeds. A side is { name, values, lows, highs }.
+// Dots in named rows, each with the range of its seeds. A side is { name, values, spreads }.
 function dotChart(view, frame, names, sides, chance, row, title) {
   const y = range(names.length),
     { theme } = frame;
-  const dots = sides.map(({ name, values, lows, highs }, n) => {
+  const dots = sides.map(({ name, values, spreads }, n) => {
+    const [lows, highs] = [0, 1].map(end => spreads.map(ends => ends[end]));
     const { group } = n ? view.against : view.run,
       color = n && group === view.run.group ? theme.grey : colourOf(group, theme);
     const shift = lows.some((low, i) => low < highs[i]) ? 0.18 * (2 * n - 1) : 0;
@@ -195,7 +201,7 @@ const CHANGE_COLUMNS = [
 function changeRow([ours, theirs], i) {
   const { labels, dims } = ours.tensor,
     change = ours.energy[i] - theirs.energy[i];
-  const apart = areApart(ours.energies(i), theirs.energies(i));
+  const apart = areApart([ours, theirs], seed => seed.energy[i]);
   return [
     labels[i],
     dims[i],
@@ -204,7 +210,7 @@ function changeRow([ours, theirs], i) {
     change,
     Math.abs(change),
     apart,
-    ours.chanceEnergy[i],
+    ours.chance.energy[i],
     ours.marks,
     ours.gap || theirs.gap,
   ];

@@ -1,31 +1,28 @@
 // The panels that look into one tensor.
 
 function irrepShares(view) {
-  const {
-      pairs: [pair],
-      names,
-      context,
-      remarks,
-      notes,
-    } = pairsOf(view, [view.tensor]),
+  const { pairs, names, about, context, remarks, notes } = pairsOf(view, [view.tensor]),
+    [pair] = pairs,
     { labels } = view.tensor;
   const shown = leadingIndices(
     labels.map((_, i) => most(pair.map(reading => reading.energy[i]))),
     rowCount(view, FEW_IRREPS),
   ).filter(i => occurs(pair, i));
   const count = labels.filter((_, i) => occurs(pair, i)).length;
-  const side = (name, n) => {
-    const over = pick => shown.map(i => pick(pair[n].energies(i)));
-    return { name, values: over(mean), lows: over(least), highs: over(most) };
-  };
-  const chance = shown.map(i => pair.find(reading => reading.seeds.length)?.chanceEnergy[i]);
+  const side = (name, n) => ({
+    name,
+    values: shown.map(i => pair[n].energy[i]),
+    spreads: shown.map(i => spread(pair[n], seed => seed.energy[i])),
+  });
+  const chance = shown.map(i => pair.find(reading => !reading.gap)?.chance.energy[i]);
   return {
+    about: { ...about, Tensor: view.tensor.name },
     context: `${view.tensor.name}: ${context}`,
     columns: CHANGE_COLUMNS,
     rows: () => labels.map((_, i) => changeRow(pair, i)),
     order: "-Share",
     chart:
-      pair.some(reading => reading.seeds.length) &&
+      pair.some(reading => !reading.gap) &&
       (frame =>
         dotChart(
           view,
@@ -46,7 +43,7 @@ function irrepsByStep(view) {
     readings = Reading.over(view.tensor, view.run),
     steps = readings.map(reading => reading.step);
   const peaks = labels.map(() => 0),
-    count = most(readings.map(reading => reading.facts?.irrepCount));
+    count = most(readings.map(reading => reading.facts.irrepCount));
   for (const reading of readings)
     reading.energy.forEach((share, i) => {
       if (share > peaks[i]) peaks[i] = share;
@@ -59,11 +56,11 @@ function irrepsByStep(view) {
     dims[i],
     reading.step,
     reading.energy[i],
-    reading.chanceEnergy[i],
+    reading.chance.energy[i],
     reading.gap,
   ];
   const rest = (reading, shares) =>
-    reading.seeds.length
+    !reading.gap
       ? Math.max(
           shown.reduce((left, i) => left - (shares[i] || 0), 1),
           0,
@@ -77,7 +74,7 @@ function irrepsByStep(view) {
           null,
           steps[n],
           rest(readings[n], readings[n].energy),
-          rest(readings[n], readings[n].chanceEnergy),
+          rest(readings[n], readings[n].chance.energy),
           readings[n].gap,
         ];
   const chart = frame => {
@@ -88,12 +85,13 @@ function irrepsByStep(view) {
     return { traces, x: stepAxis(view, steps), y: namesDown(names, frame), height: Math.max(ROW * names.length, 60) };
   };
   return {
+    about: { Run: view.run.name, Tensor: view.tensor.name },
     context: `${view.tensor.name}: ${seedsText(view.run)}`,
     columns: [IRREP, DIMENSION, STEP, SHARE, CHANCE_SHARE, GAP],
     rows: () => readings.flatMap(reading => labels.map((_, i) => rowOf(reading, i))),
-    chart: readings.some(reading => reading.seeds.length) && chart,
+    chart: readings.some(reading => !reading.gap) && chart,
     ...remarksOn(readings),
-    notes: [irrepsHeld(readings), thinning(view.tensor, view.run)],
+    notes: [irrepsHeld(readings), ...stepsHeld(steps, view.run)],
   };
 }
 
@@ -104,9 +102,8 @@ function singularValues(view) {
   const points = present
     .flatMap((irrep, x) =>
       range(valueCount).map(index => {
-        const [value, chance] = [seed => seed, seed => seed.chance].map(pick =>
-          mean(reading.seeds.map(seed => pick(seed).values[leading.indexOf(irrep) * valueCount + index])),
-        );
+        const place = leading.indexOf(irrep) * valueCount + index,
+          [value, chance] = [reading.values[place], reading.chance.values[place]];
         return { x, value, chance, row: [labels[irrep], dims[irrep], index + 1, value, chance] };
       }),
     )
@@ -148,6 +145,7 @@ function singularValues(view) {
     };
   };
   return {
+    about: { ...aboutReading(reading), Tensor: view.tensor.name },
     context: `${view.tensor.name}: ${reading.name}. The first ${valueCount > 1 ? `${valueCount} values` : "value"} of ${counted(present.length, "leading irrep")}.`,
     columns: [
       IRREP,
@@ -165,10 +163,10 @@ function singularValues(view) {
 
 function frequencies(view) {
   const reading = Reading.at(view.tensor, view.run, view.step),
-    plane = view.tensor.planes[reading.facts?.plane];
+    plane = view.tensor.planes[reading.facts.plane];
   if (!plane) return null;
   const [y, x] = plane.shape.map(size => range(size).map(n => n - Math.floor(size / 2)));
-  const [shares, chances] = [reading.energy, reading.chanceEnergy].map(energy => {
+  const [shares, chances] = [reading.energy, reading.chance.energy].map(energy => {
     const sums = new Map();
     plane.owners.forEach((orbit, i) => sums.set(orbit, (sums.get(orbit) ?? 0) + energy[i]));
     return y.map((_, j) => x.map((_, i) => sums.get(plane.orbits[j * x.length + i]) / plane.sizes[j * x.length + i]));
@@ -182,15 +180,13 @@ function frequencies(view) {
     y: { ...axis("cycles down the image", y), scaleanchor: "x" },
   });
   return {
+    about: { ...aboutReading(reading), Tensor: view.tensor.name },
     context: `${view.tensor.name}: ${reading.name}`,
     columns: [["Across", "count"], ["Down", "count"], SHARE, CHANCE_SHARE],
     rows: () => y.flatMap((_, j) => x.map((_, i) => row(i, j))),
     order: "-Share",
-    chart: reading.seeds.length > 0 && chart,
+    chart: !reading.gap && chart,
     ...remarksOn([reading]),
-    notes: [
-      mixedSpaces([reading]),
-      irrepsHeld([reading]) && `${irrepsHeld([reading])} The frequencies of the others are blank.`,
-    ],
+    notes: [irrepsHeld([reading]) && `${irrepsHeld([reading])} The frequencies of the others are blank.`],
   };
 }

@@ -1,10 +1,10 @@
 // The panels with a row for each tensor.
 
 function rankChanges(view) {
-  const { pairs, names, context, remarks, notes } = pairsOf(view);
-  const medians = reading => reading.seeds.map(seed => seed.figures[6 * DATA.depths.indexOf(view.depth) + 1]);
+  const { pairs, names, about, context, remarks, notes } = pairsOf(view);
+  const rank = reading => reading.figure("rank", view.depth).value;
   const rows = pairs.map(([ours, theirs]) => {
-    const [now, then] = [ours, theirs].map(reading => reading.figure("rank", view.depth).value);
+    const [now, then] = [ours, theirs].map(rank);
     return [
       ours.tensor.name,
       now,
@@ -12,25 +12,26 @@ function rankChanges(view) {
       now - then,
       now / then - 1,
       Math.abs(now / then - 1),
-      areApart(medians(ours), medians(theirs)),
+      areApart([ours, theirs], rank),
       ours.chanceRank(view.depth),
       ours.marks,
       ours.gap || theirs.gap,
     ];
   });
   const sizes = rows.map(row => row[5]),
-    shown = leadingIndices(sizes, rowCount(view, FEW_TENSORS)),
-    [first] = leadingIndices(sizes, 1),
-    top = rows[first];
+    shown = leadingIndices(sizes, rowCount(view, FEW_TENSORS));
   const side = (name, n) => {
-    const over = pick => shown.map(i => pick(medians(pairs[i][n])) / pairs[i][n].chanceRank(view.depth));
-    return { name, values: over(mean), lows: over(least), highs: over(most) };
+    const readings = shown.map(i => pairs[i][n]),
+      overChance = reading => one => rank(one) / reading.chanceRank(view.depth);
+    return {
+      name,
+      values: readings.map(reading => overChance(reading)(reading)),
+      spreads: readings.map(reading => spread(reading, overChance(reading))),
+    };
   };
   return {
-    context: `${context}, at ${depthText(view.depth)}`,
-    finding:
-      top[5] > 0 &&
-      `The effective rank differs most in ${marked(pairs[first][0])}: ${figureText(top[1])} against ${figureText(top[2])} (${FORMATS.ratio(top[4])}).`,
+    about: { ...about, ...aboutDepth(view) },
+    context: `${context}, at ${view.depth.text}`,
     columns: [
       TENSOR,
       RANK,
@@ -95,28 +96,20 @@ function layerMap(view, tensors, valuesOf, rowOf, heat, which) {
     };
   };
   const rows = () => tensors.flatMap((tensor, n) => tensor.labels.map((_, i) => rowOf(n, i)));
-  return { rows, chart: peaks.size > 0 && chart, note: tensorsText(shown.length, tensors.length, which), values };
+  return { rows, chart: peaks.size > 0 && chart, note: tensorsText(shown.length, tensors.length, which) };
 }
 
 function shareChanges(view) {
-  const { pairs, context, remarks, notes } = pairsOf(view),
+  const { pairs, about, context, remarks, notes } = pairsOf(view),
     tensors = pairs.map(([ours]) => ours.tensor);
   const rowOf = (n, i) => [tensors[n].name, ...changeRow(pairs[n], i)];
   const heat = (z, row, theme) => changeHeat(z, row, "change of the share, in percentage points", theme);
   const changes = n =>
     Array.from(pairs[n][0].energy, (share, i) => (occurs(pairs[n], i) ? share - pairs[n][1].energy[i] : NaN));
-  const { rows, chart, note, values } = layerMap(view, tensors, changes, rowOf, heat, "that changed most");
-  const [n] = leadingIndices(
-      values.map(line => most(line.map(Math.abs))),
-      1,
-    ),
-    top = rowOf(n, leadingIndices(values[n].map(Math.abs), 1)[0]);
-  const finding =
-    top[6] > 0 &&
-    `The share differs most for ${top[1]} in ${marked(pairs[n][0])}: ${FORMATS.share(top[3])} against ${FORMATS.share(top[4])}.`;
+  const { rows, chart, note } = layerMap(view, tensors, changes, rowOf, heat, "that changed most");
   return {
+    about,
     context,
-    finding,
     columns: [TENSOR, ...CHANGE_COLUMNS],
     rows,
     order: "-Size",
@@ -128,13 +121,13 @@ function shareChanges(view) {
 
 function layerShares(view) {
   const tensors = tensorsOf(view),
-    readings = tensors.map(tensor => Reading.at(tensor, view.run, view.step));
+    readings = Reading.together(tensors, view.run, view.step);
   const rowOf = (n, i) => [
     tensors[n].name,
     tensors[n].labels[i],
     tensors[n].dims[i],
     readings[n].energy[i],
-    readings[n].chanceEnergy[i],
+    readings[n].chance.energy[i],
     readings[n].step,
     readings[n].marks,
     readings[n].gap,
@@ -150,7 +143,8 @@ function layerShares(view) {
   );
   const columns = [TENSOR, IRREP, DIMENSION, SHARE, CHANCE_SHARE, STEP, MARKS, GAP];
   return {
-    context: readings.at(-1).name,
+    about: aboutReading(readings[0]),
+    context: readings[0].name,
     columns,
     rows,
     order: "-Share",
@@ -162,8 +156,8 @@ function layerShares(view) {
 
 function layerRanks(view) {
   const tensors = tensorsOf(view),
-    steps = tensors.at(-1).steps[view.run.group];
-  const readings = tensors.map(tensor => steps.map(step => Reading.at(tensor, view.run, step)));
+    steps = fewestSteps(tensors, view.run);
+  const readings = tensors.map(tensor => steps.map(step => new Reading(tensor, view.run, step)));
   const rows = readings.map(line =>
     line.map(reading => {
       const rank = reading.figure("rank", view.depth).value,
@@ -194,11 +188,12 @@ function layerRanks(view) {
     return { traces: [heat], x: stepAxis(view, steps), y, height: Math.max(ROW * shown.length, 60) };
   };
   return {
-    context: `${seedsText(view.run)}, at ${depthText(view.depth)}`,
+    about: { Run: view.run.name, ...aboutDepth(view) },
+    context: `${seedsText(view.run)}, at ${view.depth.text}`,
     columns: [TENSOR, STEP, RANK, CHANCE_RANK, ["Over chance", "share"], MARKS, GAP],
     rows: () => rows.flat(),
     chart: z.flat().some(isNumber) && chart,
     ...remarksOn(readings.flat()),
-    notes: [tensorsText(shown.length, tensors.length, "that vary most"), thinning(tensors.at(-1), view.run)],
+    notes: [tensorsText(shown.length, tensors.length, "that vary most"), ...stepsHeld(steps, view.run)],
   };
 }

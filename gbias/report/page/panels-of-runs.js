@@ -18,34 +18,18 @@ function bandOf(steps, lows, highs) {
 
 function comparison(view) {
   const readings = wholeRuns().map(choice => Reading.at(view.tensor, choice, view.step));
-  const rows = readings.flatMap(({ choice, step }) =>
-    choice.seeds.map(seed => {
-      const reading = Reading.at(view.tensor, { ...choice, seeds: [seed] }, step),
-        { facts } = reading;
-      const { value, low, high } = reading.figure("rank", view.depth),
-        norm = reading.figure("norm", view.depth).value;
-      return [
-        seed.name,
-        step,
-        value,
-        low,
-        high,
-        reading.chanceRank(view.depth),
-        facts?.fullRank,
-        norm,
-        facts?.samples,
-        facts?.leftOut,
-        facts?.space,
-        reading.marks,
-        reading.gap,
-      ];
-    }),
-  );
-  const own = readings[view.run.group],
-    facts = own.all.map(seed => seed.facts).filter(Boolean),
-    runs = view.run.seeds.map(seed => seed.run);
+  if (!view.run.isWhole) readings.push(Reading.at(view.tensor, view.run, view.step));
+  const seeds = [...new Map(readings.flatMap(reading => reading.seeds).map(seed => [seed.name, seed])).values()];
+  const rows = seeds.map(seed => {
+    const { value, low, high } = seed.figure("rank", view.depth),
+      { fullRank, samples, leftOut, space } = seed.facts;
+    const figures = [value, low, high, seed.chanceRank(view.depth), fullRank, seed.figure("norm", view.depth).value];
+    return [seed.choice.name, seed.step, ...figures, samples, leftOut, space, seed.marks, seed.gap];
+  });
+  const facts = seeds.filter(seed => view.run.seeds.includes(seed.choice)).map(seed => seed.facts);
   return {
-    context: `${view.tensor.name}, at ${depthText(view.depth)}`,
+    about: { Tensor: view.tensor.name, ...aboutDepth(view), Step: readings[view.run.group].step },
+    context: `${view.tensor.name}, at ${view.depth.text}`,
     columns: [
       RUN,
       STEP,
@@ -66,15 +50,8 @@ function comparison(view) {
     notes: [
       mixedSpaces(readings),
       ...facts.map(one => one.output && `Output: ${one.output}.`),
-      ...fewer(distinct(facts.flatMap(one => one.notes))),
-      ...runs.map(run => `The depth of ${view.run.name} is ${run.depth}.`),
-      ...runs
-        .map(run =>
-          Object.entries(run.versions)
-            .map(pair => pair.join(" ").trim())
-            .join(", "),
-        )
-        .map(text => text && `Written with ${text}.`),
+      ...fewer(distinct(facts.flatMap(one => one.notes ?? []))),
+      ...view.run.origin,
       DATA.tensorCount > DATA.tensors.length &&
         `The page holds the first ${whole(DATA.tensors.length)} of ${whole(DATA.tensorCount)} tensors.`,
     ],
@@ -82,25 +59,14 @@ function comparison(view) {
 }
 
 function differences() {
-  const rows = DATA.findings.flatMap(finding =>
-    finding.results.map(({ depth, numbers: [first, second, change, low, high] }) => [
-      sideText(finding, 0),
-      sideText(finding, 1),
-      depth,
-      first,
-      second,
-      change,
-      low,
-      high,
-      finding.seeds.join(" and "),
-    ]),
-  );
+  const { rows, gaps, notes } = DATA.differences;
   return {
-    context: `The effective rank of the ${distinct(DATA.findings.map(finding => finding.subject)).join(" or the ")}`,
+    context: "The effective rank",
     columns: [
       ["First", "text"],
       ["Second", "text"],
-      ["Depth", "count"],
+      TENSOR,
+      DATA.hasDepth ? ["Depth", "count"] : ["p", "figure"],
       ["Its rank", "figure"],
       ["Against", "figure"],
       ["Difference", "change"],
@@ -109,17 +75,15 @@ function differences() {
       ["Seeds", "text"],
     ],
     rows: () => [...rows],
-    gaps: DATA.findings
-      .filter(finding => !finding.results.length)
-      .map(finding => `${claimOf(finding)} ${finding.notes.join(" ")}`),
-    notes: DATA.findings.filter(finding => finding.results.length).flatMap(finding => finding.notes),
+    gaps,
+    notes,
   };
 }
 
 const curves = kind => view => {
   const isRank = kind === "rank",
     format = isRank ? "figure" : "logarithm";
-  const choices = [...wholeRuns(), ...(view.run.isWhole ? [] : [view.run])],
+  const choices = shownRuns(view),
     readings = choices.map(choice => Reading.over(view.tensor, choice));
   const tables = readings.map(some =>
     some.map(reading => {
@@ -131,7 +95,7 @@ const curves = kind => view => {
         low,
         high,
         ...(isRank ? [reading.chanceRank(view.depth)] : []),
-        reading.seeds.length,
+        reading.choice.seeds.length,
         reading.gap,
       ];
     }),
@@ -158,26 +122,9 @@ const curves = kind => view => {
       if (!y.some(isNumber)) return [];
       const color = choices[n].isWhole ? colourOf(n, frame.theme) : frame.theme.ink,
         row = i => rows[i];
-      // The line would jump where a seed ends, so a mean of fewer seeds is a ring apart from it.
-      const counts = readings[n].map(reading => reading.seeds.length),
-        full = most(counts),
-        onLine = i => counts[i] === full && isNumber(y[i]);
-      const isAlone = i => onLine(i) && !onLine(i - 1) && !onLine(i + 1),
-        only = (test, values = y) => values.map((value, i) => (test(i) ? value : NaN));
-      const line = {
-        x,
-        y: only(onLine),
-        mode: "lines",
-        line: { color, dash: DASHES[n % 3], width: 2 },
-        name: seedsText(choices[n]),
-        row,
-      };
-      if (y.some((_, i) => isAlone(i)))
-        Object.assign(line, {
-          mode: "lines+markers",
-          marker: { size: y.map((_, i) => (isAlone(i) ? 7 : 0)), opacity: 1 },
-        });
-      const rings = { x, y: only(i => !onLine(i)), mode: "markers", marker: { color, symbol: "circle-open" }, row };
+      const line = { x, y, mode: "lines", line: { color, dash: DASHES[n % 3], width: 2 }, row };
+      const sizes = y.map((value, i) => (isNumber(value) && !isNumber(y[i - 1]) && !isNumber(y[i + 1]) ? 7 : 0));
+      if (sizes.some(Boolean)) Object.assign(line, { mode: "lines+markers", marker: { size: sizes, opacity: 1 } });
       const dotted = { color: chances.length > 1 ? color : frame.theme.grey, dash: "dot", width: 1.5 };
       const chance = {
         x,
@@ -188,10 +135,9 @@ const curves = kind => view => {
         legendrank: 2000,
       };
       return [
-        { ...bandOf(x, only(onLine, lows), highs), fillcolor: `${color}30` },
-        line,
+        { ...bandOf(x, lows, highs), fillcolor: `${color}30` },
+        { ...line, name: seedsText(choices[n]) },
         ...(isRank ? [chance] : []),
-        ...(rings.y.some(isNumber) ? [rings] : []),
       ];
     });
     if (isRank) traces[2].name = "chance";
@@ -213,7 +159,8 @@ const curves = kind => view => {
     };
   };
   return {
-    context: `${view.tensor.name}, at ${depthText(view.depth)}. A band goes ${bands.join(", or ")}.`,
+    about: { Tensor: view.tensor.name, ...aboutDepth(view) },
+    context: `${view.tensor.name}, at ${view.depth.text}. A band goes ${bands.join(", or ")}.`,
     columns: [
       RUN,
       STEP,
@@ -228,14 +175,8 @@ const curves = kind => view => {
     chart: all.some(row => isNumber(height(row[2]))) && chart,
     ...remarksOn(readings.flat()),
     notes: [
-      readings.some(some => distinct(some.map(reading => reading.seeds.length).filter(Boolean)).length > 1) &&
-        "A ring is a mean of fewer seeds than the line has.",
       mixedSpaces(readings.flat()),
-      ...fewer(
-        wholeRuns()
-          .map(choice => thinning(view.tensor, choice))
-          .filter(Boolean),
-      ),
+      ...fewer(wholeRuns().flatMap(choice => stepsHeld(view.tensor.steps[choice.n], choice))),
     ],
   };
 };

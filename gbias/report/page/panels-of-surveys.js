@@ -5,27 +5,44 @@ const LAYER = ["Layer", "text"],
   SURVEY_RANK = ["Effective rank", "figure", "Of the balanced values: r, if r channels matter alike"];
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down"];
 
-// The seeds that can be cut, and why the others cannot.
-function cutsAt(view, keep) {
-  const reading = surveysAt(view.run, view.step),
-    all = reading.seeds.map(seed => ({ ...seed, cut: cutOf(seed.survey, keep) }));
-  const dead = all.filter(seed => !seed.cut).map(({ name }) => `${name} has no cut: every balanced value is zero.`);
-  return { ...reading, seeds: all.filter(seed => seed.cut), gaps: [...reading.gaps, ...dead] };
+const surveysOf = choice => DATA.surveys[choice.n];
+const surveyedLayers = () => distinct((DATA.surveys ?? []).flatMap(({ courses }) => courses.map(one => one.name)));
+
+// The chosen run's nearest survey that the page holds in full, if it has any.
+function stopOf({ run, step }) {
+  const { stops } = surveysOf(run),
+    held = nearest(
+      stops.map(stop => stop.step),
+      step,
+    );
+  return stops.find(stop => stop.step === held);
 }
 
-function spanText(values, write) {
-  return distinct([least(values), most(values)].map(value => write(value))).join(" to ");
+// Each seed's survey at that step, and what the panels of one step have in common.
+function surveysAt(view) {
+  const stop = stopOf(view),
+    { gaps, stopsNote } = surveysOf(view.run);
+  const seeds = (stop ? view.run.seeds : []).map(seed => ({
+    ...surveysOf(seed).stops.find(({ step }) => step === stop.step),
+    name: seed.name,
+  }));
+  const dead = seeds.filter(seed => !seed.cuts).map(({ name }) => `${name} has no cut: every balanced value is zero.`);
+  return {
+    name: stop?.name ?? view.run.name,
+    seeds: seeds.filter(seed => seed.cuts),
+    about: { Run: view.run.name, ...(stop && hasRuns() && { Step: stop.step }) },
+    gaps: [...gaps, ...dead],
+    notes: [...seeds.flatMap(seed => seed.notes), stopsNote],
+  };
 }
 
 function keptCopies(view) {
-  const { name, seeds, gaps, notes, thinning } = cutsAt(view, view.keep);
-  const tables = seeds.map(({ name, survey, cut }) =>
-    cut.copies().map((copies, n) => {
-      const layer = survey.layers[n],
-        frame = frameOf(layer),
-        kept = total(copies.map((count, i) => count * frame.dims[i] * frame.shares[i]));
-      const words = [copies, frame.copies].map(some => inWords(frame, some));
-      return [frame.name, name, ...words, kept, frame.channels, kept / frame.channels, layer.rank, layer.sites];
+  const { name, seeds, about, gaps, notes } = surveysAt(view),
+    { keep } = view;
+  const tables = seeds.map(seed =>
+    seed.layers.map(({ name, words, kept, channels, rank, sites, faults }) => {
+      const counts = [kept[keep], channels, kept[keep] / channels];
+      return [name, seed.name, words[keep], words.at(-1), ...counts, faults[keep], rank, sites];
     }),
   );
   const rows = tables.flat(),
@@ -49,12 +66,9 @@ function keptCopies(view) {
     height: Math.max((ROW + 4 * Math.min(tables.length - 1, 4)) * shown.length, 60),
     isDown: true,
   });
-  const over = (pick, write) => spanText(seeds.map(pick), write);
   return {
-    context: `${name}, with keep=${significant(view.keep / 100, 6)}`,
-    finding:
-      seeds.length > 0 &&
-      `A cut that keeps ${over(({ cut }) => cut.channels, whole)} of the ${over(({ cut }) => cut.all, whole)} surveyed channels is predicted to change the output by ${over(({ cut }) => cut.error, figureText)}, on data like the survey's ${over(({ survey }) => survey.samples, whole)} samples.`,
+    about: { ...about, Keep: keep },
+    context: `${name}, with keep=${keep / 100}`,
     columns: [
       LAYER,
       RUN,
@@ -63,23 +77,21 @@ function keptCopies(view) {
       ["Kept", "count", "The channels that the kept copies have"],
       CHANNELS,
       ["Share", "share"],
+      ["Fault", "text", "Why no model can be built with these copies. gbias.shrink builds one that runs"],
       SURVEY_RANK,
       ["Sites", "count", "The pixels, nodes or samples that the survey saw"],
     ],
     rows: () => [...rows],
     chart: rows.length > 0 && chart,
     gaps,
-    notes: [...notes, thinning, tensorsText(shown.length, layers.length, "that lose most channels")],
+    notes: [...notes, tensorsText(shown.length, layers.length, "that lose most channels")],
   };
 }
 
 function cutErrors(view) {
-  const { name, seeds, gaps, notes } = cutsAt(view, 100);
-  const tables = seeds.map(({ name, survey }) =>
-    range(101).map(keep => {
-      const { channels, all, error } = cutOf(survey, keep);
-      return [name, keep, channels, all, error];
-    }),
+  const { name, seeds, about, gaps, notes } = surveysAt(view);
+  const tables = seeds.map(({ name, cuts: { kept, channels, errors } }) =>
+    Array.from(errors, (error, keep) => [name, keep, kept[keep], channels, error]),
   );
   const chart = frame => {
     const traces = tables.map((rows, n) => ({
@@ -100,6 +112,7 @@ function cutErrors(view) {
     };
   };
   return {
+    about,
     context: name,
     columns: [
       RUN,
@@ -115,21 +128,17 @@ function cutErrors(view) {
   };
 }
 
-// The chosen layer of each seed, and why the others lack it.
-function layersIn(reading, name) {
-  const all = reading.seeds.map(seed => ({ ...seed, layer: layerOf(seed.survey, name) }));
-  const lacking = all.filter(seed => !seed.layer).map(seed => `${seed.name} did not survey ${name}.`);
-  return { ...reading, seeds: all.filter(seed => seed.layer), gaps: [...reading.gaps, ...lacking] };
-}
-
 function balancedValues(view) {
-  const { name, seeds, gaps, notes } = layersIn(surveysAt(view.run, view.step), view.layer);
-  const lines = seeds.flatMap(({ name, survey, layer }) => {
-    const kept = cutOf(survey, view.keep)?.copies()[survey.layers.indexOf(layer)];
-    return irrepsOf(layer).map(({ i, label, dim, count, start }) =>
+  const { name, seeds, about, gaps, notes } = surveysAt(view);
+  const lines = seeds.flatMap(({ name, layers }) => {
+    const layer = layers.find(one => one.name === view.layer);
+    if (!layer) gaps.push(`${name} did not survey ${view.layer}.`);
+    let place = -1;
+    return (layer?.irreps ?? []).map(([label, dim, count]) =>
       range(count).map(k => {
-        const values = [layer.balanced, layer.activations, layer.gradients].map(all => all[start + k]);
-        return [name, label, dim, k + 1, ...values, kept && (k < kept[i] ? "yes" : "no")];
+        place++;
+        const values = [layer.balanced, layer.activations, layer.gradients].map(all => all[place]);
+        return [name, label, dim, k + 1, ...values, layer.keptFrom[place] <= view.keep ? "yes" : "no"];
       }),
     );
   });
@@ -158,7 +167,8 @@ function balancedValues(view) {
     return { traces, x, y: powerAxis("balanced value", heights), height: 260 };
   };
   return {
-    context: `Layer ${view.layer}: ${name}. A line is one seed's irrep, and its filled marks stay with keep=${significant(view.keep / 100, 6)}.`,
+    about: { ...about, Layer: view.layer, Keep: view.keep },
+    context: `Layer ${view.layer}: ${name}. A line is one seed's irrep, and its filled marks stay with keep=${view.keep / 100}.`,
     columns: [
       RUN,
       IRREP,
@@ -177,25 +187,33 @@ function balancedValues(view) {
   };
 }
 
-const gapsOver = readings => fewer(distinct(readings.flatMap(reading => reading.gaps)));
+// The chosen layer over training, and why a choice lacks it or some of its steps.
+const courseOf = (choice, layer) => surveysOf(choice).courses.find(course => course.name === layer);
+
+function courseGaps(choice, layer) {
+  const { gaps, courses } = surveysOf(choice);
+  return courses.length && !courseOf(choice, layer) ? [`${choice.name} did not survey ${layer}.`] : gaps;
+}
 
 function surveyRanks(view) {
-  const choices = [...wholeRuns(), ...(view.run.isWhole ? [] : [view.run])].filter(one => surveySteps(one).length),
-    readings = choices.map(choice => surveysOver(choice).map(reading => layersIn(reading, view.layer)));
-  const tables = readings.map((some, n) =>
-    some.map(({ step, seeds }) => {
-      const ranks = seeds.map(seed => seed.layer.rank),
-        channels = most(seeds.map(seed => frameOf(seed.layer).channels));
-      return [choices[n].name, step, mean(ranks), least(ranks), most(ranks), channels, seeds.length];
-    }),
-  );
+  const surveyed = shownRuns(view).filter(choice => surveysOf(choice).courses.length),
+    choices = surveyed.filter(choice => courseOf(choice, view.layer));
+  const tables = choices.map(choice => {
+    const { steps, ranks, channels } = courseOf(choice, view.layer);
+    return steps.map((step, n) => [
+      choice.name,
+      step,
+      ...ranks.subarray(3 * n, 3 * n + 3),
+      channels,
+      choice.seeds.length,
+    ]);
+  });
   const all = tables.flat();
   const chart = frame => ({
     traces: tables.flatMap((rows, n) => {
-      const [x, y, lows, highs, , counts] = range(6).map(column => rows.map(row => row[column + 1])),
+      const [x, y, lows, highs] = range(4).map(column => rows.map(row => row[column + 1])),
         color = choices[n].isWhole ? colourOf(choices[n].group, frame.theme) : frame.theme.ink;
-      const symbol = counts.map(count => (count < most(counts) ? "circle-open" : "circle"));
-      const style = { line: { color, dash: DASHES[n % 3], width: 2 }, marker: { symbol, size: 5 } };
+      const style = { line: { color, dash: DASHES[n % 3], width: 2 }, marker: { size: 5 } };
       return [
         { ...bandOf(x, lows, highs), fillcolor: `${color}30` },
         { x, y, mode: "lines+markers", ...style, name: seedsText(choices[n]), row: i => rows[i] },
@@ -210,32 +228,22 @@ function surveyRanks(view) {
     shapes: stepMark(view.step, frame),
   });
   return {
-    context: `Layer ${view.layer}. A band goes from the lowest seed to the highest, and a ring is a mean of fewer seeds.`,
+    about: { Layer: view.layer },
+    context: `Layer ${view.layer}. A band goes from the lowest seed to the highest.`,
     columns: [RUN, STEP, SURVEY_RANK, ["Band from", "figure"], ["Band to", "figure"], CHANNELS, ["Seeds", "count"]],
     rows: () => [...all],
     chart: all.some(row => isNumber(row[2])) && chart,
-    gaps: gapsOver(readings.flat()),
-    notes: readings.map(([first]) => first.thinning),
+    gaps: fewer(distinct(surveyed.flatMap(choice => courseGaps(choice, view.layer)))),
+    notes: choices.flatMap(choice => [choice.lacking, surveysOf(choice).coursesNote]),
   };
 }
 
 function surveyIrreps(view) {
-  const readings = surveysOver(view.run).map(reading => layersIn(reading, view.layer)),
-    steps = readings.map(reading => reading.step);
-  const dims = new Map();
-  const found = readings.map(({ seeds }) =>
-    seeds.map(({ layer }) => {
-      const irreps = irrepsOf(layer),
-        sums = irreps.map(({ dim, start, count }) => dim * total(layer.balanced.subarray(start, start + count))),
-        sum = total(irreps.map(({ share }, n) => share * sums[n]));
-      for (const { label, dim } of irreps) dims.set(label, dim);
-      return new Map(irreps.map(({ label, start }, n) => [label, [sums[n] / sum, layer.balanced[start]]]));
-    }),
-  );
-  const tables = [...dims].map(([label, dim]) =>
-    found.map((seeds, n) => {
-      const [shares, largest] = [0, 1].map(k => seeds.map(seed => seed.get(label)?.[k]));
-      return [label, dim, steps[n], mean(shares), least(shares), most(shares), mean(largest), seeds.length];
+  const { steps, irreps = [], shares } = courseOf(view.run, view.layer) ?? {};
+  const tables = irreps.map(([label, dim], i) =>
+    steps.map((step, n) => {
+      const start = 4 * (n * irreps.length + i);
+      return [label, dim, step, ...shares.subarray(start, start + 4), view.run.seeds.length];
     }),
   );
   const z = tables.map(rows => rows.map(row => row[3])),
@@ -247,6 +255,7 @@ function surveyIrreps(view) {
     return { traces: [{ ...heat, x: steps }], x: stepAxis(view, steps), y: namesDown(names, frame), height };
   };
   return {
+    about: { Run: view.run.name, Layer: view.layer },
     context: `Layer ${view.layer}: ${seedsText(view.run)}`,
     columns: [
       IRREP,
@@ -255,12 +264,16 @@ function surveyIrreps(view) {
       ["Share", "share", "Of the sum of the layer's balanced values, as a mean over the seeds"],
       ["Lowest seed", "share"],
       ["Highest seed", "share"],
-      ["Largest value", "figure", "The irrep's largest balanced value, as a mean over the seeds"],
+      ["Largest value", "single", "The irrep's largest balanced value, as a mean over the seeds"],
       ["Seeds", "count"],
     ],
     rows: () => tables.flat(),
     chart: z.flat().some(isNumber) && chart,
-    gaps: gapsOver(readings),
-    notes: [irrepsText(shown.length, tables.length, "with the largest shares"), readings[0].thinning],
+    gaps: courseGaps(view.run, view.layer),
+    notes: [
+      irrepsText(shown.length, tables.length, "with the largest shares"),
+      view.run.lacking,
+      surveysOf(view.run).coursesNote,
+    ],
   };
 }

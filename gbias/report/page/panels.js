@@ -1,12 +1,13 @@
 // The panels. Each has a title, its help, the keys of the view that it `uses`, and `build(view)`, which gives:
 //   context        the line that says what is shown
+//   about          the same by name, for the further columns and the file name of an export
 //   columns, rows  its table. `rows` is a function, since a table is made only when it is asked for
 //   order          the table's first order
 //   chart(frame)   if it has one, for a frame's width and theme
-//   finding        its result in a sentence, with which the page leads if the panel `isFinding`
 //   gaps, marks, notes  what is missing and why, what its layers are marked as, and all else that a reader must know
 // It is on the page `when` that says so, and by default if there are runs.
-// A click on a chart moves the view to its row's `Tensor`, `Layer`, `Step` and `Keep`.
+// A click on a chart or a table moves the view to its row's `Tensor`, `Layer`, `Step` and `Keep`,
+// or to the columns that the panel `picks`.
 // A new kind of result is one more entry here.
 
 const NOW = ["run", "step"],
@@ -31,20 +32,22 @@ const PANELS = [
     id: "figures",
     title: "Each run at this step",
     build: comparison,
+    picks: ["run", "step"],
     uses: [...NOW, "tensor", "depth"],
     isWide: true,
     isTable: true,
-    help: "Medians over the samples, with the digits that “gbias show” prints. A run without this step is shown at its nearest.",
+    help: "Medians over the samples, with the digits that “gbias show” prints. A run without this step is shown at its nearest. Click a row to look into that run.",
   },
   {
     id: "differences",
     title: "Differences and their intervals",
     build: differences,
+    picks: [],
     uses: [],
-    when: () => DATA.findings.length > 0,
+    when: () => DATA.differences?.rows.length || DATA.differences?.gaps.length,
     isWide: true,
     isTable: true,
-    help: "From gbias.compare, which also takes any other layer, step or irrep. An interval that holds zero shows no difference. With one seed a side the difference is of smoothed medians, and not quite that of the two ranks. Depth 2 is p = 1, which tells deep models apart where p = 2/L counts every value alike.",
+    help: "From gbias.compare, which also takes any other layer, step or irrep. An interval comes from the spread between seeds, so one seed has none. If it holds zero, chance is not ruled out. p = 1 tells deep models apart where p = 2/L counts every value alike.",
   },
   {
     id: "rank-changes",
@@ -53,8 +56,7 @@ const PANELS = [
     uses: [...BOTH, ...LAYERS, "depth"],
     when: hasLayers,
     isWide: true,
-    isFinding: true,
-    help: "Each tensor's effective rank as a share of its chance level, so that tensors of any size compare. A line goes from the lowest seed to the highest. Click a row to look into that tensor.",
+    help: "Each tensor's effective rank as a share of its chance level, so that tensors of any size compare. A line goes from the lowest seed to the highest. Click a row to look into that tensor, and set Rows to see all.",
   },
   {
     id: "share-changes",
@@ -63,7 +65,6 @@ const PANELS = [
     uses: [...BOTH, ...LAYERS],
     when: hasLayers,
     isWide: true,
-    isFinding: true,
     help: "An irrep's share is its part of the tensor's energy, norm(2)². The columns are the irreps whose shares changed most. The largest of so many differences is partly luck, so see in the table whether its seeds are apart. A grey cell has no figures, or no such irrep.",
   },
   {
@@ -120,7 +121,7 @@ const PANELS = [
     when: hasSurveys,
     isWide: true,
     isTable: true,
-    help: "A layer holds several copies of each irreducible representation, or irrep. A survey gives each copy a balanced value, which is large if the layer carries it on the data and the rest of the model listens to it. A cut keeps the largest, by one threshold over all layers. Set its share with Keep, and click a row of the chart to look into that layer.",
+    help: "A layer holds several copies of each irreducible representation, or irrep. A survey gives each copy a balanced value, which is large if the layer carries it on the data and the rest of the model listens to it. A cut keeps the largest, by one threshold over all layers. Set its share with Keep, and click a row to look into that layer.",
   },
   {
     id: "cut-errors",
