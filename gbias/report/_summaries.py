@@ -82,8 +82,13 @@ def named_parts(result: Measurement) -> dict[str, Measurement]:
 
 
 def by_step(run: Run) -> list[Record]:
-    """Of a step that was repeated after a checkpoint, the later record."""
-    return sorted({record.step: record for record in run}.values(), key=lambda record: record.step)
+    """Going back to a checkpoint leaves the later records behind, or a curve would mix two trainings."""
+    kept: list[Record] = []
+    for record in run:
+        while kept and kept[-1].step >= record.step:
+            kept.pop()
+        kept.append(record)
+    return kept
 
 
 def read_run(run: Any, name: str = "run") -> Run:

@@ -68,9 +68,11 @@ def plot_training(
             [_line_and_band(seeds, figure, depths[name]) for seeds in parts.values()]
         ).T
         count = len(parts[steps[0]])
-        label = (
-            literal(name) + f" ({count} seeds)" * (count > 1) + f", depth {depths[name]}" * (not is_one_depth)
-        )
+        label = literal(name)
+        if count > 1:
+            label += f" ({count} seeds)"
+        if not is_one_depth:
+            label += f", depth {depths[name]}"
         dashes, marker = _LINES[index % len(_LINES)], "o" if len(steps) == 1 else None
         (lines[label],) = ax.plot(steps, centre, color=colour, ls=dashes, marker=marker)
         ax.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
@@ -81,11 +83,13 @@ def plot_training(
         for steps, curve, colour in drawn:
             dashes, width, marker = _LEVELS[role]
             colour = "grey" if is_shared and role != "control" else colour
-            marker, every = marker or "_" * (len(steps) == 1), 1 + len(steps) // 12
+            marker, every = marker or ("_" if len(steps) == 1 else ""), 1 + len(steps) // 12
             (line,) = ax.plot(steps, curve, dashes, color=colour, lw=width, marker=marker, markevery=every)
             lines.setdefault(role, line)
-    exponent = " at p = 1" if is_at_one else f" at depth {max(depths.values())}" * is_one_depth
-    ax.set(xlabel="training step", ylabel=figure.replace("_", " ") + exponent)
+    title = figure.replace("_", " ")
+    if is_one_depth:
+        title += " at p = 1" if is_at_one else f" at depth {max(depths.values())}"
+    ax.set(xlabel="training step", ylabel=title)
     ax.set(**({"yscale": "log"} if figure == "norm" else {"ylim": (0, None)}))
     # matplotlib hides a label that starts with an underscore.
     ax.legend(lines.values(), [f" {label}" if label[:1] == "_" else label for label in lines], fontsize="small")

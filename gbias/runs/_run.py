@@ -103,7 +103,8 @@ class Run(Sequence[Record]):
         if not self._records:
             return f"Run {self.name!r}, with no records"
         steps = f"steps {self[0].step:,} to {self[-1].step:,}"
-        return f"Run {self.name!r}: {len(self):,} record{'s' * (len(self) > 1)}, {steps}, on {self[-1].space}"
+        count = "1 record" if len(self) == 1 else f"{len(self):,} records"
+        return f"Run {self.name!r}: {count}, {steps}, on {self[-1].space}"
 
     def _repr_html_(self) -> str:
         return html_lines([repr(self)]) + "".join(record._repr_html_() for record in self[-1:])

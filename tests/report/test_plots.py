@@ -97,3 +97,12 @@ def test_uncertainty_draws_rank_against_support():
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_records_that_a_checkpoint_left_behind_are_not_drawn():
+    first, second = record_run(steps=10).history, record_run(steps=4).history
+    ax = drawn(report.plot_training, [*first, second[1]])
+    assert ax.lines[0].get_xydata().tolist() == [
+        [0, first[0].summary().median],
+        [3, second[1].summary().median],
+    ]
