@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PEERS := .venv-peers
 OLDEST ?= .venv-oldest
+NEWEST ?= .venv-newest
+NEWEST_PYTHON ?= python3.15
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # torch needs 3.10, and lie_learn and numpy 1, which escnn needs, have no wheels after 3.12.
@@ -15,7 +17,7 @@ if not (3, 10) <= sys.version_info[:2] <= (3, 12):
 endef
 export CHECK_PYTHON
 
-.PHONY: demo test quick oldest-test browser-test wheel-test site api lint bench clean
+.PHONY: demo test quick oldest-test newest-test browser-test wheel-test site api lint bench clean
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -29,6 +31,15 @@ quick: $(READY)
 # The tests on the oldest torch that pyproject.toml declares. On Linux that is a download of several GB.
 oldest-test: $(OLDEST)/.ready
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal
+
+# The newest torch on the newest Python that it supports, upgraded each time. torch's private names may have moved.
+NEWEST_PYTEST = OMP_NUM_THREADS=1 $(NEWEST)/bin/python -m pytest -q -p tests.without_libraries
+newest-test:
+	test -d $(NEWEST) || $(NEWEST_PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --upgrade --prefer-binary -r requirements/newest.txt -e .
+	$(NEWEST)/bin/python -c "import sys, torch; print('torch', torch.__version__, 'on Python', sys.version)"
+	$(NEWEST_PYTEST) tests/models tests/training
+	$(NEWEST_PYTEST) -m "not slow" --ignore tests/models --ignore tests/training
 
 # Needs chromium and firefox-esr on PATH.
 browser-test: $(READY)
@@ -54,7 +65,7 @@ bench: $(READY) $(PEERS)/.ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python $(TABLES)
 
 clean:
-	rm -rf .venv .venv-peers .venv-oldest build demo.png demo.html figures
+	rm -rf .venv .venv-peers .venv-oldest .venv-newest build demo.png demo.html figures
 
 $(READY): pyproject.toml requirements/dev.txt requirements/no-deps.txt
 	@$(PYTHON) -c "$$CHECK_PYTHON"
