@@ -17,6 +17,8 @@ nav:
       - Analyse a model: models.md
       - Look inside a model: layers.md
       - Choose widths and degrees: surveys.md
+      - Shrink a model: shrinking.md
+      - Speed up a potential: potentials.md
       - Watch a training loop: training.md
       - Compare models: comparing.md
       - Penalise, project and ablate: acting.md

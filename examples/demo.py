@@ -1,5 +1,7 @@
 """Trains a D4 escnn network and a plain MLP on MNIST 0 against 5, with true and with shuffled labels.
 
+It ends by shrinking the escnn network.
+
 Usage: python examples/demo.py [--steps 400] [--seeds 3] [--figure demo.png]
 """
 
@@ -57,8 +59,12 @@ MODELS = {"D4 escnn network": (SteerableNet, None, 3e-3), "Plain MLP": (plain_ml
 
 
 class Study(NamedTuple):
-    """One model's seeds by their labels, and those with true labels against each control."""
+    """One model's seeds by their labels, and those with true labels against each control.
 
+    `model` is the first.
+    """
+
+    model: nn.Module
     runs: dict[str, list[gbias.Probe]]
     comparisons: dict[str, gbias.Comparison]
 
@@ -90,7 +96,7 @@ def trained(name: str, x: Tensor, y: Tensor, steps: int, seed: int) -> tuple[nn.
 def study(name: str, x: Tensor, y: Tensor, steps: int, seeds: int) -> Study:
     """Each seed starts from the same weights twice, and sees the same batches."""
     runs: dict[str, list[gbias.Probe]] = {"true labels": [], "shuffled labels": []}
-    analyses = []
+    analyses, models = [], []
     for seed in range(seeds):
         shuffled = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(100 + seed))]
         for kind, labels in zip(runs, (y, shuffled), strict=True):
@@ -106,6 +112,7 @@ def study(name: str, x: Tensor, y: Tensor, steps: int, seeds: int) -> Study:
                 flush=True,
             )
             if labels is y:
+                models.append(model)
                 analyses.append(gbias.analyze(model, x[:WATCHED], MODELS[name][1], control=True))
     true = runs["true labels"]
     comparisons = {
@@ -115,13 +122,13 @@ def study(name: str, x: Tensor, y: Tensor, steps: int, seeds: int) -> Study:
         "the digits": gbias.compare(analyses, [analysis.data for analysis in analyses]),
     }
     print(f"\n{name}, true labels, seed 0\n{analyses[0]}\n")
-    return Study(runs, comparisons)
+    return Study(models[0], runs, comparisons)
 
 
 def draw(studies: dict[str, Study]) -> Figure:
     figure = Figure(figsize=(13, 4), layout="constrained")
     *by_step, differences = figure.subplots(1, 1 + len(studies))
-    for index, (axes, (name, (runs, comparisons))) in enumerate(zip(by_step, studies.items(), strict=True)):
+    for index, (axes, (name, (_, runs, comparisons))) in enumerate(zip(by_step, studies.items(), strict=True)):
         gbias.report.plot_training(runs, ax=axes).set(title=name, ylim=(0, 784))
         axes.axhline(digits := comparisons["the digits"].second, color="grey", lw=0.8)
         axes.annotate("the digits", (1, digits), xycoords=("axes fraction", "data"), ha="right", va="bottom")
@@ -141,6 +148,16 @@ def draw(studies: dict[str, Study]) -> Figure:
     return figure
 
 
+def shrink(model: nn.Module, x: Tensor, y: Tensor, steps: int) -> None:
+    small = gbias.shrink(model, x[HELD_OUT:], keep=0.5, steps=steps)
+    with torch.no_grad():
+        before, after = (
+            (m(x[:HELD_OUT]).argmax(dim=1) == y[:HELD_OUT]).double().mean() for m in (model, small.model)
+        )
+    print(f"\nThe escnn network of seed 0, shrunk without labels\n{small}\n")
+    print(f"Accuracy on the {HELD_OUT} held-out digits: {before:.1%} before, {after:.1%} after")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=400, help="training steps for each model")
@@ -155,7 +172,7 @@ def main() -> None:
     print(
         "| Effective rank of | Trained | Against | Its rank | Difference | 95% interval |\n" + "|---" * 6 + "|"
     )
-    for name, (_, comparisons) in studies.items():
+    for name, (*_, comparisons) in studies.items():
         for control, found in comparisons.items():
             low, high = found.interval
             print(
@@ -163,8 +180,9 @@ def main() -> None:
                 f"| {low:.0f} to {high:.0f}{', which holds zero' * (low <= 0 <= high)} |"
             )
     draw(studies).savefig(arguments.figure, dpi=120)
-    named = {f"{name}, {kind}": seeds for name, (runs, _) in studies.items() for kind, seeds in runs.items()}
+    named = {f"{name}, {kind}": seeds for name, (_, runs, _) in studies.items() for kind, seeds in runs.items()}
     page = gbias.report.write_page(named, arguments.figure.with_suffix(".html"))
+    shrink(studies["D4 escnn network"].model, x, y, arguments.steps)
     print(f"\nSaved {arguments.figure}. Open the report in a browser: {page}")
 
 

@@ -2,7 +2,9 @@ from . import fourier as fourier
 from . import groups as groups
 from . import linear as linear
 from . import plugin as plugin
+from . import potentials as potentials
 from . import report as report
+from . import rules as rules
 from . import spaces as spaces
 from . import tn as tn
 from .analysis import Analysis as Analysis
@@ -32,8 +34,10 @@ from .training import attach as attach
 from .widths import Cut as Cut
 from .widths import LayerCut as LayerCut
 from .widths import LayerSurvey as LayerSurvey
+from .widths import Shrunk as Shrunk
 from .widths import Survey as Survey
 from .widths import Sweep as Sweep
+from .widths import shrink as shrink
 from .widths import survey as survey
 from .widths import sweep as sweep
 

@@ -3,7 +3,10 @@
 import argparse
 import glob
 import math
+import pkgutil
+import re
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -61,7 +64,52 @@ def _parser() -> argparse.ArgumentParser:
         "--all", action="store_true", help=f"list the irreps beyond the first {_IRREPS_SHOWN} too"
     )
     group.set_defaults(run=_group)
+    _add_potentials(commands)
     return parser
+
+
+def _add_potentials(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    shrink = commands.add_parser("shrink", help="write a faster SevenNet or MACE potential for one system")
+    symmetry = commands.add_parser("symmetry", help="measure how well a potential keeps its symmetries")
+    model = "a SevenNet name or checkpoint, or a MACE model file"
+    for command, models in ((shrink, model), (symmetry, f"{model}, or module:function for any calculator")):
+        command.add_argument("model", metavar="MODEL", help=models)
+        command.add_argument("frames", metavar="FRAMES", help="a file that ASE reads, as in md.traj@::10")
+        command.add_argument("--modal", "--head", help="SevenNet's fidelity or MACE's head")
+        command.add_argument("--seed", type=int, default=0)
+    shrink.add_argument("-o", "--output", type=Path, required=True, help="the new model's file")
+    target = shrink.add_mutually_exclusive_group()
+    target.add_argument("--speedup", type=float, help="on about 200 atoms and one thread")
+    target.add_argument("--force-error", type=float, help="in meV/A, by default 3%% of the forces' size")
+    shrink.add_argument("--steps", type=int, help="of distillation, by default 1000; 0 only refits")
+    shrink.add_argument("--equal-widths", action="store_true", help="one width, as suits cuEquivariance")
+    shrink.add_argument("--temperature", type=float, default=500.0, help="of shaking and dynamics, in K")
+    shrink.set_defaults(run=_shrink)
+    symmetry.add_argument("--rotations", type=int, default=16, help="for each frame")
+    symmetry.add_argument("--most-frames", type=int, default=10, help="use at most so many, evenly spaced")
+    symmetry.set_defaults(run=_symmetry)
+
+
+def _shrink(options: argparse.Namespace) -> str:
+    names = ("speedup", "steps", "equal_widths", "temperature", "modal", "seed")
+    chosen = {name: getattr(options, name) for name in names}
+    chosen["force_error"] = None if options.force_error is None else options.force_error / 1000
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The report has ours, and the frameworks' are for their developers.
+        return repr(gbias.potentials.shrink(options.model, options.frames, options.output, **chosen))
+
+
+def _symmetry(options: argparse.Namespace) -> str:
+    model = options.model
+    if re.fullmatch(r"[\w.]{2,}:[\w.]+", model) and not Path(model).exists():
+        try:
+            model = pkgutil.resolve_name(model)
+        except (ImportError, AttributeError) as error:
+            raise ValueError(f"No such calculator: {error}.") from error
+    chosen = {name: getattr(options, name) for name in ("rotations", "most_frames", "modal", "seed")}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return repr(gbias.potentials.symmetry(model() if callable(model) else model, options.frames, **chosen))
 
 
 def _report(options: argparse.Namespace) -> str:

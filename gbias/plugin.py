@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
+    from pathlib import Path
 
     from torch import Tensor
     from torch.nn import Module
 
     from gbias.groups import SampledGroup
+    from gbias.rules import Rule, Tie
     from gbias.spaces import Space
 
-__all__ = ["Plugin"]
+__all__ = ["Plugin", "Potential"]
 
 Foreign = object
 """An object of a framework, such as a feature type, which only its plugin can read."""
@@ -91,6 +93,80 @@ class Plugin:
         "{}" stands for the number of real irreps. Give only one label of two that are conjugate.
         """
         return None
+
+    def rule(self, module: Module) -> Rule | None:
+        """How `gbias.shrink` narrows the module."""
+        return None
+
+    def ties(self, module: Module) -> Sequence[Tie]:
+        """The widths inside a module that its constructor takes as one number."""
+        return ()
+
+    def update_widths(self, module: Module, inputs: Tensor | None, outputs: Tensor | None) -> None:
+        """Updates what a module with no rule says of its widths, after the layers in it were narrowed.
+
+        It may be any module of the model. The masks tell which channels of its first input and output stayed.
+        """
+
+    def potential(self, value: object, head: str | None) -> Potential | None:
+        """For a calculator or a model of atoms, or a checkpoint's name.
+
+        `head` picks one of several fidelities.
+        """
+        return None
+
+
+class Potential:
+    """A framework's model of atoms, as `gbias.potentials` needs it. A subclass sets the attributes.
+
+    Examples:
+        >>> from gbias.plugin import Potential
+        >>> class MyPotential(Potential):
+        ...     def energies(self, model, numbers, edges, vectors): ...
+    """
+
+    model: Module
+    elements: Sequence[int]
+    """The atomic numbers that it knows."""
+    cutoff: float
+    """In Å."""
+    layers: Sequence[str]
+    """The modules whose outputs are its hidden features."""
+
+    def energies(self, model: Module, numbers: Tensor, edges: Tensor, vectors: Tensor) -> Tensor:
+        """Each atom's in eV, from this model or a narrower one.
+
+        `vectors` lead from `edges[0]` to `edges[1]`.
+        """
+        raise NotImplementedError
+
+    def calculator(self, model: Module) -> Any:
+        """The framework's own ASE calculator. It may change the model."""
+        raise NotImplementedError
+
+    def restricted(self, elements: Sequence[int]) -> Potential:
+        """The same function as a new model, which knows only these elements and the chosen head."""
+        raise NotImplementedError
+
+    def widths(self, model: Module) -> dict[str, str]:
+        """Of this model or a narrower one, as its constructor takes them."""
+        raise NotImplementedError
+
+    def equal_widths(self) -> Sequence[Tie]:
+        """The ties that give every irrep and block the same number of channels."""
+        return ()
+
+    def save(self, model: Module, path: Path) -> None:
+        """Writes a narrower model as a file of the framework's."""
+        raise NotImplementedError
+
+    def load(self, path: Path) -> Any:
+        """The calculator for such a file, through the framework's own loader."""
+        raise NotImplementedError
+
+
+def plugin_of(library: str) -> Plugin:
+    return _load(library)
 
 
 def plugins_for(values: Iterable[object]) -> list[Plugin]:

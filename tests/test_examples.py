@@ -38,6 +38,10 @@ def test_the_demos_intervals_and_picture_follow_from_its_seeds(tmp_path):
         drawn = [bar.lines[2][0].get_segments()[0][:, 0] for bar in bars]
         assert np.array(drawn) == pytest.approx(rows[:, 1:], abs=0.51)
     assert rows[:3, 0].max() < -100  # The MLP is far below each of its controls.
+    large, small = (int(n.replace(",", "")) for n in re.search(r"parameters +(\S+) +(\S+)", output).groups())
+    assert small < 0.6 * large
+    before, after = map(float, re.search(r"([\d.]+)% before, ([\d.]+)% after", output).groups())
+    assert after > before - 10
     assert Path(output.splitlines()[-1].partition("browser: ")[2]).is_file()
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from gbias.analysis._controls import Control, analyzer_for
 from gbias.analysis._results import Analysis, check_any_measured, join
+from gbias.atoms import as_module
 from gbias.common import GbiasWarning
 from gbias.models import (
     Model,
@@ -83,6 +84,7 @@ def analyze(
         (2, torch.Size([3]), ['0'])
     """
 
+    model, inputs, layers = as_module(model, inputs, layers)
     options = Options(
         space=space,
         depth=depth,

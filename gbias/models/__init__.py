@@ -1,6 +1,14 @@
 """The only code that runs a user's model."""
 
-from gbias.models._arguments import Arguments, Batch, check_some, fixed_batches, is_many_batches, signature_of
+from gbias.models._arguments import (
+    Arguments,
+    Batch,
+    check_some,
+    fixed_batches,
+    is_many_batches,
+    map_batches,
+    signature_of,
+)
 from gbias.models._copy import copy_model
 from gbias.models._declared import Declared
 from gbias.models._depth import cannot_count, find_layers

@@ -2,6 +2,7 @@
 
 from gbias.report._page import write_page
 from gbias.report._plots import plot_frequencies, plot_layers, plot_singular_values
+from gbias.report._shrink_plots import plot_shrunk
 from gbias.report._signal_plots import plot_blocks, plot_uncertainty
 from gbias.report._survey_plots import plot_survey, plot_sweep
 from gbias.report._training_plots import plot_irreps, plot_training
@@ -11,6 +12,7 @@ __all__ = [
     "plot_frequencies",
     "plot_irreps",
     "plot_layers",
+    "plot_shrunk",
     "plot_singular_values",
     "plot_survey",
     "plot_sweep",

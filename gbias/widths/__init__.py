@@ -5,3 +5,4 @@ from gbias.widths._layer import LayerSurvey
 from gbias.widths._survey import Survey, check_survey
 from gbias.widths._surveyor import Surveyor, survey, survey_options
 from gbias.widths._sweep import Sweep, sweep
+from gbias.widths.shrinking import Arguments, Shrinker, Shrunk, Task, copy_of, seconds, seeded, shrink

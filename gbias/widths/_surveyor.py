@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gbias.atoms import as_module
 from gbias.common import GbiasWarning, torch_internals
 from gbias.models import (
     Batch,
@@ -119,6 +120,7 @@ def survey(
         >>> result.cut(error=0).layers["0"].channels
         1
     """
+    model, inputs, layers = as_module(model, inputs, layers)
     options = survey_options(space, layers, output, wrt, batch, kwargs, floor)
     surveyor, own = Surveyor(model, options), list[Survey]()
 

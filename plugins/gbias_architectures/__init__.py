@@ -1,10 +1,15 @@
 """gbias's adapters for libraries of whole models: which of their modules are layers, and what those return."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+from importlib import import_module
+from types import ModuleType
 
+from torch import Tensor
 from torch.nn import Module
 
-from gbias.plugin import Plugin
+from gbias.plugin import Plugin, Potential
+from gbias.rules import Rule, Tie
 from gbias.spaces import from_irreps
 
 _space_of = lru_cache(maxsize=16)(from_irreps)
@@ -51,8 +56,35 @@ class MacePlugin(Plugin):
         is_radial = kinds and kinds[0].endswith(("Basis", "Transform"))
         return True if "Contraction" in kinds else False if is_radial else None
 
+    def rule(self, module: Module) -> Rule | None:
+        return _for_mace().rule_for(module)
+
+    def ties(self, module: Module) -> Sequence[Tie]:
+        return _for_mace().ties_in(module)
+
+    def update_widths(self, module: Module, inputs: Tensor | None, outputs: Tensor | None) -> None:
+        _for_mace().update_irreps(module)
+
+    def potential(self, value: object, head: str | None) -> Potential | None:
+        return _for_mace().read(value, head)
+
+
+def _for_mace() -> ModuleType:
+    """Not at the top, since each library's adapter must load without the others."""
+    return import_module("gbias_architectures._mace")
+
+
+def _for_sevennet() -> ModuleType:
+    return import_module("gbias_architectures._sevennet")
+
 
 class SevenNetPlugin(Plugin):
+    def ties(self, module: Module) -> Sequence[Tie]:
+        return _for_sevennet().ties_in(module)
+
+    def potential(self, value: object, head: str | None) -> Potential | None:
+        return _for_sevennet().read(value, head)
+
     def is_layer(self, module: Module) -> bool | None:
         """Its weighted layers are e3nn's."""
         is_scale = any(kind.endswith(("Basis", "Rescale", "Convolution")) for kind in _kinds(module, "sevenn"))

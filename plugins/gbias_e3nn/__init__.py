@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from e3nn import nn, o3
+from torch import Tensor
 from torch.nn import Module
 
 from gbias.groups import SampledGroup, so3
 from gbias.plugin import Plugin
+from gbias.rules import Rule, Tie
 from gbias.spaces import Action, Space, from_irreps, regular, sphere
 from gbias_e3nn._convert import (
     band_of,
@@ -17,6 +19,7 @@ from gbias_e3nn._convert import (
     import_coefficients,
     import_rotations,
 )
+from gbias_e3nn._rules import rule_for, ties_in, update_irreps
 
 __all__ = ["export_coefficients", "export_rotations", "import_coefficients", "import_rotations"]
 
@@ -111,6 +114,15 @@ class E3nnPlugin(Plugin):
         if isinstance(module, nn._fc._Layer):  # One of a FullyConnectedNet's, which has no public name.
             return True
         return False if isinstance(module, nn.BatchNorm | nn.NormActivation) else None
+
+    def rule(self, module: Module) -> Rule | None:
+        return rule_for(module)
+
+    def ties(self, module: Module) -> Sequence[Tie]:
+        return ties_in(module)
+
+    def update_widths(self, module: Module, inputs: Tensor | None, outputs: Tensor | None) -> None:
+        update_irreps(module, inputs, outputs)
 
     def notation(self, feature_type: object) -> tuple[str, dict[str, str]] | None:
         if not isinstance(feature_type, o3.Irreps):

@@ -3,11 +3,14 @@
 from escnn import group, gspaces, nn
 from escnn.nn.modules.basismanager import BasisManager
 from torch import Tensor
+from torch.nn import Module
 
 from gbias.groups import SampledGroup
+from gbias.rules import Rule
 from gbias.spaces import Space
 from gbias_escnn._fields import field_space
 from gbias_escnn._groups import band_of, export_rotations, finite_group, import_rotations, lie_group
+from gbias_escnn._rules import rule_for, update_types
 from gbias_escnn._vectors import export_coefficients, import_coefficients, labels_of
 from gbias_steerable import FieldType, SteerablePlugin
 
@@ -51,6 +54,12 @@ class EscnnPlugin(SteerablePlugin):
         if isinstance(feature_type, _OnPoints):
             return nn.GeometricTensor(tensor, feature_type.plain, feature_type.coords)
         return super().wrap(tensor, feature_type)
+
+    def rule(self, module: Module) -> Rule | None:
+        return rule_for(module)
+
+    def update_widths(self, module: Module, inputs: Tensor | None, outputs: Tensor | None) -> None:
+        update_types(module, inputs, outputs)
 
     def notation(self, feature_type: object) -> tuple[str, dict[str, str]] | None:
         """As the list that a `FieldType` takes."""

@@ -33,6 +33,7 @@ BUILT_BY_GBIAS = {
     *("Ablation", "Analysis", "Probe", "Record", "Spectrum", "Conditions", "LearntGroup", "Space", "Sphere"),
     *("Action", "Comparison", "Equivariance", "Summary", "Equivariance"),
     *("Cut", "LayerCut", "LayerSurvey", "Survey", "Sweep"),
+    *("Errors", "Shrunk", "ShrunkPotential", "Symmetry"),
     *("Coefficients", "FiniteGroup", "Group", "Irrep", "LieGroup", "SampledGroup"),
     *("Certificate", "Compression", "History", "Solution", "StationaryPoint", "Uncertainty"),
 }

@@ -10,7 +10,15 @@ from pathlib import Path
 import grimp
 
 ROOTS = {".": "gbias/**/*.py", "plugins": "**/*.py", "tests/third_party/clockwork/src": "**/*.py"}
-OF_FRAMEWORKS = {"_maximum_frequency", "_fc", "_Layer"}  # They have no public names for these.
+OF_FRAMEWORKS = {
+    "_basisexpansion",
+    "_contiguous",
+    "_function",
+    "_mask",
+    "_maximum_frequency",
+    "_fc",
+    "_Layer",
+}  # They have no public names for these.
 OF_TORCH = re.compile(
     r"(?<![\w.])(torch|nn\.modules)(\.\w+)*\._[A-Za-z]\w*|(?<!self)\._(version|modules|parameters|buffers|orig_mod)\b"
     r"|\._(input_metadata|saved_\w+|(for|back)ward_(\w*hooks|cls))|(?<!self)\._base (is|if|else|or)\b"

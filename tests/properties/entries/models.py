@@ -58,6 +58,13 @@ def swept(x):
     return [result.full, result.rows[0]["loss"]]
 
 
+def shrunk(x):
+    """Its hidden units repeat, so the small model is the same for any inputs."""
+    model = fitted(MLP, x)
+    model[0].weight.data[3:] = model[0].weight.data[:3]
+    return gbias.shrink(model, x, steps=0).model(other(x, 3, 8))
+
+
 def add_models():
     inputs = (
         NOT_EMPTY | OVERFLOWING | refusing("int64", "uint8", "bool", "complex", because="real floating point")
@@ -76,6 +83,8 @@ def add_models():
     )
     add("survey", surveyed, x, 1, inputs, FINITE, {"1e4 in float16": "NaN or infinite"}, is_rowwise=False)
     add("sweep", swept, x, 1, inputs, FINITE, {"1e4 in float16": "NaN or infinite"}, is_rowwise=False)
+    too_few = {"empty": "no samples", "one": "Too few samples", "1e4 in float16": "NaN or infinite"}
+    add("shrink", shrunk, whole(60, 8), 0, inputs, FINITE, too_few, is_rowwise=False)
     add("ablate", ablated, x, 1, inputs, FINITE, is_rowwise=False)
     few = refusing("empty", "one", because="two samples or more")
     whole_numbers = refusing("int64", "uint8", "bool", because="cannot hold")
