@@ -17,6 +17,7 @@ PLUGINS = ("gbias_e3nn", "gbias_escnn", "gbias_lie_learn")
 # gbias exports what these hold, and `cli` is listed by its commands.
 INTERNAL = (
     "analysis",
+    "atoms",
     "cli",
     "common",
     "files",

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from e3nn import o3
 from torch import nn
 
 import gbias
@@ -95,3 +96,11 @@ def test_the_repeats_are_found_in_layers_of_unlike_widths():
     small = gbias.shrink(model, x, keep=0.5, steps=0)
     assert small.widths == {"0": {"": 9}, "2": {"": 3}}
     assert (small.model(x) - model(x)).abs().max() < 1e-8
+
+
+def test_a_square_needs_no_more_copies_than_its_input_spans():
+    wide = "8x0e + 8x1o"
+    model = nn.Sequential(o3.Linear("2x0e + 2x1o", wide), o3.TensorSquare(wide, "0e"))
+    small = gbias.shrink(model, torch.randn(256, 8), keep=0.25, steps=0)
+    assert small.widths == {"0": {"0e": 2, "1o": 2}}
+    assert small.error < 1e-3

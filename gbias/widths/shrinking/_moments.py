@@ -14,7 +14,7 @@ from gbias.widths.shrinking._running import Arguments, Task, hooks_on, tapped, t
 
 _ROWS_A_FEATURE, _FEWEST_ROWS = 24, 8192
 _MOST_STORED = 2**25
-_NUDGE_WEIGHT = 15.0
+_NUDGE_WEIGHT = 12.0
 """The weight of a feature's change under a nudge of the input, beside the feature itself."""
 
 Sites = dict[str, list[Tensor]]

@@ -33,9 +33,11 @@ def _correlations(moments: Moments) -> tuple[Tensor, Tensor]:
     """A with a unit diagonal and a ridge, and the features' sizes."""
     features = moments.features.cpu() / moments.rows
     scale = features.diagonal().clamp_min(1e-12 * features.diagonal().max() + 1e-300).sqrt()
-    # With few rows, any feature seems to be a sum of the others.
-    ridge = _RIDGE + min(1.0, len(scale) / moments.rows) ** 4
-    return features / scale / scale[:, None] + ridge * torch.eye(len(scale), dtype=scale.dtype), scale
+    correlations, ridge = features / scale / scale[:, None], _RIDGE
+    if moments.rows < 20 * len(scale):
+        # If the features span nearly as many directions as there are rows, any seems to be a sum of the others.
+        ridge += (int(torch.linalg.matrix_rank(correlations, atol=1e-8, hermitian=True)) / moments.rows) ** 6
+    return correlations + ridge * torch.eye(len(scale), dtype=scale.dtype), scale
 
 
 def calibrated(
@@ -79,18 +81,19 @@ def calibrated(
 
 
 class _Reader:
-    """P and C of one block, on the features that can be removed. `owners` has the unit of each."""
+    """P and C of one block, on the features that can be removed. `owners` has the two units of each."""
 
     def __init__(self, moments: Moments, owners: NDArray[np.int_], is_free: Mask) -> None:
         ridged, scale = _correlations(moments)
-        free = torch.from_numpy(is_free[owners])
+        free = torch.from_numpy(is_free[owners].any(1))
         self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(ridged))[free][:, free]
         self.effects = (scale[:, None] * moments.effects())[free]
-        self.owners = owners[is_free[owners]]
-        columns = defaultdict(list)
-        for column, unit in enumerate(self.owners.tolist()):
-            columns[unit].append(column)
-        self.columns = dict(columns)
+        self.owners = owners[free.numpy()]
+        self.columns: defaultdict[int, list[int]] = defaultdict(list)
+        for column, pair in enumerate(self.owners.tolist()):
+            for unit in set(pair):
+                if is_free[unit]:
+                    self.columns[unit].append(column)
 
     def losses(self) -> tuple[list[int], NDArray[np.float64]]:
         by_size = defaultdict(list)
@@ -98,7 +101,7 @@ class _Reader:
             by_size[len(columns)].append(unit)
         inverse, effects, found = self.inverse.numpy(), self.effects.numpy(), [np.zeros(0)]
         for units in by_size.values():
-            columns = np.array([self.columns[unit] for unit in units])
+            columns = np.array([self.columns[unit] for unit in units], int)
             own = effects[columns]
             squares = own @ own.transpose(0, 2, 1)
             found.append(
@@ -108,6 +111,8 @@ class _Reader:
 
     def remove(self, unit: int) -> None:
         columns = self.columns.pop(unit)
+        for other in self.columns.keys() & self.owners[columns].flat:  # A product goes with either factor.
+            self.columns[other] = sorted(set(self.columns[other]) - set(columns))
         rows = self.inverse[columns]
         factor = torch.linalg.solve(rows[:, columns], rows).T
         self.effects.addmm_(factor, self.effects[columns], alpha=-1)
@@ -121,10 +126,9 @@ class _Losses:
         self.readers = []
         for name, rule in units.linear.items():
             for block, each in zip(rule.blocks, moments[name], strict=True):
-                # A product of two fields is read as a feature of either.
-                for numbers in units.numbers_of(units.layers[name], block)[0].T:
-                    if each.rows and units.is_free[units.unit[numbers]].any():
-                        self.readers.append(_Reader(each, units.unit[numbers], units.is_free))
+                owners = units.unit[units.numbers_of(units.layers[name], block)[0]]
+                if each.rows and units.is_free[owners].any():
+                    self.readers.append(_Reader(each, owners, units.is_free))
         self._by_reader = np.zeros((len(self.readers), units.count))
         self._readers_of = defaultdict(list)
         for index, reader in enumerate(self.readers):
