@@ -8,12 +8,8 @@ from . import rules as rules
 from . import spaces as spaces
 from . import tn as tn
 from .analysis import Analysis as Analysis
-from .analysis import Equivariance as Equivariance
 from .analysis import Record as Record
 from .analysis import analyze as analyze
-from .analysis import equivariance as equivariance
-from .analysis import invariance_error as invariance_error
-from .analysis import orbit_spectrum as orbit_spectrum
 from .common import GbiasWarning as GbiasWarning
 from .groups import as_group as as_group
 from .interventions import Ablation as Ablation
@@ -29,6 +25,10 @@ from .spaces import as_space as as_space
 from .spectra import Spectrum as Spectrum
 from .spectra import Summary as Summary
 from .spectra import spectrum as spectrum
+from .symmetry import Equivariance as Equivariance
+from .symmetry import equivariance as equivariance
+from .symmetry import invariance_error as invariance_error
+from .symmetry import orbit_spectrum as orbit_spectrum
 from .training import Probe as Probe
 from .training import attach as attach
 from .widths import Cut as Cut

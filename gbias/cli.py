@@ -173,11 +173,14 @@ def _group(options: argparse.Namespace) -> str:
         counts[family.dim] += len(family)
     total = sum(counts.values())
     sizes = ", ".join(f"{counts[dim]:,} of dimension {dim}" for dim in sorted(counts))
-    lines.append(f"{total:,} complex irrep{'s' * (total > 1)}: {sizes}")
+    lines.append(f"{total:,} complex irrep{'s' if total > 1 else ''}: {sizes}")
     # Naming millions of irreps would take minutes.
     irreps = group.irreps if options.all or total <= 10**5 else ()
     shown = irreps if options.all else irreps[:_IRREPS_SHOWN]
     width = max(len("irrep"), *(len(irrep.label) for irrep in shown), 0)
-    lines += ["", f"  {'irrep':<{width}}   dim   type"] * bool(shown)
+    if shown:
+        lines += ["", f"  {'irrep':<{width}}   dim   type"]
     lines += [f"  {irrep.label:<{width}}{irrep.dim:6}   {_TYPES[irrep.indicator]}" for irrep in shown]
-    return "\n".join(lines + [f"  {total - len(shown):,} more: --all lists them."] * (len(shown) < total))
+    if len(shown) < total:
+        lines.append(f"  {total - len(shown):,} more: --all lists them.")
+    return "\n".join(lines)

@@ -102,7 +102,9 @@ class ProbeCallback(*_callback_classes()):  # type: ignore[misc]
                 logger.log_metrics(scalars, step=global_step)
 
         log = self._options.get("log", [])
-        logs = [*(log if isinstance(log, list | tuple) else [log]), *[to_loggers] * bool(trainer.loggers)]
+        logs = list(log) if isinstance(log, list | tuple) else [log]
+        if trainer.loggers:
+            logs.append(to_loggers)
         logs = [_renaming(each, self._suffix(trainer)) for each in logs if each is not None]
         options: dict[str, Any] = self._options | {"log": logs}
         if options.get("resume") is None:

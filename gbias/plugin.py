@@ -83,6 +83,10 @@ class Plugin:
         """Whether the module's weights add one to a model's depth. None for a module that is not known."""
         return None
 
+    def lacks_parity(self, module: Module) -> bool:
+        """Whether the module shows that its model's irreps of O(3) stand for those of SO(3)."""
+        return False
+
     def caveat(self, module: Module) -> str | None:
         """Something about the module's present state that a reader of the figures must know."""
         return None

@@ -132,3 +132,10 @@ class Restless(nn.Linear):
         self.register_buffer("latest", x.detach(), persistent=False)
         self.noise = torch.rand(()) + random.random() + np.random.rand()
         return super().forward(x.mul_(2))
+
+
+class Shared(list):
+    """A list that a model's copy shares, as it does whatever has a finalizer. So it sees gbias's own passes."""
+
+    def __del__(self):
+        pass

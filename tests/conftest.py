@@ -1,3 +1,4 @@
+import warnings
 from importlib.util import find_spec
 
 import pytest
@@ -22,3 +23,17 @@ def pytest_ignore_collect(collection_path):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_unexpected_warning_of_a_probe(monkeypatch):
+    """A probe only shows a warning that a filter has made an error, so that training goes on."""
+    shown, show = [], warnings.showwarning
+
+    def record(message, category, *place):
+        shown.extend([message] if category.__name__ == "GbiasWarning" else [])
+        show(message, category, *place)
+
+    monkeypatch.setattr(warnings, "showwarning", record)
+    yield
+    assert not shown

@@ -4,16 +4,18 @@ import warnings
 from collections.abc import Mapping
 from functools import partial
 
-from gbias.analysis._controls import Control, analyzer_for
-from gbias.analysis._results import Analysis, check_any_measured, join
+from gbias.analysis._measure import analyse
+from gbias.analysis._results import Analysis, beside_control, check_any_measured, join
 from gbias.atoms import as_module
 from gbias.common import GbiasWarning
 from gbias.models import (
+    Control,
     Model,
     Names,
     Options,
     OutputChoice,
     Replica,
+    Runner,
     check_some,
     gather_once,
     is_many_batches,
@@ -68,7 +70,7 @@ def analyze(
         check: Whether to try each layer's space on transformed inputs. By default that is done where the space
             is assumed.
         neurons: Whether to measure each channel of a watched tensor as a sample of its own too.
-        control: An untrained twin, or True or a seed for the model with its weights shuffled. The result then
+        control: An untrained model, or True or a seed for the model with its weights shuffled. The result then
             has `.control` and `.data`, and shows both beside chance.
 
     Returns:
@@ -99,20 +101,20 @@ def analyze(
         check=check,
         neurons=neurons,
     )
-    analyzer, is_many = analyzer_for(model, options, control), is_many_batches(inputs)
+    runner, is_many = Runner(model, options, control), is_many_batches(inputs)
 
-    def analyse(replica: Replica) -> Analysis:
+    def work(replica: Replica) -> Analysis:
         """Of many batches the gradients are not kept, so that nothing but the results grows with the data."""
-        result = analyzer.analyse(replica)
+        result = analyse(replica, with_data=runner.control is not None and replica.runner is runner)
         return result._light(Analysis, result.spectrum.floor.device) if is_many else result
 
-    own_shard = partial(analyzer.map, analyse, inputs, progress)
+    own_shard = partial(runner.map, work, inputs, progress, beside=beside_control)
     ranks = process_group(model, gather, unless_wrapped=False)
     if ranks is None:
         parts = own_shard()
     else:
         parts = gather_once(
-            ranks, "analyze", analyzer.root, lambda: [p._light(Analysis, "cpu") for p in own_shard()]
+            ranks, "analyze", runner.root, lambda: [p._light(Analysis, "cpu") for p in own_shard()]
         )
     check_some(parts)
     analysis = join(parts)

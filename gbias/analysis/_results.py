@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from gbias.analysis._layout_check import LEGEND, marks_in
 from gbias.common import name_samples, one_of
 from gbias.groups import Group
 from gbias.spaces import Space
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
 
 SECTIONS = ("layers", "activations", "watched", "orbits")
 BESIDE = ("data", "control")
-DATA = "data behind the "  # before a result's subject, that of its data
 AT_DEPTH = ("effective_rank", "norm", "log_norm", "relative_norm", "real_norm")
 FIGURES = (*AT_DEPTH, "effective_rank_p1", "rank", "beyond_band")
 
@@ -42,6 +40,10 @@ _HOW_TO_READ = (
     "Chance is Gaussian noise in the same space. An effective rank below it means that the model leans on "
     "fewer directions than noise does. These are measurements: the theorem covers only linear, full-width "
     "G-CNNs."
+)
+LEGEND = (
+    "An assumed space is the input's, since the layer declares none. Equivariant means that the output moved "
+    "as the space says on a few transformed inputs. If not, its layout is another, or it lacks the symmetry."
 )
 _ONE_DRAW = "The control is one draw, and others may differ widely. gbias.compare takes several."
 
@@ -64,6 +66,12 @@ class Measurement:
     activations: dict[str, Any] = field(default_factory=dict)
     watched: dict[str, Any] = field(default_factory=dict)
     orbits: dict[str, Any] = field(default_factory=dict)
+    equivariance_error: float | None = None
+    """In a probe's `orbits`, the layer's `invariance_error` from the same passes, if the layer has a space."""
+    _kind: str = "gradient"  # or "value", "activation", "tensor", "neuron" or "orbit"
+    _is_at_input: bool = False
+    _data_of: str = ""  # in a result's data, that result's subject
+    _marks: str = ""  # how a layer's space was found, and how it fared in the check
     _caveats: Sequence[str] = ()
     _assumptions: Sequence[str] = ()
     _read_from_model: Sequence[str] = ()
@@ -89,7 +97,7 @@ class Measurement:
 
     @property
     def control(self: Result) -> Result | None:
-        """With `control=`, the same result for the untrained twin or the shuffled weights."""
+        """With `control=`, the same result for the untrained model or the shuffled weights."""
         return self._whole("control")
 
     @property
@@ -202,14 +210,10 @@ class Measurement:
             for section in SECTIONS
             if (parts := getattr(self, section))
         ]
-        is_marked = any(marks_in(part._assumptions) for part in self.layers.values())
-        notes = [
-            *self._concerns(),
-            *self._assumptions,
-            *[LEGEND] * is_marked,
-            _HOW_TO_READ,
-            *[_ONE_DRAW] * bool(self._control),
-        ]
+        notes = [*self._concerns(), *self._assumptions]
+        if any(part._marks for part in self.layers.values()):
+            notes.append(LEGEND)
+        notes += [_HOW_TO_READ, _ONE_DRAW] if self._control else [_HOW_TO_READ]
         return spectrum_table(
             self.spectrum, self.p, self._title(), facts, notes, summaries, self._spectra_beside()
         )
@@ -218,11 +222,11 @@ class Measurement:
         return {name: other.spectrum for name, other in self._beside().items()}
 
     def _further_cells(self, section: str) -> dict[str, str]:
-        marks = marks_in(self._assumptions) if section != "watched" else ""
-        return energy_columns(self.spectrum, with_leader=section == "watched") | {"space": marks}
+        error = "" if self.equivariance_error is None else f"{self.equivariance_error:.2g}"
+        energies = energy_columns(self.spectrum, with_leader=section == "watched")
+        return energies | {"space": self._marks, "equivariance error": error}
 
-    def _concerns(self) -> list[str]:
-        """The notes that are also warned about."""
+    def _skips(self) -> list[str]:
         skipped = [f"Some figures are NaN: {describe_skipped(self.skipped)}."] if self.skipped else []
         further = [part for *_, part in self._parts() if part.skipped and part.subject != self.subject]
         if further:
@@ -231,8 +235,12 @@ class Measurement:
                 f"Some figures inside the model are NaN: of the {further[0].subject}, "
                 f"{describe_skipped(further[0].skipped)}{rest}."
             )
+        return skipped
+
+    def _concerns(self) -> list[str]:
+        """The notes that are also warned about."""
         controls = [] if (control := self.control) is None else control._concerns()
-        own = [*skipped, *self._caveats]
+        own = [*self._skips(), *self._caveats]
         return own + [f"In the control, {note[0].lower()}{note[1:]}" for note in controls if note not in own]
 
 
@@ -288,7 +296,7 @@ Result = TypeVar("Result", bound=Measurement)
 def join(parts: Sequence[Result]) -> Result:
     """Samples keep their order. A watched tensor belongs to the model, so the first part's stands for all."""
     first = parts[0]
-    if len(parts) == 1 or any(first.subject == part.subject for part in first.watched.values()):
+    if len(parts) == 1 or first._kind in ("tensor", "neuron"):
         return first
     if len(depths := {part.depth for part in parts}) > 1:
         raise ValueError(
@@ -304,6 +312,7 @@ def join(parts: Sequence[Result]) -> Result:
         join_by_name([getattr(part, section) for part in parts])
         for section in ("layers", "activations", "orbits")
     )
+    errors = [part.equivariance_error for part in parts if part.equivariance_error is not None]
     notes = [note for part in parts for note in part._assumptions]
     if lost := sorted({name for part in parts for name in part.layers} - layers.keys()):
         notes.append(f"Left out, since not every batch has them: {', '.join(lost)}.")
@@ -315,6 +324,7 @@ def join(parts: Sequence[Result]) -> Result:
         **beside,
         spectrum=join_spectra([part.spectrum for part in parts]),
         skipped=skipped,
+        equivariance_error=max(errors, default=None),
         layers=layers,
         activations=activations,
         orbits=orbits,
@@ -327,6 +337,30 @@ def join(parts: Sequence[Result]) -> Result:
 def join_by_name(sections: Sequence[dict[str, Result]]) -> dict[str, Result]:
     shared = [name for name in sections[0] if all(name in other for other in sections)]
     return {name: join([other[name] for other in sections]) for name in shared}
+
+
+def beside_control(result: Result, control: Result, kind: str) -> Result:
+    """Each part gets the control's part. `kind` says how the control was made."""
+    ours, theirs = _outline(result), _outline(control)
+    if ours != theirs:
+        raise ValueError(
+            f"The control must be built as the model is. The model has {ours}, and the control {theirs}."
+        )
+    parts: dict[str, Any] = {section: {} for section in SECTIONS}
+    for section, name, part in result._parts():
+        if (other := getattr(control, section).get(name)) is None:
+            raise ValueError(f"The control must be built as the model is. It lacks the {part.subject}.")
+        parts[section][name] = beside_control(part, other, kind)
+    alone: dict[str, Any] = {section: {} for section in SECTIONS}
+    return replace(result, **parts, _control=replace(control, **alone, _control_kind=kind))
+
+
+def _outline(part: Measurement) -> str:
+    if band := part.spectrum._action._band_of:  # Either may have needed the higher band.
+        return f"{part.subject} on {band}, at depth {part.depth}"
+    return (
+        f"{part.subject} on {part.space.name}, of full rank {part.spectrum.full_rank:,}, at depth {part.depth}"
+    )
 
 
 def check_any_measured(result: Measurement) -> None:

@@ -1,8 +1,8 @@
 """Every private name of torch that gbias relies on. `make oldest-test` tries them on the oldest torch."""
 
+import copy
 import sys
-from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, MutableMapping
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -56,15 +56,28 @@ def drop_backward_hooks(module: nn.Module) -> None:
 
 
 def call_with_own_hooks(change: Callable[[Any], Any]) -> Callable[..., Any]:
-    """A module's `__call__`, with `change` of each global forward hook, and with no global backward hook."""
+    """A module's `__call__`, with `change` of the global forward hooks, and with no global backward hook."""
     call = nn.Module._call_impl
     names: dict[str, Any] = dict(call.__globals__, _global_backward_hooks={}, _global_backward_pre_hooks={})
     for kind in ("_global_forward_pre_hooks", "_global_forward_hooks"):
-        names[kind] = {key: change(hook) for key, hook in names[kind].items()}
+        names[kind] = change(dict(names[kind]))
     own = FunctionType(call.__code__, names)
-    return lambda module, /, *a, **k: (own if type(module)._call_impl is call else type(module)._call_impl)(
-        module, *a, **k
-    )
+
+    def call_module(module: nn.Module, /, *args: object, **kwargs: object) -> object:
+        overriding = type(module)._call_impl
+        return (own if overriding is call else overriding)(module, *args, **kwargs)
+
+    return call_module
+
+
+def drop_global_pre_hook(hook: object) -> None:
+    hooks = nn.modules.module._global_forward_pre_hooks
+    for key in [key for key, each in hooks.items() if each is hook]:
+        del hooks[key]
+
+
+def has_global_pre_hooks() -> bool:
+    return bool(nn.modules.module._global_forward_pre_hooks)
 
 
 def route_calls(module: nn.Module, through: Callable[..., Any] | None) -> None:
@@ -136,69 +149,86 @@ def graph_in_the_making() -> tuple[bool, bool]:
     return tracer.export or getattr(torch.compiler, "is_exporting", bool)(), tracer.one_graph or is_strict
 
 
-def unseen_by_modes() -> AbstractContextManager[None]:
-    """A selective checkpoint counts the operations inside it, and must not count ours."""
-    return torch._C._DisableTorchDispatch()
+Switch = tuple[Callable[[Any], object], Any, Any]
+"""What sets one of torch's settings, its value now, and the value that is wanted."""
 
 
-def users_dispatch_modes() -> list[TorchDispatchMode]:
-    """Those of torch itself, such as a selective checkpoint's, belong to one pass."""
+def switches_to_eager() -> list[Switch]:
+    """Of the whole process. Compiled code skips hooks, and the cache would keep a copy's weights."""
+    switches: list[Switch] = [(partial(setattr, parametrize, "_cache_enabled"), parametrize._cache_enabled, 0)]
+    if (frames := sys.modules.get("torch._dynamo.eval_frame")) is not None:  # Or else nothing is compiled.
+        switches.append(
+            (partial(setattr, frames, "_stance"), frames._stance, frames.DynamoStance("force_eager"))
+        )
+    return switches
+
+
+def switches_to_full_float32() -> list[Switch]:
+    """Of the whole process. Newer torch has a setting for each kind of operation, and refuses the old ones."""
+    backends: Any = torch.backends
+    if not hasattr(backends.cudnn, "conv"):
+        return [
+            (torch.set_float32_matmul_precision, torch.get_float32_matmul_precision(), "highest"),
+            (partial(setattr, backends.cudnn, "allow_tf32"), backends.cudnn.allow_tf32, False),
+        ]
+    kinds = (
+        backends.cuda.matmul,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+        backends.cudnn.conv,
+        backends.cudnn.rnn,
+    )
+    rounding = (kind for kind in kinds if kind.fp32_precision in ("tf32", "bf16"))
+    return [(partial(setattr, kind, "fp32_precision"), kind.fp32_precision, "ieee") for kind in rounding]
+
+
+def switches_out_of_pass(keeps_inner_checkpoints: bool) -> list[Switch]:
+    """Of this thread. torch's own dispatch modes, such as a selective checkpoint's, belong to one pass."""
+    modes = _get_current_dispatch_mode_stack()
+    users = [mode for mode in modes if not type(mode).__module__.startswith("torch.")]
+    functions = torch.overrides._get_current_function_mode_stack()
+    # While this flag of the compiler is set, saved-tensor hooks do not run, and so nothing is checkpointed.
+    ignore_hooks = torch._C._autograd._saved_tensors_hooks_set_tracing
+    ignore_hooks(was_ignoring := ignore_hooks(False))
     return [
-        mode for mode in _get_current_dispatch_mode_stack() if not type(mode).__module__.startswith("torch.")
+        (_set_dispatch_modes, modes, users),
+        (_set_function_modes, functions, functions),
+        (ignore_hooks, was_ignoring, not keeps_inner_checkpoints or _has_saved_tensors_hooks()),
     ]
 
 
-def carried_modes(dispatches: list[TorchDispatchMode]) -> Callable[[], AbstractContextManager[object]]:
-    """What enters them in another thread, with this thread's default device and its other function modes."""
-    functions = torch.overrides._get_current_function_mode_stack()
-    lifts = torch._C._only_lift_cpu_tensors()
-
-    def enter() -> ExitStack:
-        stack = ExitStack()
-        torch._C._set_only_lift_cpu_tensors(lifts)
-        for mode in functions:
-            torch._C._push_on_torch_function_stack(mode)
-            stack.callback(torch._C._pop_torch_function_stack)
-        for mode in dispatches:
-            torch._C._push_on_torch_dispatch_stack(mode)
-            stack.callback(torch._C._pop_torch_dispatch_stack, None)
-        return stack
-
-    return enter
+def _has_saved_tensors_hooks() -> bool:
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("They are in use."):
+            return False
+    except RuntimeError:
+        return True
 
 
-@contextmanager
-def eager_and_uncached() -> Iterator[None]:
-    """Switches of the whole process. Compiled code skips our hooks, and the cache would keep our weights."""
-    with ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:  # Nothing is compiled until this slow import is in.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.callback(setattr, parametrize, "_cache_enabled", parametrize._cache_enabled)
-        parametrize._cache_enabled = 0
-        yield
+def _set_dispatch_modes(modes: list[TorchDispatchMode]) -> None:
+    while torch._C._len_torch_dispatch_stack():
+        torch._C._pop_torch_dispatch_stack(None)
+    for mode in modes:
+        torch._C._push_on_torch_dispatch_stack(mode)
 
 
-class BeforeWrites(TorchDispatchMode):
-    """Calls `check` with each tensor that an operation is about to write to."""
+def _set_function_modes(modes: list[torch.overrides.TorchFunctionMode]) -> None:
+    while torch._C._len_torch_function_stack():
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
 
-    supports_higher_order_operators = True
 
-    def __init__(self, check: Callable[[Tensor], None]) -> None:
-        super().__init__()
-        self._check = check
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hidden from the compiler, without waiting for its slow import where nothing is compiled."""
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
-    def __torch_dispatch__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> object:
-        kwargs, schema = kwargs or {}, getattr(function, "_schema", None)
-        for place, argument in enumerate(schema.arguments if schema and schema.is_mutable else ()):
-            if argument.alias_info and argument.alias_info.is_write:
-                value = args[place] if place < len(args) else kwargs.get(argument.name)
-                for tensor in value if isinstance(value, list | tuple) else [value] * (value is not None):
-                    self._check(tensor)
-        return function(*args, **kwargs)
+def without_workers(loader: torch.utils.data.DataLoader) -> torch.utils.data.DataLoader:
+    """The same loader without its persistent workers, which may be in the middle of an epoch."""
+    apart = copy.copy(loader)
+    vars(apart).update(_iterator=None, persistent_workers=False)
+    return apart
 
 
 def store_of(group: Any) -> Any:

@@ -6,32 +6,33 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from gbias.common import GbiasWarning, html_lines, html_table
+from gbias.common import GbiasWarning
 from gbias.groups import IrrepNames
 from gbias.interventions._project import Projection
 from gbias.models import (
     Call,
+    FirstPass,
+    Losses,
     Model,
+    Observed,
     Options,
     Replica,
     Runner,
-    Samples,
     Trace,
     Visit,
-    check_loss,
     check_some,
     leaves,
-    mean_loss,
     names_weight,
     padded,
     replacing,
 )
 from gbias.spaces import Action, SpaceLike
+from gbias.spectra import Table, columns
+from gbias.symmetry import check_layouts
 
 Change = Callable[[Tensor], Tensor]
 
@@ -46,14 +47,15 @@ class Ablation:
     description: str
 
     def __repr__(self) -> str:
-        return "\n".join([self.description, *(f"  {name:<14}{value:>10}" for name, value in self._rows())])
+        return self._table().text()
 
     def _repr_html_(self) -> str:
-        return html_lines([self.description]) + html_table(self._rows())
+        return self._table().html()
 
-    def _rows(self) -> list[tuple[str, str]]:
+    def _table(self) -> Table:
         losses = {"unchanged": self.full, "only those": self.kept, "without those": self.removed}
-        return [("", "loss"), *((name, f"{loss:.4g}") for name, loss in losses.items())]
+        rows = [["", "loss"], *([name, f"{loss:.4g}"] for name, loss in losses.items())]
+        return Table([[self.description], columns(rows)])
 
 
 @dataclass(frozen=True)
@@ -105,36 +107,30 @@ def ablate(
         >>> result.full, result.kept, result.removed  # a sum sees only the mean
         (144.0, 144.0, 0.0)
     """
-    check_loss(loss)
-    projection, place = Projection(irreps, rank, follows_directions=True), {str(layer): space}
+    losses, projection = Losses(loss), Projection(irreps, rank, follows_directions=True)
+    options = partial(Options, batch=batch, kwargs=kwargs, labels=losses.labels)
     if layer is None:
-        where, options = "the input", Options(space=space, wrt=wrt, batch=batch, kwargs=kwargs)
+        where, chosen = "the input", options(space=space, wrt=wrt)
     elif names_weight(model, layer):
-        where, options = f"the weight {layer!r}", Options(watch=place, wrt=False, batch=batch, kwargs=kwargs)
+        where, chosen = f"the weight {layer!r}", options(watch={layer: space}, wrt=False)
     else:
-        where, options = (
-            f"the output of {layer!r}",
-            Options(layers=place, wrt=False, batch=batch, kwargs=kwargs),
-        )
-    parts = Runner(model, options).map(partial(_losses, loss, projection), inputs)
+        where, chosen = f"the output of {layer!r}", options(layers={layer: space}, wrt=False)
+    parts = Runner(model, chosen).map(partial(_add_losses, losses, projection), inputs)
     check_some(parts)
-    losses, counts, actions, doubts = zip(*parts, strict=True)
-    full, kept, removed = np.average(losses, axis=0, weights=np.divide(counts, sum(counts))).tolist()
+    actions, doubts = zip(*parts, strict=True)
+    full, kept, removed = map(losses.mean, range(3))
     description = f"{projection.describe()} of {where}, as {actions[0]}"
-    if options.watch:
+    if chosen.watch:
         return Ablation(full, kept, removed, ". ".join([description, *doubts[0]]))
     for doubt in dict.fromkeys(doubts[0]):
         warnings.warn(doubt, GbiasWarning, stacklevel=2)
     return Ablation(full, kept, removed, description)
 
 
-def _losses(
-    loss: Callable[..., Any], projection: Projection, replica: Replica
-) -> tuple[list[float], int, Action, list[str]]:
-    """Unchanged, with the projection, and with the rest. And the number of samples."""
-    subject, call = replica.subject, Call(replica.subject, replica.arguments(replica.inputs))
-    mean_of = mean_loss(replica, loss)
-    find = _at_weight if subject.watched else _at_layer if subject.layers else _at_input
+def _add_losses(losses: Losses, projection: Projection, replica: Replica) -> tuple[Action, list[str]]:
+    """Unchanged, with the projection, and with the rest."""
+    runner, call = replica.runner, replica.call()
+    find = _at_weight if runner.watched else _at_layer if runner.layers else _at_input
     site = find(replica, call, projection.is_by_sample)
 
     def by_sample(x: Tensor) -> Tensor:
@@ -147,31 +143,21 @@ def _losses(
     def kept(x: Tensor) -> Tensor:
         return _through(site.arrange, x, by_sample)
 
-    losses = [mean_of(site.run(change)) for change in (lambda x: x, kept, lambda x: x - kept(x))]
-    return losses, call.samples.count, site.action, site.doubts
+    for run, change in enumerate((lambda x: x, kept, lambda x: x - kept(x))):
+        losses.add(run, replica, call.samples, site.run(change))
+    return site.action, site.doubts
 
 
-def _any_scores(samples: Samples, result: object) -> Tensor:
-    """The first pass only finds spaces and samples, so any number of each sample will do."""
-    real = [leaf.tensor for leaf in leaves(result) if leaf.tensor.is_floating_point()]
-    total = torch.stack([tensor.sum() for tensor in real]).sum()
-    lengths = (samples.count, -1 if samples.nodes is None else len(samples.nodes))
-    for rows in (tensor.reshape(len(tensor), -1) for tensor in real if tensor.ndim and len(tensor) in lengths):
-        # Unequal weights, since probabilities have a constant sum. The zero keeps every output in the graph.
-        return rows @ torch.arange(1, 1 + rows.shape[1], device=rows.device).sqrt().to(rows) + 0 * total
-    return total.expand(samples.count)
-
-
-def _owners_by_rows(trace: Trace, edges: list[tuple[GradientEdge, int]]) -> dict[int, Tensor | None]:
+def _owners_by_rows(trace: Trace, edges: list[tuple[GradientEdge, torch.Size]]) -> dict[int, Tensor | None]:
     owners = {}
-    for edge, rows in edges:
-        target = trace.jacobian.target(edge, rows)
+    for edge, shape in edges:
+        target = trace.jacobian.target(edge, shape)
         if target is None or trace.jacobian.at([target])[0] is None:
             raise ValueError(
                 "rank= needs each sample's own tensor, but its axis 0 is not the batch, or samples interact "
                 "after it. Pass one sample at a time, or use irreps=."
             )
-        owners[rows] = target.owners
+        owners[shape[0]] = target.owners
     return owners
 
 
@@ -183,61 +169,70 @@ def _through(arrange: Change, x: Tensor, change: Change) -> Tensor:
 
 
 def _at_input(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
-    trace = Trace(replica, call, partial(_any_scores, call.samples))
+    trace = Trace(replica, call, has_scores=False)
     if (x := trace.x) is None:
         raise ValueError("The model has no input of real numbers. Name a layer with layer=.")
     action, arrange, _ = trace.input_action(x)
-    owners = _owners_by_rows(trace, [(get_gradient_edge(x), len(x))] * is_by_sample)
+    owners = _owners_by_rows(trace, [(get_gradient_edge(x), x.shape)]) if is_by_sample else {}
     return _Site(
         action,
         lambda change: replica.run(call.arguments(change(x))),
         owners,
         lambda x: arrange(x[:, None])[:, 0],
-        trace.taps.doubts,
+        trace.doubts,
     )
 
 
 def _at_layer(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
-    layer, *others = replica.subject.layers
+    layer, *others = replica.runner.layers
     if others:
         raise ValueError(f"layer= must name one module, but it matches {layer.name!r} and {len(others)} more.")
-    trace = Trace(replica, call, partial(_any_scores, call.samples))
-    taps, lead = trace.taps.found, f"The layer {layer.name!r} cannot be ablated"
+    trace = Trace(replica, call, has_scores=False)
+    taps, lead = trace.taps, f"The layer {layer.name!r} cannot be ablated"
     if not taps:
-        cause = trace.taps.left_out[layer].partition(". Pass")[0]
-        raise ValueError(f"{lead}: {cause}. Check its name, or pass space=.")
-    if len({tap.action.name for tap in taps}) > 1 or taps[0].name.endswith("]"):
+        raise ValueError(f"{lead}: {trace.left_out[layer]}. Here the layer's space is space=.")
+    if len({tap.layout.action.name for tap in taps}) > 1 or not taps[0].place.is_alone:
         raise ValueError(f"{lead}: it returns several tensors, or spaces. Name a module inside it or after it.")
-    edges = [(tap.edge, tap.rows) for tap in taps if tap.edge.node in trace.graph]
+    edges = [(tap.edge, tap.shape) for tap in taps if tap.edge.node in trace.graph]
     if not edges:
         raise ValueError(f"{lead}: the output does not depend on it. Name another.")
+    owners = _owners_by_rows(trace, edges) if is_by_sample else {}
+    given = {tap.place: (layer.space, tap.layout.action) for tap in taps if layer.space is not None}
+    for check in filter(None, check_layouts(replica, call, given).values()):
+        if check.moves_channels:
+            raise ValueError(f"{lead}: {check.refusal(layer.name)}. Here the layer's space is space=.")
 
     def visit(change: Change) -> Visit:
         return replacing(lambda _, leaf: change if leaf.tensor.is_floating_point() else None)
 
-    owners = _owners_by_rows(trace, edges * is_by_sample)
     return _Site(
-        taps[0].action,
+        taps[0].layout.action,
         lambda change: replica.run(call.arguments(), visit(change)),
         owners,
         lambda x: x,
-        trace.taps.doubts,
+        trace.doubts,
     )
 
 
 def _at_weight(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
-    (watched,) = replica.subject.watched.values()
-    weight = replica.weight(watched, call.arguments())
+    (watched,) = replica.runner.watched.values()
+    weight = watched.in_copy(replica, call.arguments())
     if weight.is_padded:
         raise ValueError(
             "A kernel's projection under translations fills the whole grid, and is no kernel. Ablate the "
             'output of its layer, or use a group without translations, such as spaces.image("D4").'
         )
     read = _through(weight.arrange, weight.tensor.detach(), torch.Tensor.detach)
-    spare = weight.tensor.detach() - read
+    whole = weight.tensor.detach().clone()
+
+    def observe(other: Call) -> Observed:
+        return {leaf.path: leaf.tensor.detach() for leaf in leaves(replica.run(other.arguments()))}
 
     def run(change: Change) -> object:
-        weight.tensor.data = change(read).detach() + spare
+        own = watched.in_copy(replica, call.arguments()).tensor  # The copy may be a new one.
+        replica.until_next_batch.callback(setattr, own, "data", own.data)
+        own.data = change(read).detach() + (whole - read)
         return replica.run(call.arguments())
 
+    replica.plan_trial(FirstPass(call, observe(call), observe, whole.dtype))
     return _Site(weight.action, run, {}, weight.arrange, weight.notes)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from contextlib import nullcontext
 
 import torch
 from jaxtyping import Float
@@ -11,13 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gbias.common import GbiasWarning
 from gbias.interventions._penalty import Penalty
-from gbias.models import Call, Model, Options, OutputChoice, Replica, Runner, Trace, check_some, padded
+from gbias.models import Model, Options, OutputChoice, Replica, Runner, Trace, check_some, padded
 from gbias.spaces import Action, SpaceLike
-
-_NO_CHECKPOINTS = (
-    "The penalty cannot pass through a checkpoint, which would be recomputed in training mode later. "
-    "Switch checkpointing off for this call."
-)
 
 
 def linearization_penalty(
@@ -65,17 +59,18 @@ def linearization_penalty(
 
 def _linearized(replica: Replica, keeps_graph: bool) -> tuple[Tensor, Action]:
     """One row a sample, and the action on them."""
-    call = Call(replica.subject, replica.arguments(replica.inputs))
-    no_checkpoints = torch.autograd.graph.disable_saved_tensors_hooks(_NO_CHECKPOINTS)
-    # The fused kernels of attention have no second derivative.
-    with no_checkpoints if keeps_graph else nullcontext(), sdpa_kernel(SDPBackend.MATH):
-        trace = Trace(replica, call, replica.subject.options.output)
+    call = replica.call()
+    with sdpa_kernel(SDPBackend.MATH):  # The fused kernels of attention have no second derivative.
+        trace = Trace(replica, call)
         if trace.x is None or trace.scores.shape[1] > 1:
             raise ValueError('The penalty is on one output a sample. Add up penalties in place of "all".')
         if keeps_graph and trace.has_checkpoints:
-            raise RuntimeError(_NO_CHECKPOINTS)
+            raise RuntimeError(
+                "The penalty cannot pass through a reentrant checkpoint, which has no second derivative. Pass "
+                "use_reentrant=False to it."
+            )
         (gradient,) = torch.autograd.grad(trace.scores.sum(), trace.x, create_graph=keeps_graph)
-    for doubt in trace.taps.doubts:
+    for doubt in trace.doubts:
         warnings.warn(doubt, GbiasWarning, stacklevel=1)
     action, arrange, _ = trace.input_action(trace.x)
     gradient = action._from_gradient(arrange(gradient[:, None])[:, 0])

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from gbias.common import GbiasWarning
+from gbias.common import GbiasWarning, torch_internals
 from gbias.models._isolation import Result, keeping_streams
-from gbias.models._references import uncompiled
 from gbias.models._samples import MAX_ENTRIES
+from gbias.models._submodules import uncompiled
 from gbias.models._trees import copied, entries, is_keyed, leaves
 
 MAX_BATCHES = 10_000
@@ -34,7 +34,6 @@ class Batch:
     inputs: object
     labels: tuple[object, ...] = ()
     is_loaded: bool = False
-    is_first: bool = True
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class Signature:
     required: list[str]
     takes_more: bool = False
     takes_any_name: bool = False
+    flags: tuple[str, ...] = ()  # those whose default is a truth value or a text, and so take no tensor
 
     def arguments(self, inputs: Any, kwargs: Mapping[str, object]) -> Arguments:
         """A tuple is several arguments, and so is a dict whose keys name them. All else is one."""
@@ -86,17 +86,20 @@ class Signature:
             else isinstance(inputs, list) and bool(leaves(inputs))
         )
 
-    def batch(self, batch: Any, kwargs: Mapping[str, object]) -> Batch:
-        """What follows the required arguments in a loader's batch is taken for labels."""
+    def batch(self, batch: Any, kwargs: Mapping[str, object], wanted_labels: int = 0) -> Batch:
+        """What follows the required arguments in a loader's batch is labels, unless the model could take it."""
         labels: tuple[object, ...] = ()
         if isinstance(batch, tuple | list) and not hasattr(batch, "_fields"):
             taken = max(1, len([name for name in self.required if name not in kwargs]))
-            if batch[taken:] and (unfilled := [name for name in self.positional[taken:] if name not in kwargs]):
-                warnings.warn(
-                    f"Item {taken} of each batch is taken for labels, and not passed as {unfilled[0]!r}. "
-                    "To pass it, have the loader yield dicts.",
-                    GbiasWarning,
-                    stacklevel=1,
+            following = [
+                name for name in self.positional[taken : taken + 1] if name not in {*kwargs, *self.flags}
+            ]
+            if following and len(batch[taken:]) > wanted_labels:
+                keys = ", ".join(f"{name!r}: b[{at}]" for at, name in enumerate(self.positional[: taken + 1]))
+                raise ValueError(
+                    f"Item {taken} of each batch may be labels, or the model's argument {following[0]!r}. For "
+                    f"labels, pass (b[:{taken}] for b in loader), or give {following[0]!r} in kwargs=. For the "
+                    f"argument, pass ({{{keys}}} for b in loader)."
                 )
             batch, labels = tuple(batch[:taken]), tuple(batch[taken:])
             batch = batch if len(batch) > 1 else batch[0]
@@ -121,6 +124,7 @@ def signature_of(model: Callable[..., object]) -> Signature:
         [each.name for each in named if each.default is each.empty],
         inspect.Parameter.VAR_POSITIONAL in kinds,
         inspect.Parameter.VAR_KEYWORD in kinds,
+        tuple(each.name for each in named if isinstance(each.default, bool | str)),
     )
 
 
@@ -128,18 +132,16 @@ def is_many_batches(inputs: object) -> bool:
     if isinstance(inputs, Dataset):
         raise TypeError("inputs is a Dataset. Wrap it in a DataLoader, which sets the size of a batch.")
     if isinstance(inputs, list) and inputs:
-        return entries(inputs[0]) is not None and bool(leaves(inputs[0]))
+        return isinstance(inputs[0], Batch) or (entries(inputs[0]) is not None and bool(leaves(inputs[0])))
     return isinstance(inputs, DataLoader | Iterator)
 
 
 def fixed_batches(signature: Signature, inputs: Any, kwargs: Mapping[str, object]) -> list[Batch]:
     """A loader is read once, now, so that every record sees the same batches and the loop may use it too."""
+    if isinstance(inputs, list) and inputs and isinstance(inputs[0], Batch):
+        return inputs
     if not is_many_batches(inputs):
         return [Batch(copied(signature.arguments(inputs, kwargs)), is_loaded=True)]  # The loop may refill them.
-    if getattr(inputs, "persistent_workers", False):
-        raise ValueError(
-            "Reading a loader with persistent workers would change its later batches. Pass another loader."
-        )
     is_sized, batches, size = operator.length_hint(inputs, -1) >= 0, list[Batch](), 0
 
     def keep(batch: Batch) -> None:
@@ -162,16 +164,22 @@ def map_batches(
     loader: Any,
     kwargs: Mapping[str, object],
     progress: bool | None,
+    wanted_labels: int = 0,
 ) -> list[Result]:
     """With `progress` None, a bar appears after a second."""
     is_sized = operator.length_hint(loader, -1) >= 0
     if not is_sized and isinstance(loader, itertools.cycle | itertools.repeat):
         raise ValueError(f"inputs is an endless iterator. {_TAKE_SOME}")
 
+    if isinstance(loader, DataLoader) and loader.persistent_workers:
+        loader = torch_internals.without_workers(loader)
+
     def each() -> list[Result]:
         results: list[Result] = []
         for batch in loader if progress is False else _with_bar(loader, delay=0 if progress else 1):
-            results.append(work(replace(signature.batch(batch, kwargs), is_first=not results)))
+            results.append(
+                work(batch if isinstance(batch, Batch) else signature.batch(batch, kwargs, wanted_labels))
+            )
             if len(results) == MAX_BATCHES + 1 and not is_sized:
                 warnings.warn(
                     f"inputs has no length, and may be endless. {_TAKE_SOME}", GbiasWarning, stacklevel=1

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from gbias.common import torch_internals
 from gbias.models._copy_tensors import detached_copies
 from gbias.models._shared import CachedFunction, is_shared, is_users_file
-from gbias.models._submodules import PARALLEL, WithoutParallel, modules_of
+from gbias.models._submodules import modules_of, without_parallel
 
 Value = TypeVar("Value")
 CopyTensors = Callable[[Sequence[Tensor]], Sequence[Tensor]]
@@ -44,6 +44,8 @@ class Copier:
         self.cells, self.namespaces = defaultdict[int, CellType](CellType), dict[int, object]()
 
     def __call__(self, value: Value) -> Value:
+        if id(value) in self.pairs:
+            return self.pairs[id(value)][1]
         pickler = _Pickler(self, value)
         unpickler = pickler.unpickler(self._copy_tensors)
         result, copies = unpickler.load(), unpickler.memo.copy()
@@ -63,7 +65,7 @@ class Copier:
 def copy_model(model: Value) -> Value:
     """An independent model that can be trained and saved. A probe's hook is left out."""
     with torch.inference_mode(False):
-        return Copier(detached_copies, follows_globals=False)(model)
+        return Copier(detached_copies, follows_globals=False)(without_parallel(model))
 
 
 def modules_reached_by(function: object) -> list[nn.Module]:
@@ -188,7 +190,6 @@ def _reduce_plainly(value: Any) -> tuple[object, ...] | None:
     items = (
         [] if base is object else list(base.items(value) if issubclass(base, dict) else base.__iter__(value))
     )
-    kind = WithoutParallel if issubclass(kind, PARALLEL) else kind
     return _new, (kind, items if base is tuple else None), (attributes, filled, items), None, None, _fill
 
 

@@ -1,6 +1,7 @@
 """A model's depth: the most weighted layers on any path from the input to the output."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from gbias.common import torch_internals
 from gbias.models._declared import Declared
 from gbias.models._graph import Graph, Node, node_of, nodes_behind
-from gbias.models._references import modules_of, weights_of
+from gbias.models._submodules import modules_of, weights_of
 from gbias.models._trees import leaves
 from gbias.plugin import Plugin
 
@@ -17,8 +18,8 @@ _LAYERS = (nn.Linear, nn.Bilinear, nn.MultiheadAttention, torch_internals.Convol
 _NOT_LAYERS = (torch_internals.Normalisation, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
 
 
-def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Module], list[str]]:
-    """The weighted layers, and the names of weights that belong to no module of a known kind."""
+def weighted_layers(model: nn.Module, plugins: Sequence[Plugin]) -> list[nn.Module]:
+    """The modules that add to the depth. Weights that belong to no module of a known kind are refused."""
     layers: dict[int, nn.Module] = {}
     unknown: list[str] = []
 
@@ -43,7 +44,11 @@ def find_layers(model: nn.Module, plugins: Sequence[Plugin]) -> tuple[list[nn.Mo
                 visit(child, f"{prefix}{name}.", is_in_layer or is_layer)
 
     visit(model, "", False)
-    return list(layers.values()), unknown
+    if unknown:
+        raise cannot_count(f"the weight {unknown[0]!r} is in no layer of a known kind")
+    if not layers:
+        raise cannot_count("it has no weighted layer")
+    return list(layers.values())
 
 
 def cannot_count(cause: str) -> ValueError:
@@ -54,13 +59,13 @@ class DepthCounter:
     """Marks each layer's output in the autograd graph. So shortcuts, side branches and unused layers add
     nothing, and a layer that is called twice counts twice. So does attention, for its two projections."""
 
-    def __init__(self, layers: Sequence[nn.Module]) -> None:
+    def __init__(self, layers: Sequence[nn.Module], hooks: ExitStack) -> None:
         self._marked: dict[Node, int] = {}
         self.misses_layers = False
         for layer in layers:
             if not isinstance(layer, torch.jit.ScriptModule):
                 # Ahead of the user's hooks, one of which may pass the output through a further layer.
-                layer.register_forward_hook(self._mark, prepend=True)
+                hooks.enter_context(layer.register_forward_hook(self._mark, prepend=True))
 
     def _mark(self, module: nn.Module, args: object, result: object) -> None:
         self.misses_layers |= torch_internals.is_inside_function()
@@ -89,11 +94,15 @@ class StrayWeights:
     """Finds a layer that acts without being called, as in F.linear(x, layer.weight), and so leaves no mark.
 
     Its weights require a gradient only outside its call, so only such a use puts them in the graph. The modules
-    must be twins. The weights of their `originals` are in the graph only by such a use too.
+    must be copies. The weights of their `originals` are in the graph only by such a use too.
     """
 
     def __init__(
-        self, modules: Mapping[str, nn.Module], originals: Mapping[str, nn.Module], layers: Sequence[nn.Module]
+        self,
+        modules: Mapping[str, nn.Module],
+        originals: Mapping[str, nn.Module],
+        layers: Sequence[nn.Module],
+        hooks: ExitStack,
     ) -> None:
         self._names: dict[int, str] = {}
         known = set(map(id, layers))
@@ -108,8 +117,8 @@ class StrayWeights:
                 self._names.update(dict.fromkeys(map(id, [*weights, *weights_of([originals[name]])]), name))
                 _require_gradients(weights, True)
                 enter, leave = (partial(_require_gradients, weights, flag) for flag in (False, True))
-                module.register_forward_pre_hook(enter, prepend=True)
-                module.register_forward_hook(leave, always_call=True)
+                hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
 
     def refuse_any_in(self, graph: Graph) -> None:
         for node, sources in graph.items():

@@ -13,47 +13,47 @@ from torch.overrides import TorchFunctionMode
 from gbias.common import torch_internals
 from gbias.models._graph import Node
 
-_SYMPTOMS = ("backward through the graph a second time", "requires_grad flags of leaf variables")
 _SET_FLAGS = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
 
 
-class NoGradientError(ValueError):
-    """The output does not depend on the input, as far as autograd can tell."""
+_QUANTIZERS = (torch.quantize_per_tensor, torch.quantize_per_channel, torch.quantize_per_tensor_dynamic)
 
 
-def may_differentiate_inside(error: Exception) -> bool:
-    return isinstance(error, NoGradientError) or any(symptom in str(error) for symptom in _SYMPTOMS)
+_WATCHED = frozenset({torch.autograd.grad, Tensor.detach, Tensor.clone, *_SET_FLAGS, *_QUANTIZERS})
 
 
-def out_of_reach() -> ValueError:
+def passes_no_gradient(culprit: str) -> ValueError:
     return ValueError(
-        "The model differentiates inside forward and frees its graph, where gbias cannot prevent it: in "
-        "scripted code, or with backward(). Analyse it before scripting, or switch that off with its own "
-        'argument, such as kwargs={"compute_force": False} for MACE.'
+        f"{culprit} passes no gradient, so the model's linearization would lack that path. Measure the model "
+        "before it is quantized, or use gbias.orbit_spectrum, which needs no gradient."
     )
 
 
 class KeepGraph(TorchFunctionMode):
-    """Inside, torch.autograd.grad extends the graph, and x.detach().requires_grad_() stays joined to x.
-
-    It slows every operation, so it is used only for a model that fails without it.
-    """
+    """Inside, torch.autograd.grad extends the graph, and x.detach().requires_grad_() stays joined to x."""
 
     def __init__(self) -> None:
         super().__init__()
         self.inner_gradients: set[Node] = set()
+        self.was_needed = False
         self._detached: dict[int, tuple[Tensor, Tensor, int]] = {}  # the copy, its origin, its version
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if function not in _WATCHED:
+            return function(*args, **kwargs)
+        self.was_needed |= function is torch.autograd.grad or function in _SET_FLAGS
         if function is torch.autograd.grad:
             gradients = function(*args, **kwargs | {"retain_graph": True, "create_graph": True})
             self.inner_gradients |= {each.grad_fn for each in gradients if each is not None} - {None}
             return gradients
+        if function in _QUANTIZERS and torch.is_grad_enabled() and args[0].requires_grad:
+            raise passes_no_gradient("A quantized layer")
         if function is Tensor.detach and args[0].grad_fn is not None:
-            return self._remember(args[0].detach().clone(), args[0])
+            # It shares the memory but not the count of writes, so that joining it is no write to the origin.
+            return self._remember(args[0].data if args[0].is_contiguous() else args[0].data.clone(), args[0])
         if function is Tensor.clone and (origin := self._origin(args[0])) is not None:
             return self._remember(function(*args, **kwargs), origin)
         if function in _SET_FLAGS:

@@ -4,16 +4,16 @@ import copy
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
 from gbias.common import torch_internals
 from gbias.models._graph import Graph, loses_batch_axis
-from gbias.models._owners import OwnerFinder
+from gbias.models._rows import find_rows, with_bit
 from gbias.models._samples import Owners, Samples, by_row, check_size, peaks
 
 _SUSPICIOUS_RATIO = 2.0**8
@@ -28,26 +28,6 @@ class Target:
     owners: Owners
 
 
-def check_no_batch_statistics(modules: dict[str, nn.Module]) -> None:
-    """Some of these detach their statistics, so that the gradient shows no trace of the other samples."""
-    for name, module in modules.items():
-        if not vars(module).get("track_running_stats", True) and any(
-            "BatchNorm" in kind.__name__ for kind in type(module).__mro__
-        ):
-            raise ValueError(
-                f"The layer {name!r} normalises by the batch even in evaluation mode, so one sample has no "
-                "linearization of its own. Build it with track_running_stats=True."
-            )
-
-
-def mixes_samples() -> ValueError:
-    return ValueError(
-        "The model mixes the samples of a batch, even in evaluation mode, so one sample has no "
-        "linearization of its own. Axis 0 of the inputs must be a batch of independent samples: check "
-        'batch_first and statistics over axis 0. For graphs, pass the vector of each node\'s graph as "batch".'
-    )
-
-
 class Jacobian:
     """Of `scores`, which is (batch, outputs). Each output takes one backward pass.
 
@@ -56,7 +36,6 @@ class Jacobian:
 
     def __init__(self, scores: Tensor, graph: Graph, samples: Samples, dtypes: Collection[torch.dtype]) -> None:
         self._scores, self._graph, self._samples, self._dtypes = scores, graph, samples, dtypes
-        self._finder = OwnerFinder(samples, graph, scores.device)
         self._range = max(map(torch.finfo, dtypes), key=lambda info: info.tiny)
         self._eps = max(torch.finfo(dtype).eps for dtype in dtypes)
         self.has_underflowed = False
@@ -67,12 +46,10 @@ class Jacobian:
         other._scores = scores
         return other
 
-    def target(self, edge: GradientEdge, rows: int) -> Target | None:
-        """None if it cannot be told which sample each row belongs to."""
-        if self._samples.nodes is None and rows == self._samples.count:
-            return Target(edge, None)
-        owners = self._finder.find(rows, partial(self._of_some_samples, Target(edge, None)))
-        return None if owners is None else Target(edge, owners)
+    def target(self, edge: GradientEdge, shape: Sequence[int]) -> Target | None:
+        """None if it cannot be told which sample each row of axis 0 belongs to."""
+        rows = find_rows(shape, self._samples, partial(self._touched, Target(edge, None)), self._gathered)
+        return None if rows is None else Target(edge, rows.owners)
 
     def at(self, targets: Sequence[Target]) -> list[Tensor | None]:
         """(rows, outputs, ...) for each target, or None where the samples interact."""
@@ -165,10 +142,19 @@ class Jacobian:
             [peaks(each, target.owners, len(self._scores)).to(self._scores.device) for each, target in pairs]
         )
 
-    def _of_some_samples(self, target: Target, mask: Tensor) -> Tensor:
+    def _touched(self, target: Target, bit: int, value: int) -> Tensor:
+        chosen = with_bit(self._samples.count, bit, value).to(self._scores.device)
         # Unequal weights, since outputs such as probabilities have a constant sum.
-        weights = torch.arange(1, 1 + self._scores.shape[1], device=mask.device).sqrt() * mask[:, None]
-        return backward(self._scores, [target], weights.to(self._scores))[0]
+        weights = torch.arange(1, 1 + self._scores.shape[1], device=chosen.device).sqrt() * chosen[:, None]
+        return backward(self._scores, [target], weights.to(self._scores))[0].nan_to_num(0) != 0
+
+    @cached_property
+    def _gathered(self) -> list[Tensor]:
+        """Many models find their own edges. The indices that they gather nodes by give each edge's graph."""
+        if (nodes := self._samples.nodes) is None:
+            return []
+        indices = (torch_internals.index_into_rows(node, len(nodes)) for node in self._graph)
+        return [nodes[index] for index in indices if index is not None]
 
 
 def _stacked(parts: list[Tensor], outputs: int) -> Tensor | None:
@@ -179,7 +165,16 @@ def _stacked(parts: list[Tensor], outputs: int) -> Tensor | None:
 
 def backward(scores: Tensor, targets: Sequence[Target], weights: Tensor) -> Sequence[Tensor]:
     edges = [target.edge for target in targets]
-    found = torch.autograd.grad(scores, edges, weights, retain_graph=True, allow_unused=True)
+    try:
+        found = torch.autograd.grad(scores, edges, weights, retain_graph=True, allow_unused=True)
+    except RuntimeError as error:
+        if type(error) is not RuntimeError:  # Such as running out of memory.
+            raise
+        raise ValueError(
+            f"The model's backward pass failed. {error} A model that differentiates inside forward frees its "
+            "graph where gbias cannot prevent it: in scripted code, or with backward(). Analyse it before "
+            'scripting, or switch that off with its own argument, such as kwargs={"compute_force": False}.'
+        ) from error
     return tuple(
         _zeros(edge, scores) if each is None else each for each, edge in zip(found, edges, strict=True)
     )

@@ -1,13 +1,14 @@
 """The one case in which gbias hooks the user's own model: a block in which layers' outputs are replaced."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from typing import NoReturn
 
 from torch import Tensor
 
 from gbias.common import torch_internals
+from gbias.models._runner import Runner
 from gbias.models._sites import Layer, Output, Sites, Visit
-from gbias.models._subject import Subject
 from gbias.models._trees import Leaf, Path
 
 Replace = Callable[[Layer, Leaf], Callable[[Tensor], Tensor] | None]
@@ -28,9 +29,27 @@ def replacing(replace: Replace) -> Visit:
 
 
 @contextmanager
-def hooked(subject: Subject, visit: Visit) -> Iterator[None]:
-    """A twin that is made meanwhile has the hooks too. Compiled code would skip them, so none runs."""
-    sites = Sites({}, {layer: layer.module for layer in subject.layers}, subject.plugins)
-    with closing(sites), torch_internals.eager_and_uncached():
+def hooked(runner: Runner, visit: Visit) -> Iterator[None]:
+    """gbias's own copies have the hooks too. Compiled code would skip them, so none runs."""
+    sites = _Unsaveable({}, {layer: layer.module for layer in runner.layers}, runner.plugins)
+    with closing(sites), ExitStack() as stack:
+        for set_to, before, wanted in torch_internals.switches_to_eager():
+            stack.callback(set_to, before)
+            set_to(wanted)
+        for module in runner.modules.values():
+            if callable(getattr(type(module), "export", None)):  # escnn's builds new modules, with no hooks.
+                stack.callback(vars(module).pop, "export", None)
+                vars(module)["export"] = _refuse_copy
         sites.start(visit)
         yield
+
+
+def _refuse_copy(*arguments: object) -> NoReturn:
+    raise TypeError(
+        "A model cannot be copied, saved or exported inside cut.applied, since a cut is not in its weights. Do "
+        "that outside the block, or get a smaller model from gbias.shrink."
+    )
+
+
+class _Unsaveable(Sites):
+    __reduce_ex__ = _refuse_copy

@@ -1,12 +1,10 @@
-"""Work that stays out of the caller's contexts, and leaves the random streams as they were."""
+"""Work in the caller's thread that stays out of its training pass, and leaves every setting as it was."""
 
-import contextvars
+import pickle
 import random
-import threading
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 import numpy as np
@@ -15,12 +13,21 @@ import torch
 from gbias.common import torch_internals
 
 Result = TypeVar("Result")
+Switch = torch_internals.Switch
 
 
-def restoring(work: Callable[[], Result], restore: Callable[[], object]) -> Result:
-    """`restore` runs twice, so that it runs whole even if an interrupt lands in it."""
+def switched(work: Callable[[], Result], switches: Iterable[Switch]) -> Result:
+    """They are set back twice, so that all are even if an interrupt lands among them."""
+    switches = list(switches)
+
+    def restore() -> None:
+        for set_to, before, _ in reversed(switches):
+            set_to(before)
+
     try:
         try:
+            for set_to, _, wanted in switches:
+                set_to(wanted)
             return work()
         finally:
             restore()
@@ -28,94 +35,60 @@ def restoring(work: Callable[[], Result], restore: Callable[[], object]) -> Resu
         restore()
 
 
+def isolated(
+    work: Callable[[], Result],
+    devices: Collection[torch.device] = (),
+    further: Iterable[Switch] = (),
+    keeps_inner_checkpoints: bool = True,
+) -> Result:
+    """With gradients on, and without the caller's autocast, checkpoints, dispatch modes and compiler."""
+    kinds = [
+        kind for kind in {"cpu", *(device.type for device in devices)} if torch.amp.is_autocast_available(kind)
+    ]
+    outside_inference = ExitStack()
+    switches: list[Switch] = [
+        (torch.set_grad_enabled, torch.is_grad_enabled(), True),
+        (lambda _: outside_inference.close(), None, None),
+        *(
+            (partial(torch.set_autocast_enabled, kind), torch.is_autocast_enabled(kind), False)
+            for kind in kinds
+        ),
+        *torch_internals.switches_out_of_pass(keeps_inner_checkpoints),
+        *torch_internals.switches_to_eager(),
+        *further,
+    ]
+
+    def within() -> Result:
+        outside_inference.enter_context(torch.inference_mode(False))
+        return switched(work, _streams(devices))
+
+    return torch_internals.untraced(switched)(within, switches)
+
+
 def keeping_streams(work: Callable[[], Result], loader: object = None) -> Result:
     """Restores the host's random streams and a loader's, which draws a seed even if it does not shuffle."""
     batches = getattr(loader, "batch_sampler", None)
     samplers = (loader, getattr(loader, "sampler", None), getattr(batches, "sampler", None))
-    own = [getattr(sampler, "generator", None) for sampler in samplers]
-    setters: list[Callable[[], object]] = [
-        *(
-            partial(g.set_state, g.get_state())
-            for g in (torch.default_generator, *own)
-            if type(g) is torch.Generator
-        ),
-        partial(random.setstate, random.getstate()),
-        partial(np.random.set_state, np.random.get_state()),
+    own = [each for sampler in samplers if type(each := getattr(sampler, "generator", None)) is torch.Generator]
+    return switched(work, [*_streams(()), *((g.set_state, g.get_state(), g.get_state()) for g in own)])
+
+
+def state_of_streams(devices: Collection[torch.device]) -> bytes:
+    states = (state for _, state, _ in _streams(devices))
+    return pickle.dumps([np.from_dlpack(each) if isinstance(each, torch.Tensor) else each for each in states])
+
+
+def _streams(devices: Collection[torch.device]) -> list[Switch]:
+    states: list[tuple[Callable[..., object], object]] = [
+        (torch.set_rng_state, torch.get_rng_state()),
+        (random.setstate, random.getstate()),
+        (np.random.set_state, np.random.get_state()),
     ]
-    return restoring(work, lambda: [setter() for setter in setters])
+    for device in (device for device in devices if device.type != "cpu"):
+        backend = torch.get_device_module(device)
+        states.append((partial(backend.set_rng_state, device=device), backend.get_rng_state(device)))
+    return [(set_to, state, state) for set_to, state in states]
 
 
 def is_autocast(device: torch.device) -> bool:
     return torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
-
-
-class Aside:
-    """Runs work in a thread of its own, while the caller waits.
-
-    Autocast, checkpoints, no_grad and the compiler belong to a thread, so none of the caller's reaches the
-    work. Ctrl-C goes to the caller alone, so what the work has to restore is restored whole. After one,
-    `is_cancelled` asks the work to end.
-    """
-
-    def __init__(
-        self, modes: list[torch_internals.TorchDispatchMode], devices: Collection[torch.device]
-    ) -> None:
-        self.is_cancelled = False
-        self._modes, self._running = torch_internals.carried_modes(modes), threading.Lock()
-        self._questions: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._is_cast = any(map(is_autocast, devices))
-        self._accelerators = [device for device in devices if device.type != "cpu"]
-        backends = {device: torch.get_device_module(device) for device in self._accelerators}
-        queued = {device: backend for device, backend in backends.items() if hasattr(backend, "set_stream")}
-        self._settings = [
-            *(
-                partial(backend.set_stream, backend.current_stream(device))
-                for device, backend in queued.items()
-            ),
-            *(partial(backend.set_device, backend.current_device()) for backend in queued.values()),
-        ]
-
-    def run(self, work: Callable[[], Result]) -> Result:
-        results: list[Result] = []
-        errors: list[BaseException] = []
-
-        def attempt() -> None:
-            with self._running:
-                try:
-                    results.extend([] if self.is_cancelled else [self._within(work)])
-                except BaseException as error:
-                    errors.append(error)
-            self._questions.put(None)
-
-        thread = threading.Thread(target=contextvars.copy_context().run, args=[attempt], daemon=True)
-        try:
-            thread.start()
-            while question := self._questions.get():
-                question()
-            thread.join()
-        finally:
-            self.is_cancelled = True
-            with self._running:
-                pass
-        if errors:
-            raise errors.pop()
-        return results.pop()
-
-    def ask(self, question: Callable[[], Result]) -> Result:
-        """For the work to read what only the caller's thread can."""
-        answers: SimpleQueue[Result] = SimpleQueue()
-        self._questions.put(lambda: answers.put(question()))
-        while not self.is_cancelled:
-            with suppress(Empty):
-                return answers.get(timeout=0.05)
-        raise KeyboardInterrupt
-
-    def _within(self, work: Callable[[], Result]) -> Result:
-        for setting in self._settings:
-            setting()
-        if self._is_cast:  # Or else an autocast block in the work would clear the caller's cache as it ends.
-            torch.autocast_increment_nesting()
-        with self._modes(), torch_internals.eager_and_uncached(), ExitStack() as streams:
-            for device in self._accelerators:
-                streams.enter_context(torch.random.fork_rng([device], device_type=device.type))
-            return keeping_streams(work)

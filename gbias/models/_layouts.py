@@ -1,8 +1,12 @@
 """The space of a layer's output. The input's serves only where the layout cannot be mistaken."""
 
+from __future__ import annotations
+
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,14 +17,20 @@ from gbias.models._graph import Node, node_of
 from gbias.models._sites import Layer
 from gbias.models._trees import Leaf
 from gbias.plugin import Foreign
-from gbias.spaces import Action, Grid, Space, as_space
+from gbias.spaces import Action, Grid, Space, as_space, rearranged
 from gbias.spectra import measure
+
+if TYPE_CHECKING:
+    from gbias.models._runner import Runner
 
 _SPATIAL_STEPS = ("Convolution", "Pool", "Upsample", "PixelShuffle", "PixelUnshuffle", "GridSampler")
 _CROPS = ("Pad", "Slice")
 _SWAPS = ("Permute", "Transpose")
 _SPATIAL_MODULES = ("Conv", "Pool", "BatchNorm2d", "BatchNorm3d")
 _MOST_SPARE = 9
+
+_BY_LAST_AXIS = (nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Embedding)
+
 
 ASSUMED = "The layer declares no type, so the group is taken to act on it as on the input."
 
@@ -31,62 +41,94 @@ class MistakableError(ValueError):
 
 @dataclass(frozen=True)
 class Layout:
-    """`doubts` are to be warned of."""
+    """`declared` is the layer's own type, if `space` is that. `doubts` are to be warned of."""
 
+    space: Space
     action: Action
+    declared: Foreign = None
     is_assumed: bool = False
+    channel_axis: int | None = None  # where there is no group
     doubts: list[str] = field(default_factory=list)
 
 
-class LayerSpaces:
-    """Keeps each layer's action, so that the records of a long run share it."""
+def layout_of(runner: Runner, layer: Layer, leaf: Leaf, x: Tensor | None) -> Layout:
+    """By the user's space for this layer, or else its own type, or else the space of the input x."""
+    shape, feature_type = tuple(leaf.tensor.shape), leaf.feature_type
+    if (space := layer.space) is not None:
+        is_plain = feature_type is None and not _is_spatial(layer.module)
+        if is_plain and (ambiguity := space._ambiguity(shape)):
+            raise MistakableError(ambiguity)
+        action = space._bind(shape)
+        doubts = [*contradiction(action, feature_type, shape), *filter(None, [_doubt_of_lookup(layer, space)])]
+        return Layout(space, action, doubts=[f"In the layer {layer.name!r}: {doubt}" for doubt in doubts])
+    if feature_type is None:
+        return _assumed(runner, layer, leaf.tensor, x)
+    kept = runner.actions.get((layer, shape[1:]))
+    if kept is None or kept.declared is not feature_type:
+        space = runner.space_of(feature_type)
+        kept = runner.actions[layer, shape[1:]] = Layout(space, space._bind(shape, narrow=True), feature_type)
+    return kept
 
-    def __init__(self, default: Space | None, serves_patterns: bool) -> None:
-        self._default, self._serves_patterns = default, serves_patterns
-        self._actions: dict[tuple[object, ...], tuple[Foreign, Action]] = {}
 
-    def layout(self, layer: Layer, leaf: Leaf, x: Tensor | None) -> Layout:
-        """By the user's space for this layer, or else its own type, or else the space of the input x."""
-        shape, feature_type = tuple(leaf.tensor.shape), leaf.feature_type
-        if layer.space is not None:
-            action = layer.space._bind(shape)
-            doubts = [] if feature_type is not None or _is_spatial(layer.module) else layer.space._doubts(shape)
-            doubts += contradiction(action, feature_type, shape)
-            return Layout(action, doubts=_about(layer, [*doubts, *_doubts_of_lookup(layer, layer.space)]))
-        if feature_type is None:
-            return self._assumed(layer, leaf.tensor, x)
-        known, kept = self._actions.get((layer, shape[1:]), (None, None))
-        if kept is None or known is not feature_type:
-            kept = as_space(feature_type)._bind(shape, narrow=True)
-            self._actions[layer, shape[1:]] = feature_type, kept
-        return Layout(kept)
-
-    def _assumed(self, layer: Layer, y: Tensor, x: Tensor | None) -> Layout:
-        space, shape = self._default, tuple(y.shape)
-        if space is None or not (layer.is_named or self._serves_patterns):
-            raise ValueError(f"it declares no field type or irreps. Pass layers={{{layer.name!r}: space}}")
-        likely = _likely_space(space, shape)
-        remedy = f"Pass layers={{{layer.name!r}: {likely or 'space'}}}"
-        try:
-            action = space._bind(shape)
-        except ValueError as error:
-            kind = MistakableError if likely else ValueError
-            raise kind(f"its output of shape {shape} does not fit {space}. {remedy}") from error
-        if _is_unmistakable(space, layer.module, y, x):
-            return Layout(action, True, _about(layer, _doubts_of_lookup(layer, space)))
-        doubt = f"its output of shape {shape} may not be laid out as {space} reads the input"
-        is_tokens = (
-            len(shape) == 3
-            and shape[1] != shape[2]
-            and x is not None
-            and x.ndim == 4
-            and shape[1:] != x.shape[2:]
+def _assumed(runner: Runner, layer: Layer, y: Tensor, x: Tensor | None) -> Layout:
+    space, shape = runner.options.space, tuple(y.shape)
+    if space is None and runner.options.needs_no_group and not runner.has_types:
+        space = plain_channels(axis := _channel_axis(layer, y))
+        return Layout(space, space._bind(shape), channel_axis=axis)
+    # Among modules that declare their types, one that does not is unlikely to share the input's.
+    if space is None or (runner.has_framework_types and not layer.is_named):
+        raise ValueError(f"it declares no field type or irreps. Pass layers={{{layer.name!r}: space}}")
+    likely = _likely_space(space, shape)
+    remedy = f"Pass layers={{{layer.name!r}: {likely or 'space'}}}"
+    try:
+        action = space._bind(shape)
+    except ValueError as error:
+        kind = MistakableError if likely else ValueError
+        raise kind(f"its output of shape {shape} does not fit {space}. {remedy}") from error
+    if not _is_unmistakable(space, layer.module, y, x):
+        raise MistakableError(
+            f"its output of shape {shape} may not be laid out as {space} reads the input. {remedy}, or "
+            f"as_space(space).bind({shape}) there if it is"
         )
-        if not layer.is_named or (is_tokens and space._grid_axes == 2):
-            raise MistakableError(f"{doubt}. {remedy}")
-        return Layout(
-            action, True, _about(layer, [f"{doubt}. {remedy}, or the input's space there if that is meant."])
-        )
+    if doubt := _doubt_of_lookup(layer, space):
+        raise MistakableError(f"{doubt} For its features, pass layers={{{layer.name!r}: space}}")
+    return Layout(space, action, is_assumed=True)
+
+
+def _channel_axis(layer: Layer, y: Tensor) -> int:
+    module, axes = layer.module, y.ndim - 2
+    is_first = isinstance(module, torch_internals.Convolution | torch_internals.Normalisation)
+    if axes > 0 and (is_first or _is_spatial(module) or _inherits_grid(y, None, axes)):
+        return 1
+    if axes == 0 or (axes > 0 and (isinstance(module, _BY_LAST_AXIS) or _inherits_features(y))):
+        return -1
+    raise MistakableError(
+        f"the channels of its output of shape {tuple(y.shape)} cannot be told. If they come last, pass "
+        f'layers={{{layer.name!r}: spaces.rearranged("C1", "b ... c -> (b ...) c 1")}}'
+    )
+
+
+@cache
+def plain_channels(axis: int) -> Space:
+    """Under the trivial group, on axis 1 or the last. Every other axis runs over sites."""
+    return rearranged("C1", "b c ... -> (b ...) c 1" if axis == 1 else "b ... c -> (b ...) c 1")
+
+
+def _inherits_features(y: Tensor) -> bool:
+    """Whether steps that keep its shape lead to y from a matrix product or a layer norm."""
+    pending, seen = [(y.grad_fn, y.output_nr)], set()
+    while pending:
+        node, result = step = pending.pop()
+        kind = type(node).__name__
+        if node is None or step in seen or kind.startswith(_SWAPS):
+            continue
+        seen.add(step)
+        shape = torch.Size(torch_internals.results_of(node)[result].shape)
+        if shape.numel() == y.numel() and shape[-1:] == y.shape[-1:]:
+            if kind.startswith(("Addmm", "Mm", "NativeLayerNorm")):
+                return True
+            pending += node.next_functions
+    return False
 
 
 def contradiction(given: Action, feature_type: Foreign, shape: tuple[int, ...]) -> list[str]:
@@ -104,17 +146,14 @@ def contradiction(given: Action, feature_type: Foreign, shape: tuple[int, ...]) 
     return []
 
 
-def _about(layer: Layer, doubts: list[str]) -> list[str]:
-    return [f"In the layer {layer.name!r}: {doubt}" for doubt in doubts]
-
-
-def _doubts_of_lookup(layer: Layer, space: Space) -> list[str]:
+def _doubt_of_lookup(layer: Layer, space: Space) -> str | None:
     rows = layer.module.num_embeddings if isinstance(layer.module, nn.Embedding) else 0
-    doubt = (
-        "the group is taken to act on the embedding's features. Are its rows the group's elements? Then name "
-        f"its weight, as in watch={layer.name + '.weight'!r} or ablate(layer={layer.name + '.weight'!r})."
+    if not isinstance(space, Action) or spare_rows(rows, space) is None:
+        return None
+    return (
+        "the group fits both the embedding's features and its rows. For its rows, name its weight, as in "
+        f"watch={layer.name + '.weight'!r} or ablate(layer={layer.name + '.weight'!r})."
     )
-    return [doubt] * (isinstance(space, Action) and spare_rows(rows, space) is not None)
 
 
 def spare_rows(rows: int, action: Action) -> int | None:
@@ -135,7 +174,7 @@ def _is_spatial(module: nn.Module) -> bool:
 def _is_unmistakable(space: Space, module: nn.Module, y: Tensor, x: Tensor | None) -> bool:
     """A space that takes any size fits far too much: tokens and channels would pass for a grid."""
     shape = tuple(y.shape)
-    if space._doubts(shape) and not space._grid_axes:
+    if space._ambiguity(shape) and not space._grid_axes:
         return False
     if isinstance(space, Action):
         return True

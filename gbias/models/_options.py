@@ -29,7 +29,12 @@ class Options:
         check: bool | None = None,
         neurons: bool = False,
         has_orbits: bool = False,
+        labels: int = 0,
+        is_forward_only: bool = False,
+        needs_no_group: bool = False,
     ) -> None:
+        self.is_forward_only, self.needs_no_group = is_forward_only, needs_no_group
+        self.labels = labels  # how many items of a loader's batch a loss takes
         self.space = _read_space(space)
         self.depth = None if depth is None else whole_number(depth, "depth")
         check_output(output)
@@ -52,7 +57,7 @@ class Options:
             raise TypeError(f'wrt must name an input, such as "pos", or be False, received {wrt!r:.60}.')
         # Whether there is anything but orbits to measure.
         self.has_more, self.has_orbits = bool(wrt is not False or self.layers or self.watch), has_orbits
-        if not (self.has_more or has_orbits):
+        if not (self.has_more or has_orbits or is_forward_only):
             raise ValueError("With wrt=False there is nothing to measure. Pass layers= or watch=.")
         if not (batch is None or batch is False or isinstance(batch, str)):
             raise TypeError(

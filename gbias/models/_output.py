@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -37,10 +38,12 @@ def select_output(
     picked, origin = _pick(result, choice, samples)
     values, is_summed = _by_sample(picked, samples, "The output= function" if callable(choice) else "The model")
     count = values.shape[1]
-    if is_summed and count > 1 and output is None:
+    if is_summed and count > 1 and (takes_all or not hasattr(choice, "__index__") or _cancels(picked, values)):
+        entry = f"out[{choice!r}]" if isinstance(choice, str) else "out"
         raise ValueError(
-            f"The model returns {count} numbers for each node. Pass output= a function that makes one of them, "
-            "such as lambda y: y.square().sum(1), which is then summed over each graph."
+            f"The output has {count} numbers for each node, and a sum over each graph may cancel them, as it "
+            f"does forces. Pass output= a function that makes one a node, such as lambda out: {entry}.square()"
+            ".sum(1), which is then summed over each graph."
         )
     if takes_all:
         description = f"all {count} outputs, stacked as rows"
@@ -58,11 +61,36 @@ def select_output(
         values, description = values[:, index, None], f"output {index % count} of {count}"
     elif count == 1:
         description, origin = origin or "the only output", ""
+    elif (shape := leaves(picked)[0].tensor.shape)[1:] and count not in shape[1:]:
+        raise ValueError(
+            f"The output has the shape {tuple(shape)}, which is no list of logits. Pass output= "
+            "a function that gives one number a sample, such as lambda y: y.flatten(1).square().sum(1), or "
+            '"all".'
+        )
     else:
         winner, runner_up = values.topk(2, dim=1).values.split(1, dim=1)
         values, description = winner - runner_up, f"winning logit less the runner-up, of {count} outputs"
-    details = [f"from {origin}"] * bool(origin) + ["summed over each graph's nodes"] * is_summed
-    return values, ", ".join([description, *details])
+    if origin:
+        description += f", from {origin}"
+    return values, f"{description}, summed over each graph's nodes" if is_summed else description
+
+
+def any_scores(result: object, samples: Samples) -> tuple[Float[Tensor, "batch 1"], str]:
+    """Some number of each sample that depends on every output."""
+    real = [leaf.tensor for leaf in leaves(result) if leaf.tensor.is_floating_point()]
+    total = torch.stack([tensor.sum() for tensor in real]).sum()
+    for tensor in real:
+        if (owners := samples.owners_of(tensor)) is not None:
+            rows = tensor.reshape(len(tensor), -1)
+            # Unequal weights, since probabilities have a constant sum, and forces cancel without the square.
+            weights = torch.arange(1, 1 + rows.shape[1], device=rows.device).sqrt().to(rows)
+            scores = rows.new_zeros(samples.count).index_add(0, owners, (rows @ weights + 1).square())
+            return (scores + 0 * total)[:, None], ""
+    return total.expand(samples.count, 1), ""
+
+
+def _cancels(by_node: object, sums: Tensor) -> bool:
+    return bool(sums.abs().max() < 1e-3 * leaves(by_node)[0].tensor.abs().max())
 
 
 def split_output(output: OutputChoice) -> tuple[bool, Any]:

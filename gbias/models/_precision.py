@@ -1,13 +1,19 @@
 """The lowest precision that a pass really used, which its weights and inputs need not show."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
 from gbias.common import torch_internals, with_exact_products
 from gbias.models._graph import Graph, Node, checkpoints_in, nodes_behind, results_inside
+
+if TYPE_CHECKING:
+    from gbias.models._runner import Runner
 
 _CASTS = ("ToCopyBackward", "CopyBackwards", "CopySlices")
 _EXACT = ("Accumulate", "Clone", "Permute", "Relu", "Reshape", "TBackward", "Transpose", "UnsafeView", "View")
@@ -61,6 +67,19 @@ class Roundings:
             self._read(nodes_behind(*results))
 
 
+def with_rounded_constants(precision: Precision, runner: Runner) -> Precision:
+    """A framework's tables, such as e3nn's Clebsch-Gordan coefficients, keep their round-off under double()."""
+    if precision.dtype != torch.float64 or not runner.has_framework_types:
+        return precision
+    for module in runner.modules.values():
+        for name, table in torch_internals.buffers_of(module).items():
+            is_table = table is not None and table.dtype == torch.float64 and "running" not in name
+            # Short numbers, such as a half, are exact in any dtype.
+            if is_table and table.float().double().equal(table) and not table.half().double().equal(table):
+                return Precision(torch.float32, 1, "has constants that were computed in torch.float32")
+    return precision
+
+
 def _dtypes(node: Node) -> set[torch.dtype]:
     return {result.dtype for result in torch_internals.results_of(node) if result.dtype.is_floating_point}
 
@@ -72,7 +91,9 @@ def _shortened_products(device: torch.device) -> tuple[tuple[str, ...], torch.dt
         matrix = torch.full((128, 128), 1 + 2**-9 + 2**-13, dtype=torch.float32, device=device)
         error = float((matrix @ torch.eye(128, dtype=torch.float32, device=device) - matrix).abs().max())
     has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-    kinds = _PRODUCTS * (error > 0) + ("Convolution",) * (has_tensor_cores and _lets_cudnn_round())
+    kinds: tuple[str, ...] = _PRODUCTS if error > 0 else ()
+    if has_tensor_cores and _lets_cudnn_round():
+        kinds += ("Convolution",)
     return kinds, torch.bfloat16 if error > 2**-10 else torch.float16
 
 

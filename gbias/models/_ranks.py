@@ -18,8 +18,8 @@ import torch
 from torch import distributed, nn
 
 from gbias.common import torch_internals, truth_value
-from gbias.models._references import uncompiled
 from gbias.models._sharded import has_waited_since, wait_until
+from gbias.models._submodules import uncompiled
 from gbias.spaces import Action
 
 Result = TypeVar("Result", bound=Any)

@@ -1,265 +1,284 @@
-"""A model's twin at work, and the guards that keep the work from reaching the original."""
+"""The copy of a model that one call runs, in evaluation mode, and the batch that it is on."""
 
-import re
+from __future__ import annotations
+
+import pickle
+import random
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import cache, partial
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from gbias.common import torch_internals
 from gbias.models._arguments import Arguments, Batch
-from gbias.models._forces import KeepGraph, may_differentiate_inside, out_of_reach
-from gbias.models._isolation import Aside, Result
-from gbias.models._references import modules_of, names_in, weights_of
+from gbias.models._copy import Copier, Value
+from gbias.models._copy_tensors import detached_copies
+from gbias.models._inputs import Call, explain_failure
+from gbias.models._isolation import Result, Switch, is_autocast, isolated, state_of_streams
+from gbias.models._sharded import gathered, shards_of
+from gbias.models._shared import methods_with_state, names_in
 from gbias.models._shuffle import shuffle
 from gbias.models._sites import Sites, Visit
-from gbias.models._subject import Subject
+from gbias.models._submodules import home_of, modules_of, unwrap, weights_of
 from gbias.models._trees import Leaf, leaves, replace_leaves
-from gbias.models._twins import Twins
-from gbias.models._weights import Watched, Weight
-from gbias.spaces import as_space
+from gbias.models._trial import FirstPass
 
-Value = TypeVar("Value")
+if TYPE_CHECKING:
+    from gbias.models._runner import Runner
 
-MOST_BYTES_COPIED = 2**26
-"""Larger models share their weights with the twin, at the price of a check on every operation."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Each is quick and serves most models. One that needs otherwise shows it in a pass that harms nothing."""
-
-    shares_weights: bool = True
-    keeps_graph: bool = False
+_GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
 
 
 class Replica:
-    """The model's twin, in evaluation mode, with a batch to run on. It lasts as long as the work on it."""
+    """`model`, `root` and `modules` are the copies of the runner's, and `sites` has the hooks on them.
 
-    def __init__(
-        self, subject: Subject, plan: Plan, aside: Aside, whole: Mapping[int, Tensor], is_linked: bool
-    ) -> None:
-        self.subject = subject
-        self.graph_keeper = KeepGraph() if plan.keeps_graph else None
-        self._plan, self._aside, self._whole, self._is_linked = plan, aside, whole, is_linked
-        self._remedy: Plan | None = None
-        self._shared, self._routed = set[int](), 0
+    `inputs` and `labels` are those of the batch. What is entered in `until_next_batch` ends with it.
+    """
 
-    def do(
-        self, work: Callable[["Replica"], Result], batch: Batch, weight: Tensor | None, halves: set[torch.dtype]
-    ) -> Result:
+    def __init__(self, runner: Runner, is_linked: bool) -> None:
+        runner.refresh()
+        self.runner, self.is_first, self._is_linked = runner, True, is_linked
+        weights = list(weights_of(runner.modules.values()))
+        self._devices, self._whole = {weight.device for weight in weights}, dict[int, Tensor]()
+        if shards := shards_of(runner.modules):
+            # A rank that was missed once is not waited for long again.
+            patience, runner.was_missed = 1.0 if runner.was_missed else None, True
+            self._whole = isolated(partial(gathered, shards, is_linked, patience), self._devices)
+            runner.was_missed = False
+        self._like = next((self._whole.get(id(each), each) for each in weights), None)
+        self._copier: Copier | None = None
+        self._copies: dict[int, tuple[nn.Module, nn.Module]] = {}  # each module with its copy, by its id
+        self._untried: FirstPass | None = None
+        self._has_run = False
+        self._methods_of: Callable[[Any], dict[str, FunctionType]] = cache(methods_with_state)
+
+    def do(self, work: Callable[[Replica], Result], batch: Batch) -> Result:
+        self._devices |= {leaf.tensor.device for leaf in leaves(batch.inputs)}
+        # Mixed precision hands half precision to weights that the copy has in full.
+        halves = {torch.get_autocast_dtype(device.type) for device in self._devices if is_autocast(device)}
+        if self._whole:
+            halves |= {torch.float16, torch.bfloat16}
+
         def moved(leaf: Leaf) -> Tensor:
-            if weight is None:
+            if self._like is None:
                 return leaf.tensor
-            device = weight.device if batch.is_loaded else leaf.tensor.device
-            return leaf.tensor.to(device, weight.dtype if leaf.tensor.dtype in halves else leaf.tensor.dtype)
+            device = self._like.device if batch.is_loaded else leaf.tensor.device
+            return leaf.tensor.to(
+                device, self._like.dtype if leaf.tensor.dtype in halves else leaf.tensor.dtype
+            )
 
-        size = sum(
-            each.nbytes for each in weights_of(self.subject.modules.values()) if each.layout == torch.strided
-        )
-        self.is_first, self._budget = batch.is_first, MOST_BYTES_COPIED * (size <= MOST_BYTES_COPIED)
-        given = batch.inputs, batch.labels, self.subject.options.kwargs
-        self.inputs, self.labels, self._kwargs = replace_leaves(given, moved)
-        self._twins = Twins(self._copy, self._aside.ask)
-        try:
-            self.model, self.root = self._twins(self.subject.model), self._twins(self.subject.root)
-            self.modules = {name: self._twins(module) for name, module in self.subject.modules.items()}
-            roots = [self.root] if isinstance(self.model, nn.Module) else list(self._twins.roots)
-            self._call_module = torch_internals.call_with_own_hooks(self._twins)
-            self._route()
-            with register_module_forward_pre_hook(partial(self._refuse_original, threading.get_ident())):
-                if self.subject.shuffle_seed is not None:
-                    with self.guarded():
-                        shuffle([twin for _, twin in self._twins.modules], self.subject.shuffle_seed)
-                self.caveats = self.subject.caveats(self.modules)
-                self._evaluate(roots)
-                self.sites = Sites(
-                    self.modules,
-                    {layer: self._twins(layer.module) for layer in self.subject.layers},
-                    self.subject.plugins_for(self.modules.values()),
-                )
-                result = work(self)
-            if self._remedy is not None:
-                raise RuntimeError("The model caught an error that gbias raised to keep it from harm.")
+        def within() -> Result:
+            given = batch.inputs, batch.labels, self.runner.options.kwargs
+            self.inputs, self.labels, self._kwargs = replace_leaves(given, moved)
+            self.prepare()
+            self._streams = state_of_streams(self._devices)
+            result = work(self)
+            self.until_next_batch.close()
+            self._finish_trial()
+            self.sites.start(None)
+            self.is_first = False
             return result
+
+        self.until_next_batch = ExitStack()
+        self._guard = partial(self._refuse_original, threading.get_ident())
+        switches: list[Switch] = [
+            (lambda _: self.until_next_batch.close(), None, None),
+            (lambda _: torch_internals.drop_global_pre_hook(self._guard), None, None),
+        ]
+        if any(isinstance(module, nn.RNNBase) for module in self.runner.modules.values()):
+            # cuDNN's recurrent layers refuse a backward pass in evaluation mode.
+            switches.append(
+                (partial(setattr, torch.backends.cudnn, "enabled"), torch.backends.cudnn.enabled, False)
+            )
+        if self.runner.options.is_forward_only:  # TF32 would show as an error of an exact model.
+            switches += torch_internals.switches_to_full_float32()
+        # A penalty's backward pass comes later, and must not repeat a checkpointed call then.
+        try:
+            return isolated(within, self._devices, switches, keeps_inner_checkpoints=not self._is_linked)
         finally:
-            self._twins.close()
-            for name in vars(self).keys() - {"_plan", "_remedy"}:
-                delattr(self, name)
+            for name in ("inputs", "labels", "_kwargs", "_guard"):
+                vars(self).pop(name, None)
 
     def arguments(self, inputs: object) -> Arguments:
-        return self.subject.signature.arguments(inputs, self._kwargs)
+        return self.runner.signature.arguments(inputs, self._kwargs)
 
-    def twin(self, value: Value) -> Value:
+    def call(self) -> Call:
+        """Of the model on this batch."""
+        return Call(self.runner, self.arguments(self.inputs))
+
+    def prepare(self) -> None:
+        """Readies the copy for a pass. One that a pass changes, or whose graph is still in use, is made
+        anew."""
+        self._finish_trial()
+        if self._copier is None or (self._has_run and (self.runner.trial.is_stateful or self._is_linked)):
+            self._copy_model()
+
+    def copy_of(self, value: Value) -> Value:
         """Of a module of the model, or of a function of the user's that may refer to some."""
-        twin = self._twins(value)
-        self._route()
-        return twin
+        assert self._copier is not None
+        known = len(self._copier.pairs)
+        result = self._copier(value)
+        if len(self._copier.pairs) > known:
+            self._adopt()
+        return result
 
-    def run(self, arguments: Arguments, visit: Visit | None = None) -> Any:
-        """The model's result. It gets copies of all tensors, since it may write to its arguments."""
-        args, kwargs = replace_leaves(arguments, lambda leaf: leaf.tensor.clone())
+    def run(
+        self,
+        arguments: Arguments,
+        visit: Visit | None = None,
+        mode: AbstractContextManager[object] | None = None,
+    ) -> Any:
+        """The model's result. It gets a copy of its arguments, since it may write to them."""
+        self.prepare()
+        assert self._copier is not None
+        tracked = {id(leaf.tensor) for leaf in leaves(arguments) if leaf.tensor.requires_grad}
+
+        def copy_tensors(tensors: Sequence[Tensor]) -> list[Tensor]:
+            others = iter(detached_copies([each for each in tensors if id(each) not in tracked]))
+            return [each.clone() if id(each) in tracked else next(others) for each in tensors]
+
+        args, kwargs = self._copier.once((arguments.args, arguments.kwargs), copy_tensors)
         self.sites.start(visit)
-        with self.guarded(), self._explaining_failure(arguments):
-            return self.model(*args, **kwargs)
+        self._has_run = True
+        guard = register_module_forward_pre_hook(self._guard)
+        try:
+            with mode or nullcontext():
+                return self.model(*args, **kwargs)
+        except (TypeError, AttributeError, RuntimeError, AssertionError) as error:
+            explain_failure(error, self.runner, arguments, self.sites.arrivals)
+            raise
+        finally:
+            guard.remove()
 
-    def weight(self, watched: Watched, arguments: Arguments) -> Weight:
-        """Setting the `data` of its tensor changes the twin alone."""
-        with torch.no_grad(), self.guarded():
-            tensor, grid = self.twin(watched.read)(self.root), None
-        if (
-            watched.may_be_kernel()
-            and isinstance(tensor, Tensor)
-            and tensor.ndim == 2 + watched.space._grid_axes
-        ):
-            grid = self._grid_under(watched.module_in(self.root), arguments, tensor.ndim)
-        return watched.laid_out(self.root, tensor, grid)
+    def plan_trial(self, first: FirstPass) -> None:
+        """The trial waits for the next pass, or the end of the batch, so as not to disturb this one's graph."""
+        if not self.runner.trial.is_complete:
+            first.has_drawn = self._streams != state_of_streams(self._devices) or self._has_drawn_from_own()
+            self._untried = first
 
-    def _grid_under(self, module: nn.Module | None, arguments: Arguments, axes: int) -> tuple[int, ...] | None:
-        """That of the first batch of images that the module takes, or that a transposed convolution makes."""
-        if module is None or isinstance(module, torch.jit.ScriptModule):
-            return None
-        seen: list[Leaf] = []
-        with module.register_forward_hook(
-            lambda _, args, result: seen.extend(
-                leaves(result if getattr(module, "transposed", False) else args)
-            )
-        ):
-            self.run(arguments)
-        return next(
-            (tuple(leaf.tensor.shape[2:]) for leaf in [*seen, *leaves(arguments)] if leaf.tensor.ndim == axes),
-            None,
-        )
+    def close(self) -> None:
+        """Breaks our cycles, which would hold memory until the collector comes. A graph may still use them."""
+        for _, module in self._copies.values():
+            torch_internals.route_calls(module, None)
+            if not isinstance(module, torch.jit.ScriptModule):
+                for hooks in torch_internals.forward_hooks_of(module):
+                    hooks.clear()
+            for name in self._methods_of(type(module)):
+                vars(module).pop(name, None)
+            if hasattr(type(module), "__del__"):  # What it would release is the original's.
+                with suppress(TypeError):
+                    module.__class__ = _Spent  # type: ignore[assignment]
+        self._copier, self._copies, self._untried = None, {}, None
+        for name in ("model", "root", "modules", "sites", "_call_module"):
+            vars(self).pop(name, None)
 
-    def guarded(self) -> AbstractContextManager[object]:
-        """For the user's code, which must not write to the weights that the twin shares."""
-        return torch_internals.BeforeWrites(self._refuse_write) if self._shared else nullcontext()
+    def _has_drawn_from_own(self) -> bool:
+        """Whether it has drawn from a generator that it holds."""
+        pairs = self._copier.of_kind(_GENERATORS) if self._copier else []
+        return any(_state_of(original) != _state_of(own) for original, own in pairs)
 
-    def next_plan(self, error: Exception) -> Plan:
-        """One that may avoid this error. If there is none, the error stands."""
-        if self._remedy is not None and self._remedy != self._plan:
-            return self._remedy
-        if isinstance(error, RuntimeError | ValueError) and may_differentiate_inside(error):
-            if not self._plan.keeps_graph:
-                return replace(self._plan, keeps_graph=True)
-            if isinstance(error, RuntimeError):
-                raise out_of_reach() from error
-        raise
+    def _finish_trial(self) -> None:
+        if (first := self._untried) is not None:
+            self._untried = None
+            self.runner.trial.check(first)
 
-    def _copy(self, tensor: Tensor) -> Tensor:
-        source = self._whole.get(id(tensor), tensor)
+    def _copy_model(self) -> None:
+        # The generators go on from where they were, or a random model would repeat itself in each new copy.
+        generators = self._copier.of_kind(_GENERATORS) if self._copier else []
+        self.close()
+        runner, self._copier, self._has_run = self.runner, Copier(self._copy_tensors), False
+        self._copier.pairs |= {id(pair[0]): pair for pair in generators}
+        self.root = self.copy_of(runner.root)
+        self.model = self.copy_of(runner.model)
+        self._call_module = torch_internals.call_with_own_hooks(self.copy_of)
+        self.modules = {name: self._copies[id(module)][1] for name, module in runner.modules.items()}
+        if runner.shuffle_seed is not None:
+            shuffle(list(self.modules.values()), runner.shuffle_seed)
+        if self.is_first:
+            self.caveats = runner.caveats(self.modules)
+        self._evaluate()
+        if runner.options.is_forward_only:  # Gradients stay on, for a model that takes its own.
+            for weight in weights_of(self.modules.values()):
+                weight.requires_grad_(False)
+        layers = {layer: self._copies[id(layer.module)][1] for layer in runner.layers}
+        self.sites = Sites(self.modules, layers, runner.plugins_for(self.modules.values()))
+
+    def _copy_tensors(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         if self._is_linked:
-            return source.clone()
-        if not isinstance(tensor, nn.Parameter):
-            twin = source.detach().clone()
-        elif self._may_share(source):
-            self._shared.add(source.untyped_storage().data_ptr())
-            twin = nn.Parameter(source.data, tensor.requires_grad)
-        else:
-            twin = nn.Parameter(source.detach().clone(), tensor.requires_grad)
-        if type(twin) in (Tensor, nn.Parameter) and source is tensor:
-            vars(twin).update(vars(tensor))
-            twin.__class__ = type(tensor) if issubclass(type(tensor), nn.Parameter) else type(twin)
-        return twin
+            return [self._whole.get(id(each), each).clone() for each in tensors]
+        whole = {key: nn.Parameter(each, False) for key, each in self._whole.items()}
+        return detached_copies([whole.get(id(each), each) for each in tensors])
 
-    def _may_share(self, weight: Tensor) -> bool:
-        """A small model may refer to a large one, such as its teacher."""
-        if type(weight.data) is not Tensor or weight.layout != torch.strided or weight.is_inference():
-            return False
-        self._budget -= weight.nbytes
-        return self._plan.shares_weights and self._budget < 0
+    def _adopt(self) -> None:
+        """Takes from each new module what is no part of the function, and follows the globals of its
+        methods."""
+        assert self._copier is not None
+        new = {id(pair[0]): pair for pair in self._copier.of_kind(nn.Module) if id(pair[0]) not in self._copies}
+        self._copies |= new
+        for _, module in new.values():
+            torch_internals.route_calls(module, self._route)
+            if isinstance(module, torch.jit.ScriptModule):
+                continue
+            unwrap(module)
+            torch_internals.drop_backward_hooks(module)  # One may clip the gradient.
+            for hooks in torch_internals.forward_hooks_of(module):
+                for key in [
+                    key for key, hook in hooks.items() if home_of(hook).startswith("torch.distributed")
+                ]:
+                    del hooks[key]
+            if hasattr(type(module), "log_dict") and hasattr(type(module), "training_step"):
+                vars(module)["log"] = lambda *args, **kwargs: None  # Lightning would log our pass.
+            for name, method in self._methods_of(type(module)).items():
+                vars(module).setdefault(name, MethodType(self.copy_of(method), module))
 
-    def _route(self) -> None:
-        for _, twin in self._twins.modules[self._routed :]:
-            torch_internals.route_calls(twin, self._call)
-        self._routed = len(self._twins.modules)
+    def _route(self, module: nn.Module, /, *args: object, **kwargs: object) -> object:
+        return self._call_module(module, *args, **kwargs)
 
-    def _call(self, twin: nn.Module, /, *args: object, **kwargs: object) -> object:
-        if self._aside.is_cancelled:
-            raise KeyboardInterrupt
-        return self._call_module(twin, *args, **kwargs)
-
-    def _evaluate(self, roots: list[nn.Module]) -> None:
+    def _evaluate(self) -> None:
         """Modules that already evaluate keep their buffers, so that they compute what they computed before."""
-        twins = [twin for root in roots for twin in modules_of(root).values()]
-        kept = [torch_internals.buffers_of(twin) for twin in twins if not (twin.training or self._is_linked)]
-        if len(kept) == len(twins):
+        modules = modules_of(self.root).values()
+        kept = [torch_internals.buffers_of(each) for each in modules if not (each.training or self._is_linked)]
+        if len(kept) == len(modules):
             return
         before = [(store, dict(store)) for store in kept if isinstance(store, dict)]
-        with torch.set_grad_enabled(self._is_linked), self.guarded():
-            for root in roots:
-                if self._is_linked:  # A filter that was cached earlier has a graph that is spent.
-                    root.train()
-                root.eval()
+        with torch.set_grad_enabled(self._is_linked):
+            if self._is_linked:  # A filter that was cached earlier has a graph that is spent.
+                self.root.train()
+            self.root.eval()
         for store, buffers in before:
             store.clear()
             store.update(buffers)
 
-    def _refuse_write(self, tensor: Tensor) -> None:
-        is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-        if is_plain and tensor.numel() and tensor.untyped_storage().data_ptr() in self._shared:
-            self._remedy = replace(self._plan, shares_weights=False)
-            raise RuntimeError("The model writes to its weights.")
-
     def _refuse_original(self, thread: int, module: nn.Module, args: object) -> None:
-        """Only modules that are no twins come here: those made on the spot, and those that were not found."""
+        """Only modules that are no copies come here: those made on the spot, and those that were not
+        reached."""
         if threading.get_ident() != thread:
             return
-        if any(module is original for original, _ in self._twins.modules):
+        if id(module) in self._copies:
             code = getattr(module.forward, "__code__", None)
-            is_unsafe = bool(
-                not code
-                or "training" in names_in(code)
-                or [*module.parameters(), *module.buffers(), *module.children()]
-            )
+            has_state = bool([*module.parameters(), *module.buffers(), *module.children()])
+            is_unsafe = has_state or not code or "training" in names_in(code)
         else:
-            is_twin = any(module is twin for _, twin in self._twins.modules)
-            is_unsafe = module.training and getattr(module, "track_running_stats", False) and not is_twin
+            is_copy = any(module is own for _, own in self._copies.values())
+            is_unsafe = module.training and getattr(module, "track_running_stats", False) and not is_copy
         if is_unsafe:
-            self._remedy = self._plan
             raise ValueError(
                 f"The model calls a {type(module).__name__} by a path that gbias cannot follow, such as an "
                 "attribute of a class or of a Python module, and running that could change it. Reach it "
                 "through self, an argument or a variable."
             )
 
-    @contextmanager
-    def _explaining_failure(self, arguments: Arguments) -> Iterator[None]:
-        """A failure whose cause is not in the inputs is the model's own, and passes unchanged."""
-        try:
-            yield
-        except (TypeError, AttributeError) as error:
-            if all(len(leaf.path) <= 2 for leaf in leaves(arguments)):
-                raise
-            raise TypeError(
-                f"The model failed on inputs that are a dict or a list ({error}). If it takes one tensor, "
-                "pass only that. The keys of a dict are passed as keywords only if they name the parameters of "
-                "forward."
-            ) from error
-        except (RuntimeError, AssertionError) as error:
-            for arrival in self.sites.arrivals[:1]:
-                as_space(arrival.feature_type)._bind(tuple(arrival.tensor.shape), narrow=True)
-            wanted = {weight.dtype for weight in weights_of(self.modules.values())}
-            tensors = [leaf.tensor for leaf in leaves(arguments)]
-            given = {each.dtype for each in [each for each in tensors if each.requires_grad] or tensors}
-            if not wanted or not given or not given.isdisjoint(wanted) or self._remedy is not None:
-                raise
-            ours, theirs = min(map(str, wanted)), min(map(str, given))
-            if all(dtype.is_floating_point for dtype in given):
-                raise TypeError(
-                    f"The model failed on inputs in {theirs}, and its weights are in {ours}. "
-                    f"Pass inputs.to({ours})."
-                ) from error
-            # Integers may be indices, so go by what torch says.
-            if re.search("dtype|scalar type|Input type", str(error)):
-                raise TypeError(
-                    f"The model failed on inputs in {theirs} ({error}). Unless they are indices, they must be "
-                    f"real floating point, in the weights' {ours}."
-                ) from error
-            raise
+
+class _Spent:
+    pass
+
+
+def _state_of(generator: Any) -> bytes:
+    return pickle.dumps(generator.get_state().numpy() if type(generator) is torch.Generator else generator)

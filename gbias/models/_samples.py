@@ -11,6 +11,7 @@ from gbias.models._trees import Leaf
 from gbias.spectra import row_peaks
 
 POSITIONS = ("pos", "positions", "coords", "coordinates")
+EDGE_VECTORS = ("edge_vec", "edge_vectors")
 MAX_ENTRIES = 2**29
 
 Owners = Int[Tensor, " rows"] | None
@@ -22,14 +23,20 @@ class Samples:
     """`nodes` and `edges` give the graph of each, where the inputs say."""
 
     count: int
+    device: torch.device
     nodes: Owners = None
     edges: Owners = None
+
+    def owners_of(self, y: Tensor) -> Tensor | None:
+        """Of the rows of axis 0, by their number alone."""
+        known = (self.nodes, self.edges, torch.arange(self.count, device=self.device))
+        return next((each for each in known if each is not None and y.shape[:1] == each.shape), None)
 
 
 def find_samples(found: list[Leaf], chosen: Leaf | None, batch: str | bool | None) -> Samples:
     first = (chosen or found[0]).tensor
     if batch is False or (batch is None and len(found) == len(found[0].path) == 1):
-        return Samples(len(first) if first.ndim else 1)
+        return Samples(len(first) if first.ndim else 1, first.device)
     indices = {leaf.name: leaf.tensor for leaf in found if _is_index(leaf.tensor)}
     nodes, edges = indices.get(str(batch or "batch")), indices.get("edge_index")
     if batch is not None and (nodes is None or nodes.ndim != 1):
@@ -40,15 +47,15 @@ def find_samples(found: list[Leaf], chosen: Leaf | None, batch: str | bool | Non
         positions = [leaf for leaf in found if leaf.name in POSITIONS and leaf.tensor.ndim == 2]
         # Positions that are an argument of their own may as well be a batch of single vectors.
         if (edges is None or first.ndim > 2) and not any(len(leaf.path) > 1 for leaf in positions):
-            return Samples(len(first) if first.ndim else 1)
+            return Samples(len(first) if first.ndim else 1, first.device)
         features = [leaf for leaf in found if leaf.name == "x"]
         size = len([*positions, *features, chosen or found[0]][0].tensor)
         single = torch.zeros(size, dtype=torch.int64, device=first.device)
-        return Samples(1, single)
+        return Samples(1, first.device, single, None if edges is None else single.new_zeros(edges.shape[1]))
     if not len(nodes) or nodes.min() < 0:
         raise ValueError("The batch vector must give each node's graph, counted from 0, and cannot be empty.")
     count = len(indices["ptr"]) - 1 if "ptr" in indices else int(nodes.max()) + 1
-    return Samples(count, nodes.long(), None if edges is None else nodes.long()[edges[0]])
+    return Samples(count, first.device, nodes.long(), None if edges is None else nodes.long()[edges[0]])
 
 
 def _is_index(tensor: Tensor) -> bool:

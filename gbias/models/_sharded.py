@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gbias.common import torch_internals
-from gbias.models._references import home_of
+from gbias.models._submodules import home_of
 
 PATIENCE = 60.0
 """Seconds to wait for a rank that does not turn up."""

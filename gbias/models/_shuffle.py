@@ -1,4 +1,4 @@
-"""A twin with its learning destroyed."""
+"""A copy of the model with its weights shuffled."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -17,33 +17,33 @@ def check_can_shuffle(modules: Collection[nn.Module]) -> None:
         (buffers >= {"_u", "_v"}, "has a spectral norm, whose vectors would not fit shuffled weights"),
     ):
         if is_so:
-            raise ValueError(f"The model {cause}. Pass control= an untrained twin of it.")
+            raise ValueError(f"The model {cause}. Pass control= an untrained model of the same build.")
 
 
 @torch.no_grad()
-def shuffle(twins: Sequence[nn.Module], seed: int) -> None:
-    """Permutes the entries of each weight. Nothing is written in place, since a twin may borrow its storage."""
+def shuffle(modules: Sequence[nn.Module], seed: int) -> None:
+    """Permutes the entries of each weight."""
     generator, evaluating = (
         torch.Generator().manual_seed(seed % 2**64),
-        [twin for twin in twins if not twin.training],
+        [module for module in modules if not module.training],
     )
     _switch(evaluating, True)  # So that they forget what they cached of the old weights.
-    for weight in _weights_of(twins):
+    for weight in _weights_of(modules):
         order = torch.randperm(weight.numel(), generator=generator, device="cpu")
         weight.data = weight.flatten()[order.to(weight.device)].view(weight.shape)
-    for twin in twins:
-        _level_batch_norm(twin)
+    for module in modules:
+        _level_batch_norm(module)
     _switch(evaluating, False)
 
 
-def _level_batch_norm(twin: nn.Module) -> None:
+def _level_batch_norm(module: nn.Module) -> None:
     """It then treats all channels alike, as an untrained one does, and keeps the scale that its weights need.
 
     The old statistics do not fit the shuffled weights, and with unit variances a deep model overflows.
     """
     tensors = {
-        **dict(torch_internals.parameters_of(twin).items()),
-        **dict(torch_internals.buffers_of(twin).items()),
+        **dict(torch_internals.parameters_of(module).items()),
+        **dict(torch_internals.buffers_of(module).items()),
     }
     tensors = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     for name, tensor in tensors.items() if any(name.endswith("running_var") for name in tensors) else ():
@@ -55,10 +55,10 @@ def _level_batch_norm(twin: nn.Module) -> None:
             tensor.data = torch.ones_like(tensor) * tensor.square().mean().sqrt()
 
 
-def _switch(twins: Sequence[nn.Module], mode: bool) -> None:
-    for twin in twins:
-        if twin.training != mode:
-            twin.train(mode)
+def _switch(modules: Sequence[nn.Module], mode: bool) -> None:
+    for module in modules:
+        if module.training != mode:
+            module.train(mode)
 
 
 def _weights_of(modules: Iterable[nn.Module]) -> list[Tensor]:

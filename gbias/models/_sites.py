@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gbias.common import torch_internals
 from gbias.models._arguments import signature_of
-from gbias.models._references import modules_of
+from gbias.models._submodules import modules_of
 from gbias.models._trees import Leaf, Path, leaves, replace_leaves
 from gbias.plugin import Foreign, Plugin, plugins_for
 from gbias.spaces import Space
@@ -30,6 +30,23 @@ class Layer:
     space: Space | None
     pattern: str
     is_named: bool
+
+
+class Place(NamedTuple):
+    """One tensor: at `path` in what this call of a layer returned. The model's own result has the layer ""."""
+
+    layer: str
+    call: int
+    path: Path
+    is_alone: bool
+
+    @property
+    def name(self) -> str:
+        return (self.layer if self.call <= 1 else f"{self.layer}#{self.call}") + self.keys
+
+    @property
+    def keys(self) -> str:
+        return "" if self.is_alone else "".join(f"[{key}]" for key in self.path)
 
 
 def uncompiled_name(name: str) -> str:

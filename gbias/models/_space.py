@@ -7,12 +7,11 @@ from functools import cache
 from torch import Tensor
 
 from gbias.models._depth import DepthCounter
-from gbias.models._samples import POSITIONS, Samples
+from gbias.models._runner import Runner
+from gbias.models._samples import EDGE_VECTORS, POSITIONS, Samples
 from gbias.models._sites import Arrival
 from gbias.models._trees import Leaf
 from gbias.spaces import Action, Space, as_space, from_irreps
-
-_EDGE_VECTORS = ("edge_vec", "edge_vectors")
 
 
 def cannot_read(cause: str) -> ValueError:
@@ -23,18 +22,18 @@ def cannot_read(cause: str) -> ValueError:
     )
 
 
-def known_action(x: Leaf | None, samples: Samples, space: Space | None, has_plugins: bool) -> Action | None:
+def known_action(x: Leaf | None, samples: Samples, runner: Runner) -> Action | None:
     """The action on the input, unless a forward pass must find it."""
     if x is None:
         return None
-    shape = tuple(x.tensor.shape)
+    shape, space = tuple(x.tensor.shape), runner.options.space
     if space is not None:
-        return space._bind(shape)
+        return space._bind(shape) if x.feature_type is not None else space._bind_plain(shape)
     if x.feature_type is not None:
         return as_space(x.feature_type)._bind(shape, narrow=True)
-    if samples.nodes is not None and x.name in (*POSITIONS, *_EDGE_VECTORS) and shape[-1] == 3:
-        return _positions()._bind(shape)
-    if not has_plugins:
+    if samples.nodes is not None and x.name in (*POSITIONS, *EDGE_VECTORS) and shape[-1] == 3:
+        return runner.space_of(_positions())._bind(shape)
+    if not runner.has_types:
         raise cannot_read("it has no escnn or e3nn module")
     return None
 
@@ -45,7 +44,7 @@ def _positions() -> Space:
 
 
 def read_space(
-    x: Tensor, arrivals: list[Arrival], counter: DepthCounter
+    x: Tensor, arrivals: list[Arrival], counter: DepthCounter, runner: Runner
 ) -> tuple[Action, Callable[[Tensor], Tensor], list[str]]:
     """The action on the input x, what lays out a (rows, outputs, ...) gradient for it, and any assumption."""
     arrival = next((a for a in arrivals if counter.longest(x, a.tensor) is not None), None)
@@ -58,7 +57,7 @@ def read_space(
     is_rearranged = order is not None and seen.shape[:1] == x.shape[:1]
     shape = tuple(seen.shape if is_rearranged else x.shape)
     axes = [axis + 1 for axis in (order if order and is_rearranged else range(x.ndim))][1:]
-    space = as_space(arrival.feature_type)
+    space = runner.space_of(arrival.feature_type)
     try:
         action = space._bind(shape, narrow=True)
     except ValueError as error:

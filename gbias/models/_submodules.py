@@ -10,13 +10,23 @@ from gbias.common import torch_internals
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
-class WithoutParallel(nn.Module):
-    """Takes the place of a parallel wrapper in a copy, since the other ranks must not wait for our passes."""
-
-    module: nn.Module
+class Unwrapped(nn.Module):
+    """What a copy makes of the wrapper of torch.compile or of data parallelism, which must not see our
+    passes."""
 
     def forward(self, *args: object, **kwargs: object) -> object:
-        return self.module(*args, **kwargs)
+        return torch_internals.children_of(self)[0][1](*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        ((key, child),) = torch_internals.children_of(self)
+        return child if name == key else getattr(child, name)
+
+
+def unwrap(copy: nn.Module) -> None:
+    if isinstance(copy, PARALLEL) or type(copy).__name__ == "OptimizedModule":
+        vars(copy).pop("forward", None)
+        vars(copy)["training"] = copy.training
+        object.__setattr__(copy, "__class__", Unwrapped)
 
 
 def modules_of(model: nn.Module) -> dict[str, nn.Module]:

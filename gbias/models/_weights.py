@@ -1,16 +1,23 @@
 """Tensors that belong to the model and are indexed by the group, such as an embedding."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
+from gbias.models._arguments import Arguments
 from gbias.models._layouts import spare_rows
 from gbias.models._sites import uncompiled_name
+from gbias.models._trees import Leaf, leaves
 from gbias.spaces import Action, Grid, Space, as_space
+
+if TYPE_CHECKING:
+    from gbias.models._replica import Replica
 
 _TABLES = (nn.Embedding, nn.EmbeddingBag)
 
@@ -35,14 +42,23 @@ class Watched:
     space: Space
     place: tuple[str, str] | None
 
-    def laid_out(self, model: nn.Module, tensor: object, grid: tuple[int, ...] | None) -> Weight:
-        """The group acts on an embedding's rows, and else on the last axes, or on rows if only they fit.
-
-        `grid` is that of what a kernel is applied to.
-        """
+    def in_copy(self, replica: Replica, arguments: Arguments) -> Weight:
+        """The group acts on an embedding's rows, and else on the last axes, or on rows if only they fit."""
+        replica.prepare()
+        with torch.no_grad():
+            tensor = replica.copy_of(self.read)(replica.root)
         if not isinstance(tensor, Tensor) or not tensor.numel():
             raise TypeError(f"watch: {self.name!r} must be a tensor with entries, received {tensor!r:.60}.")
-        module, space = self.module_in(model), self.space
+        module = None if self.place is None else replica.root.get_submodule(self.place[0])
+        space, grid = self.space, None
+        # Under turns and mirrors alone, a kernel has the same spectrum on any grid.
+        if (
+            module is not None
+            and isinstance(space, Grid)
+            and space.translations
+            and tensor.ndim == 2 + space._grid_axes
+        ):
+            grid = _grid_under(module, replica, arguments, tensor.ndim)
         if grid is not None and tensor.ndim == 2 + len(grid) and tensor.shape[2:] != grid:
             on_grid = partial(_as_filter, grid, getattr(module, "dilation", (1,) * len(grid)))
             note = f"{self.name!r} is taken as a filter on the {'x'.join(map(str, grid))} grid of its input."
@@ -52,30 +68,37 @@ class Watched:
             rows = len(tensor) - spare
             note = f"Of {self.name!r}, the first {rows:,} rows are taken for the group's, and {spare} left out."
             return Weight(tensor, lambda table: _by_rows(table[:rows]), space._bind((1, 1, rows)), [note])
-        views = [_as_given, _by_rows][: 1 + (tensor.ndim == 2)][:: -1 if is_table else 1]
+        views = [_as_given]
+        if tensor.ndim == 2:
+            views = [_by_rows, _as_given] if is_table else [_as_given, _by_rows]
         # A transposed view shows that the axis was chosen.
-        is_unclear = (
-            len(views) == 2 and len(tensor) == tensor.shape[1] and tensor.is_contiguous() and not is_table
-        )
-        doubt = f"Both axes of {self.name!r} fit the group, and the last is taken. "
-        doubt += "For its rows, watch its transpose."
+        is_square = views[1:] and len(tensor) == tensor.shape[1] > 1 and tensor.is_contiguous() and not is_table
         causes = []
         for view in views:
             try:
                 action = space._bind(tuple(view(tensor).shape))
-                return Weight(tensor, view, action, [doubt] * (is_unclear and len(action.shape) == 1))
             except ValueError as error:
                 causes.append(error)
+                continue
+            note = f"Both axes of {self.name!r} fit, and the last is taken. For its rows, watch its transpose."
+            return Weight(tensor, view, action, [note] if is_square and len(action.shape) == 1 else [])
         raise ValueError(
             f"watch: {self.name!r} of shape {tuple(tensor.shape)} does not fit its space. {causes[0]}"
         )
 
-    def module_in(self, model: nn.Module) -> nn.Module | None:
-        return None if self.place is None else model.get_submodule(self.place[0])
 
-    def may_be_kernel(self) -> bool:
-        """Under turns and mirrors alone, a kernel has the same spectrum on any grid."""
-        return self.place is not None and isinstance(self.space, Grid) and self.space.translations
+def _grid_under(module: nn.Module, replica: Replica, arguments: Arguments, axes: int) -> tuple[int, ...] | None:
+    """That of the first batch of images that the module takes, or that a transposed convolution makes."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return None
+    seen: list[Leaf] = []
+    is_transposed = getattr(module, "transposed", False)
+    with module.register_forward_hook(
+        lambda _, args, result: seen.extend(leaves(result if is_transposed else args))
+    ):
+        replica.run(arguments)
+    found = (leaf.tensor for leaf in [*seen, *leaves(arguments)] if leaf.tensor.ndim == axes)
+    return next((tuple(each.shape[2:]) for each in found), None)
 
 
 def _as_filter(grid: tuple[int, ...], dilation: tuple[int, ...], kernel: Tensor) -> Tensor:
@@ -92,8 +115,8 @@ def _as_given(tensor: Tensor) -> Tensor:
     return tensor[None]
 
 
-def _by_rows(matrix: Tensor) -> Tensor:
-    return matrix.mT[None]
+def _by_rows(tensor: Tensor) -> Tensor:
+    return tensor.mT[None]
 
 
 def read_watch(model: nn.Module, wanted: Mapping[str, Any], default: Space | None) -> dict[str, Watched]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gbias.analysis import Measurement, marks_in
+from gbias.analysis import Measurement
 from gbias.report._page_choices import Choice, compared_pairs, has_figures
 from gbias.report._page_orbits import symmetry_paragraphs
 from gbias.report._page_words import (
@@ -271,7 +271,7 @@ def _shares(first: Sequence[Measurement], second: Sequence[Measurement]) -> list
 
 
 def _marked(finding: _Finding, tensor: str) -> str:
-    marks = marks_in(finding.sides(tensor)[0][0]._assumptions) if tensor != finding.first.headline else ""
+    marks = finding.sides(tensor)[0][0]._marks if tensor != finding.first.headline else ""
     return f"{tensor} ({marks})" if marks else tensor
 
 

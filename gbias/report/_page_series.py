@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from gbias.analysis import Measurement, marks_in
+from gbias.analysis import Measurement
 from gbias.report._page_choices import Choice
 from gbias.report._summaries import IrrepRows, irrep_rows, mean_energy, mean_shares
 from gbias.runs import group_of
@@ -159,7 +159,7 @@ class Reduction:
             "samples": len(spectrum),
             "leftOut": len(part.skipped),
             "notes": part.notes,
-            "marks": marks_in(part._assumptions) if self._is_marked else "",
+            "marks": part._marks if self._is_marked else "",
             "chance": self._chances.place(spectrum.chance._shares, lambda: self._chance(spectrum)),
             "plane": self._planes.place(rows, lambda: self._plane(spectrum)),
         }

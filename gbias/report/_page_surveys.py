@@ -16,7 +16,7 @@ from gbias.report._page_cuts import KEEPS, Cuts, cut_paragraphs
 from gbias.report._page_series import evenly
 from gbias.report._page_words import listed
 from gbias.report._summaries import each_of
-from gbias.widths import LayerSurvey, Survey
+from gbias.widths import LayerMoments, Survey
 
 _BYTES_A_COPY, _BYTES_AN_IRREP, _BYTES_A_LAYER, _BYTES_A_LAYER_CUT = 20, 16, 40, 8
 _MOST_STEPS = 200
@@ -99,7 +99,7 @@ def _course_size(survey: Survey) -> int:
 
 
 def _full_size(survey: Survey) -> int:
-    copies = sum(int(layer._frame.copies.sum()) for layer in survey.layers.values())
+    copies = sum(int(layer.frame.copies.sum()) for layer in survey.layers.values())
     return _BYTES_A_COPY * copies + _BYTES_A_LAYER_CUT * len(KEEPS) * len(survey.layers)
 
 
@@ -133,7 +133,7 @@ def _stop(choice: Choice, step: int, cuts: Callable[[Survey], Cuts]) -> dict[str
     return stop | {"layers": layers, "notes": notes, "cuts": cuts(survey).totals()}
 
 
-def _values(name: str, layer: LayerSurvey) -> dict[str, Any]:
+def _values(name: str, layer: LayerMoments) -> dict[str, Any]:
     def flat(values: Mapping[str, torch.Tensor]) -> np.ndarray:
         return torch.cat([values[label] for label in layer.dims]).cpu().numpy()
 
@@ -151,7 +151,7 @@ def _values(name: str, layer: LayerSurvey) -> dict[str, Any]:
 
 def _courses(choice: Choice, steps: Sequence[int]) -> list[dict[str, Any]]:
     """For each layer that every seed has surveyed, its means over the seeds, between the lowest and highest."""
-    found: dict[str, dict[int, list[LayerSurvey]]] = {}
+    found: dict[str, dict[int, list[LayerMoments]]] = {}
     for step in steps:
         surveys = [seed.surveys[step] for seed in choice.seeds]
         for name in surveys[0].layers:
@@ -163,10 +163,10 @@ def _courses(choice: Choice, steps: Sequence[int]) -> list[dict[str, Any]]:
     ]
 
 
-def _course(by_step: Sequence[Sequence[LayerSurvey]]) -> dict[str, Any]:
+def _course(by_step: Sequence[Sequence[LayerMoments]]) -> dict[str, Any]:
     dims = {label: dim for seeds in by_step for layer in seeds for label, dim in layer.dims.items()}
 
-    def by_irrep(layer: LayerSurvey) -> np.ndarray:
+    def by_irrep(layer: LayerMoments) -> np.ndarray:
         """Each irrep's share of the sum of the balanced values, and its largest value."""
         values = [layer.balanced[label].cpu().numpy() if label in layer.dims else np.zeros(1) for label in dims]
         sums = np.array([dim * own.sum() for dim, own in zip(dims.values(), values, strict=True)])

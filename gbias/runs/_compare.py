@@ -10,12 +10,13 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
-from gbias.analysis import AT_DEPTH, DATA, FIGURES, Measurement, Record
-from gbias.common import html_lines, one_of, truth_value, whole_number
+from gbias.analysis import AT_DEPTH, FIGURES, Measurement, Record
+from gbias.common import one_of, truth_value, whole_number
 from gbias.files import FileName
 from gbias.runs._intervals import Estimate, Values, between_samples, between_seeds
 from gbias.runs._run import Run, load
-from gbias.spectra import Spectrum, summarize, with_conjugates
+from gbias.spectra import Spectrum, Table, summarize, with_conjugates
+from gbias.symmetry import NEGLIGIBLE
 
 
 class HasHistory(Protocol):
@@ -54,7 +55,7 @@ class Comparison:
         return "\n".join([*self._heading, result, "", *(f"  {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
-        return html_lines([repr(self)])
+        return Table([[repr(self)]]).html()
 
 
 def compare(
@@ -134,7 +135,7 @@ def compare(
     elif figure in AT_DEPTH:
         name += f" at p = 2/{depth or parts[0].depth}"
     heading = (
-        f"{name}: {parts[0].subject.removeprefix(DATA)} under {parts[0].group.name}",
+        f"{name}: {parts[0]._data_of or parts[0].subject} under {parts[0].group.name}",
         f"  first      {_digits(estimate.first)}, {_describe(sides[0])}",
         f"  second     {_digits(estimate.second)}, {_describe(sides[1])}",
     )
@@ -144,13 +145,15 @@ def compare(
 
 def group_of(part: Measurement) -> str:
     """Figures can be compared only where this is the same."""
+    if part.spectrum._action._band_of and not (part.spectrum.beyond_band >= NEGLIGIBLE).any():
+        return part.spectrum._action._band_of  # Any band will do that holds the function.
     return f"{part.group.name} (order {part.group.order:,})"
 
 
 def check_comparable(parts: Sequence[Measurement], needs_depth: bool) -> None:
     for what, kinds, remedy in (
         ("group", list(map(group_of, parts)), "Measure all in one space."),
-        ("subject", [part.subject.removeprefix(DATA) for part in parts], "Pass layer= a name that all have."),
+        ("subject", [part._data_of or part.subject for part in parts], "Pass layer= a name that all have."),
         ("depth", [part.depth for part in parts if needs_depth], "Pass depth=, or read effective_rank_p1."),
     ):
         if len(set(kinds)) > 1:
@@ -351,7 +354,7 @@ def _describe(side: Sequence[Measurement]) -> str:
 
 
 def _is_data(part: Measurement) -> bool:
-    return part.subject.startswith(DATA)
+    return bool(part._data_of)
 
 
 def _digits(value: float) -> str:

@@ -20,6 +20,7 @@ Share = Callable[[tuple[Hashable, ...], Callable[[], Stored]], int]
 """The id of a shared row, given a key for it and a function that makes it if it is new."""
 
 _LAYOUT_ARRAYS = ("dims", "weights", "columns", "owners")
+_FACTS = ("_kind", "_is_at_input", "_data_of", "_marks", "equivariance_error")
 _SECTIONS_OF_FORMAT_1 = ("layers", "activations", "watched")
 _MIXED = "a record does not fit its space, as when two jobs wrote to one path"
 
@@ -67,6 +68,7 @@ def _encode(part: Measurement, share: Share) -> Stored:
         "skipped": list(part.skipped.items()),
         "caveats": list(part._caveats),
         "assumptions": list(part._assumptions),
+        "facts": {name.lstrip("_"): getattr(part, name) for name in _FACTS},
         "read_from_model": list(part._read_from_model),
         "log_real_norm": part._log_real().numpy(),
         **{
@@ -103,6 +105,7 @@ def _encode_action(action: Action) -> Stored:
         "shape": list(map(int, action.shape)),
         "notes": action.notes,
         "band": action._band_name,
+        "band_of": action._band_of,
         "plane": plane and vars(plane),
         "group": {
             "name": group.name,
@@ -140,6 +143,7 @@ class _Decoder:
             skipped=dict(stored["skipped"]),
             _caveats=stored["caveats"],
             _assumptions=stored["assumptions"],
+            **{name: (stored.get("facts") or _earlier_facts(stored))[name.lstrip("_")] for name in _FACTS},
             _read_from_model=stored["read_from_model"],
             _log_real_norm=torch.from_numpy(stored["log_real_norm"]),
             _control_kind=stored.get("control_kind", ""),
@@ -198,7 +202,7 @@ class StoredAction(Action):
     def __init__(self, stored: Stored) -> None:
         self.name, self.group = stored["name"], StoredGroup(stored["group"])
         self.shape, self.notes = tuple(stored["shape"]), tuple(stored["notes"])
-        self._band_name = stored["band"]
+        self._band_name, self._band_of = stored["band"], stored.get("band_of")
         self.plane = stored["plane"] and FrequencyPlane(**stored["plane"])
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
@@ -211,3 +215,29 @@ class StoredAction(Action):
 @frequency_plane.register
 def _(action: StoredAction) -> FrequencyPlane | None:
     return action.plane
+
+
+def _earlier_facts(stored: Stored) -> Stored:
+    """The first two releases stored these only in the words of the subject and the notes."""
+    subject, notes = stored["subject"], " ".join(stored["assumptions"])
+    kinds = {
+        "data": "value",
+        "activations": "activation",
+        "tensor": "tensor",
+        "neurons": "neuron",
+        "orbit": "orbit",
+    }
+    marks = {
+        "assumed": "The layer declares no type",
+        "equivariant": "Its output moves",
+        "not equivariant": "Its output does not move",
+        "unchecked": "Its space could not be checked",
+    }
+    kind = kinds.get(subject.split()[0], "gradient")
+    return {
+        "kind": kind,
+        "is_at_input": subject.startswith("local linearizations"),
+        "data_of": subject.removeprefix("data behind the ") if kind == "value" else "",
+        "marks": ", ".join(mark for mark, words in marks.items() if words in notes),
+        "equivariance_error": None,
+    }

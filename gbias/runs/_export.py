@@ -44,9 +44,7 @@ def _by_copy(run: Sequence[Record], name: str) -> Table:
         raise ValueError(
             'by="copy" exports surveys, and this run has none. Record them with attach(survey=...).'
         )
-    _check_rows(
-        sum(int(layer._frame.copies.sum()) for _, survey in surveys for layer in survey.layers.values())
-    )
+    _check_rows(sum(int(layer.frame.copies.sum()) for _, survey in surveys for layer in survey.layers.values()))
     pieces = []
     for step, survey in surveys:
         rows, keys = survey._rows(), dict[str, ArrayLike](run=name, step=step, section="survey")

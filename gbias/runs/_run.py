@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, overload
 
 from gbias.analysis import Record
-from gbias.common import html_lines
 from gbias.files import FileName, read_path, reading, to_csv, to_frame, to_json
 from gbias.runs import _export
 from gbias.runs._encoding import read_records
 from gbias.runs._writer import save
+from gbias.spectra import Table
 
 if TYPE_CHECKING:
     import pandas
@@ -107,7 +107,7 @@ class Run(Sequence[Record]):
         return f"Run {self.name!r}: {count}, {steps}, on {self[-1].space}"
 
     def _repr_html_(self) -> str:
-        return html_lines([repr(self)]) + "".join(record._repr_html_() for record in self[-1:])
+        return Table([[repr(self)]]).html() + "".join(record._repr_html_() for record in self[-1:])
 
 
 def load(path: FileName) -> Run:

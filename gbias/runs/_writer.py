@@ -186,8 +186,9 @@ class Writer:
 
 
 def _setting(record: Record) -> str:
-    """Without the size of a grid, which may change from batch to batch."""
-    return f"{record.subject} under {record.group.name} at depth {record.depth} ({record.output})"
+    """Without the size of a grid or of an orbit's band, which may change from batch to batch."""
+    group = record.spectrum._action._band_of or record.group.name
+    return f"{record.subject} under {group} at depth {record.depth} ({record.output})"
 
 
 def _could_be(space: Space | None, last: Record) -> bool:

@@ -7,14 +7,13 @@ from gbias.spaces._convert import SpaceLike, as_space, from_coefficients, read_t
 from gbias.spaces._disc import disc
 from gbias.spaces._fields import from_matrices
 from gbias.spaces._grid import Grid, grid, image, volume
-from gbias.spaces._irreps import from_irreps
+from gbias.spaces._irreps import from_irreps, without_parity
 from gbias.spaces._layouts import rearranged, tokens
 from gbias.spaces._matching import (
     STILL,
     Match,
     Move,
     cannot_match,
-    doubts_about,
     is_trivial,
     matches,
     matching_move,
@@ -22,13 +21,13 @@ from gbias.spaces._matching import (
     with_fibre,
 )
 from gbias.spaces._motions import reversed_axes
-from gbias.spaces._movers import Element, GridMover, Mover, mistaken_for_image, mover_of
+from gbias.spaces._movers import Element, GridMover, Mover, mover_of
 from gbias.spaces._orbit import Orbit, orbit_under
 from gbias.spaces._periodic import FrequencyPlane, frequency_plane
 from gbias.spaces._point_groups import fit, move_cells
 from gbias.spaces._regular import Regular, regular
 from gbias.spaces._sets import SetMover, sets
-from gbias.spaces._site import Site, site_of
+from gbias.spaces._site import Site, channel_axes, site_of
 from gbias.spaces._sphere import Sphere, sphere
 from gbias.spaces._vectors import point_cloud, vector_field
 

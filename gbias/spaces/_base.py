@@ -46,9 +46,16 @@ class Space(ABC):
         """With `narrow`, a space may drop the elements that do not fit the shape."""
         return self.bind(shape)
 
-    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
-        """Warnings for a shape that fits, but may well be laid out otherwise. Each says what to write."""
-        return []
+    def _ambiguity(self, shape: tuple[int, ...]) -> str | None:
+        """For a shape that fits, but may well be laid out otherwise: what to write for each reading."""
+        return None
+
+    def _bind_plain(self, shape: tuple[int, ...]) -> Action:
+        """For a tensor that declares no type, whose layout is never guessed."""
+        action = self._bind(shape)
+        if ambiguity := self._ambiguity(shape):
+            raise ValueError(ambiguity)
+        return action
 
     def _following(self, shape: tuple[int, ...], is_from_grid: bool) -> Space:
         """The space in which an output of this shape follows a move of the model's input."""
@@ -89,6 +96,8 @@ class Action(Space):
     """Whether the blocks may hold only a part of a tensor."""
     _band_name: str | None = None
     """What holds that part, where it is not a band of irreps."""
+    _band_of: str | None = None
+    """Spaces that agree in this differ only in their band, and their spectra can be joined."""
     _gain: float = 1
     """A further factor of the singular values, which is applied in double precision."""
     _site_axes = 0

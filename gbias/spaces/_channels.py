@@ -87,7 +87,7 @@ def describe_element(mover: Mover, element: Element) -> str:
         return describe_element(inner, inner.own(element))
     if isinstance(mover, GridMover):
         turn, shift = mover.parts(int(element))
-        words = [describe_motion(mover.symmetries[turn]), *[f"shift by {shift}"] * any(shift)]
+        words = [describe_motion(mover.symmetries[turn]), *([f"shift by {shift}"] if any(shift) else [])]
         return ", then ".join(words).removeprefix("identity, then ")
     if isinstance(mover, SetMover):
         return f"permutation {cast(Tensor, element).tolist()!s:.40}"

@@ -1,20 +1,20 @@
 """Users' spaces and tensors as gbias's, and features as the coefficients of a signal on their group."""
 
 import math
-import warnings
+import re
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from gbias.common import ArrayLike, GbiasWarning, as_tensor, check_not_empty, plain_name
+from gbias.common import ArrayLike, as_tensor, check_not_empty, plain_name
 from gbias.fourier import Coefficients, check_coefficients, from_columns, to_columns
 from gbias.groups import GroupLike, as_group, find_group, find_irreps
 from gbias.plugin import Foreign, first_answer, plugins_for
 from gbias.spaces._base import Action, Space, read_signals
 from gbias.spaces._grid import image
 from gbias.spaces._irreps import from_irreps
-from gbias.spaces._regular import regular
+from gbias.spaces._regular import by_planar_name, regular
 
 SpaceLike = Space | GroupLike
 """What `as_space` takes."""
@@ -48,7 +48,8 @@ def as_space(value: SpaceLike) -> Space:
             'space must be a group, a space such as spaces.image("p4m") or spaces.from_irreps("1o"), '
             f"an escnn FieldType or e3nn Irreps. Received {value!r:.60} of type {type(value).__name__}."
         )
-    return regular(group)
+    is_planar_name = isinstance(value, str) and re.fullmatch(r"[cd]\d+", plain_name(value))
+    return by_planar_name(group) if is_planar_name else regular(group)
 
 
 def read_tensor(
@@ -60,9 +61,7 @@ def read_tensor(
         raise TypeError('Say how the group acts on x: pass space=, such as a group or spaces.image("p4m").')
     check_not_empty(plain, "x")
     chosen, shape = as_space(feature_type if space is None else space), tuple(plain.shape)
-    action = chosen._bind(shape, narrow=space is None)
-    for doubt in chosen._doubts(shape) if feature_type is None else ():
-        warnings.warn(doubt, GbiasWarning, stacklevel=3)
+    action = chosen._bind_plain(shape) if feature_type is None else chosen._bind(shape, narrow=space is None)
     if feature_type is None:
         return plain, action, lambda result: result
     return plain, action, lambda result: plugins_for([x])[0].wrap(result, feature_type)

@@ -15,7 +15,7 @@ from gbias.spaces._blocks import Blocks
 from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._disc_harmonics import Dense, DiscHarmonics, Parity, disc_harmonics
 from gbias.spaces._fields import Field, Fields, check_matrix_entries, split_field
-from gbias.spaces._grid import doubts_of_image
+from gbias.spaces._grid import ambiguity_of_image
 from gbias.spaces._planar import PlanarAction, planar_action, turns_by
 
 _SMALLEST_GRID = 4
@@ -38,8 +38,8 @@ class Disc(Space):
             raise ValueError(f"A disc needs at least {_SMALLEST_GRID} pixels each way, received {shape}.")
         return _action(self, shape[-2:])
 
-    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
-        return [] if self.planar.fibre_shape else doubts_of_image(shape)
+    def _ambiguity(self, shape: tuple[int, ...]) -> str | None:
+        return None if self.planar.fibre_shape else ambiguity_of_image(shape)
 
 
 class OnDisc(Action):

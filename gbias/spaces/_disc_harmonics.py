@@ -190,7 +190,8 @@ def disc_harmonics(grid: tuple[int, ...], max_degree: int | None) -> DiscHarmoni
             )
             parities.append(Parity(Constant(pixels), Constant(signs), analyse))
             for index, (degree, size) in enumerate(zip(degrees, sizes, strict=True)):
-                places[degree] += [count + np.arange(size)] * bool(size)
+                if size:
+                    places[degree].append(count + np.arange(size))
                 count += size if is_dense else bands[index // _BAND].array.shape[2]
     return DiscHarmonics(parities, [np.stack(parts, axis=1) for parts in places], count)
 

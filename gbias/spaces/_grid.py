@@ -86,8 +86,8 @@ class Grid(Space):
     def turns_only(self) -> Space:
         return Grid(self.symmetries, translations=False, fibre=self.fibre, notes=self.notes)
 
-    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
-        return [] if self.fibre or self.symmetries.shape[-1] != 2 else doubts_of_image(shape)
+    def _ambiguity(self, shape: tuple[int, ...]) -> str | None:
+        return None if self.fibre or self.symmetries.shape[-1] != 2 else ambiguity_of_image(shape)
 
     def _planar_action(self) -> PlanarAction:
         return self._whole or super()._planar_action()
@@ -152,7 +152,7 @@ def _describe(grid: tuple[int, ...]) -> str:
     return "x".join(map(str, grid))
 
 
-def doubts_of_image(shape: tuple[int, ...]) -> list[str]:
+def ambiguity_of_image(shape: tuple[int, ...]) -> str | None:
     """Channels last: a square, or much longer axes, before the last. Tokens: a square number and a few more."""
     *_, before, height, width = shape
     if len(shape) > 3 and (
@@ -167,10 +167,10 @@ def doubts_of_image(shape: tuple[int, ...]) -> list[str]:
     ):
         question = f"Is it (batch, tokens, width)? Then pass spaces.tokens(group, prefix={prefix})"
     else:
-        return []
-    return [
-        f"The shape {shape} is read as a {height}x{width} grid. {question}, and otherwise space.bind(x.shape)."
-    ]
+        return None
+    return (
+        f"The shape {shape} may not be a {height}x{width} grid. {question}, and otherwise space.bind(x.shape)."
+    )
 
 
 def grid(

@@ -7,20 +7,22 @@ import numpy as np
 from gbias.common import one_of, plain_name
 from gbias.groups import Compact, Irrep
 from gbias.plugin import Foreign
-from gbias.spaces._base import Action
+from gbias.spaces._base import Action, Space
 from gbias.spaces._fields import Fields, SplitField
 
 MAX_SIZE = 2**24
 
 
 class OnIrreps(Fields):
-    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
+    _spelling: tuple[str, str] | None = None  # the irreps and the layout, as `from_irreps` takes them
+
+    def _ambiguity(self, shape: tuple[int, ...]) -> str | None:
         doubt = (
-            f"Two axes of {shape} fit {self.name}, and the last is taken. Say which is meant: "
+            f"Two axes of {shape} fit {self.name}. Say which is meant: "
             'spaces.rearranged(space, "n m c -> n c m") for the first, or "n c m -> n c m" for the last.'
         )
         is_harmonics = shape[-1] == sum(irrep.dim for irrep in self.group.irreps)
-        return [doubt] * (is_harmonics and len(shape) > 2 and shape[-2] == shape[-1] > 3)
+        return doubt if is_harmonics and len(shape) > 2 and shape[-2] == shape[-1] > 3 else None
 
 
 def from_irreps(irreps: str | Foreign, group: str = "O(3)", *, layout: str = "mul_ir") -> Action:
@@ -62,7 +64,18 @@ def from_irreps(irreps: str | Foreign, group: str = "O(3)", *, layout: str = "mu
         start += channels.size
     lie_group = Compact(name, [Irrep(label, 2 * degree + 1, 1) for degree, label in distinct])
     text = "+".join(f"{copies}x{degree}{parity}" for copies, degree, parity in entries)
-    return OnIrreps(lie_group, fields, (size,), f"{name} on {text}" + " as ir_mul" * is_transposed)
+    action = OnIrreps(lie_group, fields, (size,), f"{name} on {text}{' as ir_mul' if is_transposed else ''}")
+    action._spelling = text, "ir_mul" if is_transposed else "mul_ir"
+    return action
+
+
+def without_parity(space: Space) -> Space:
+    """Irreps of O(3) as those of SO(3). Any other space stays."""
+    if not isinstance(space, OnIrreps) or space._spelling is None:
+        return space
+    if "without parity" not in space._cache:
+        space._cache["without parity"] = from_irreps(space._spelling[0], "SO(3)", layout=space._spelling[1])
+    return space._cache["without parity"]
 
 
 def _read_entry(text: str) -> tuple[int, int, str]:

@@ -45,10 +45,13 @@ def _rearranged(space: Rearranged, sample: tuple[int, ...], narrow: bool) -> Act
             f"The pattern {space._pattern!r} does not fit the shape {shown}: {cause}. "
             "Name each axis, with the batch first, and give the sizes of those that are split as keywords."
         ) from None
-    if not size or places.ndim < 2 or len(places) != 2 or places[0].max() >= size:
+    rows = len(places) // 2 if places.ndim else 0
+    if not size or places.ndim < 2 or not rows or len(places) % 2 or places[:rows].max() >= size:
         raise ValueError(f"The pattern {space._pattern!r} must keep the batch of {shown} as its first axis.")
     inner = space._inner._bind((1, *places.shape[1:]), narrow)
-    return Relaid(inner, places[0], sample, f"{inner.name}, after {space._pattern}")
+    relaid = Relaid(inner, places[:rows], sample, f"{inner.name}, after {space._pattern}")
+    relaid.site_rows, relaid.channel_axes = rows, places.shape[1 : -len(inner.shape)]
+    return relaid
 
 
 def rearranged(space: SpaceLike, pattern: str, **sizes: int) -> Space:
@@ -56,7 +59,8 @@ def rearranged(space: SpaceLike, pattern: str, **sizes: int) -> Space:
 
     Args:
         space: The space of the rearranged tensor.
-        pattern: In einops' notation, from the tensor's axes to the space's. The batch stays first.
+        pattern: In einops' notation, from the tensor's axes to the space's. The batch stays first. Axes that
+            are joined to it, as in "b c d n -> (b n) c d", are sites in a survey, such as points or tokens.
         **sizes: The lengths of axes that the pattern splits.
 
     Returns:
@@ -76,7 +80,7 @@ def rearranged(space: SpaceLike, pattern: str, **sizes: int) -> Space:
 class Tokens(Space):
     def __init__(self, inner: Space, prefix: int, grid: tuple[int, ...] | None) -> None:
         self._inner, self._prefix, self._grid = inner, prefix, grid
-        self._suffix = " of tokens" + f", after {prefix:,} fixed" * (prefix > 0)
+        self._suffix = f" of tokens, after {prefix:,} fixed" if prefix else " of tokens"
         self.name = f"{inner.name} on a grid{self._suffix}"
 
     def bind(self, shape: Sequence[int]) -> Action:

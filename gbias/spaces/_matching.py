@@ -17,7 +17,7 @@ from gbias.spaces._base import Space
 from gbias.spaces._convert import SpaceLike, as_space
 from gbias.spaces._grid import Grid
 from gbias.spaces._motions import Framed, Motions, is_foreign, motions_of
-from gbias.spaces._movers import Element, GridMover, Mover, mistaken_for_image, mover_of
+from gbias.spaces._movers import Element, GridMover, Mover, mover_of
 from gbias.spaces._planar import PlanarAction
 from gbias.spaces._relaid import Relaid
 from gbias.spaces._sets import SetMover
@@ -28,18 +28,20 @@ T = TypeVar("T")
 _LARGEST_SEARCH = 120
 
 
-def read_mover(value: SpaceLike, shape: tuple[int, ...], source: Mover | None = None) -> Mover:
-    """A framework's field type stands for its turns and mirrors, as it does in that framework."""
+def read_mover(
+    value: SpaceLike, shape: tuple[int, ...], source: Mover | None = None, is_plain: bool = False
+) -> Mover:
+    """A framework's field type stands for its turns and mirrors, as it does in that framework.
+
+    With `is_plain` the tensor declares no type, and a layout that is ambiguous is refused.
+    """
     space, is_named = as_space(value), isinstance(value, Space | str)
+    if is_plain and (ambiguity := space._ambiguity(shape)):
+        raise ValueError(ambiguity)
     space = space._following(shape, isinstance(_plain(source), GridMover))
     if isinstance(space, Grid) and not is_named:
         space = space.turns_only()
     return mover_of(space, shape, narrow=not is_named)
-
-
-def doubts_about(value: SpaceLike, shape: tuple[int, ...]) -> list[str]:
-    """Warnings for a plain tensor that fits the space, but may well be laid out otherwise."""
-    return [*as_space(value)._doubts(shape), *mistaken_for_image(value, shape[1:])]
 
 
 def with_fibre(transform: SpaceLike, declared: SpaceLike | None) -> SpaceLike:
@@ -101,9 +103,9 @@ def matches(source: Mover, target: Mover, types: Callable[[], Iterable[SpaceLike
         return [Match(partial(_through, outer, each.move), each.has) for each in found]
     if isinstance(source, SetMover) or isinstance(target, SetMover):
         is_same = type(source) is type(target) and source.action.shape == target.action.shape
-        found = [Match(target)] * is_same
+        found = [Match(target)] if is_same else []
     elif "SU(2)" in (symbols := [each.lie and each.lie.symbol for each in (source, target)]):
-        found = [Match(target)] * (symbols[0] == symbols[1])
+        found = [Match(target)] if symbols[0] == symbols[1] else []
     else:
         ours, theirs = (motions_of(a, b, _planar(types)) for a, b in ((source, target), (target, source)))
         if ours and theirs:
@@ -111,7 +113,7 @@ def matches(source: Mover, target: Mover, types: Callable[[], Iterable[SpaceLike
             found = [_by_motion(source, target, *pair) for pair in pairs if _share_some(source, *pair)]
         else:
             found = _by_products(source, target) if source.lie is None and target.lie is None else []
-    return found or [STILL] * is_trivial(target)
+    return [STILL] if not found and is_trivial(target) else found
 
 
 STILL = Match(lambda element, y: y)

@@ -103,7 +103,7 @@ def _distinct(arrays: Iterable[np.ndarray]) -> list[np.ndarray]:
 def reversed_axes(mover: Mover) -> list[int]:
     """Those of a grid that some element reverses, counted from the last."""
     if not isinstance(mover, GridMover):
-        return [-2, -1] * (mover.action._planar is not None)
+        return [] if mover.action._planar is None else [-2, -1]
     return (np.flatnonzero((mover.symmetries < 0).any(axis=(0, 1))) - len(mover.grid)).tolist()
 
 
@@ -122,4 +122,4 @@ def describe_motion(matrix: np.ndarray) -> str:
         images = (f"{'-' * int(row.sum() < 0)}{np.abs(row).argmax()}" for row in matrix)
         return f"axes {', '.join(images)}"
     angle = math.degrees(math.acos(np.clip((np.trace(matrix) * (-1) ** is_mirror - 1) / 2, -1, 1)))
-    return f"{'inversion and ' * int(is_mirror)}turn by {angle:.4g} degrees"
+    return f"{'inversion and ' if is_mirror else ''}turn by {angle:.4g} degrees"

@@ -252,17 +252,6 @@ def _in_dtype_of(x: Tensor, moved: Tensor) -> Tensor:
     return whole
 
 
-def mistaken_for_image(name: object, axes: tuple[int, ...]) -> list[str]:
-    """A warning where "D4", which moves only the last axis, meets what looks like an 8x8 image."""
-    is_planar = isinstance(name, str) and re.fullmatch(r"[CD]\d+", name.strip().upper())
-    if not is_planar or len(axes) < 2 or axes[-1] != axes[-2]:
-        return []
-    return [
-        f"{name!r} stands for signals on that group, and permutes only the last axis. To turn an image, pass a "
-        'space such as spaces.image("D4"). For signals, pass the group from gbias.groups instead.'
-    ]
-
-
 def mover_of(space: Space, shape: tuple[int, ...], narrow: bool = False) -> Mover:
     """For a batch of this shape."""
     return space._bind(shape, narrow)._mover

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import cast
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gbias import groups
 from gbias.spaces._base import Action
+from gbias.spaces._movers import Element
 from gbias.spaces._regular import regular
 from gbias.spaces._sets import SetMover
 
@@ -24,12 +25,12 @@ _ENTRIES_AT_ONCE = 2**21
 class Orbit:
     """A finite group's elements, or a Lie group's smallest exact grid. `signals` is the space of F(g).
 
-    A grid with no more points than coefficients fits any function, so it cannot show what lies beyond the
-    band. Some `spare` elements off the grid then follow its own.
+    A function beyond the band may look like one within it on the grid, so some `spare` elements off the grid
+    follow its own.
     """
 
     def __init__(self, action: Action, max_degree: int) -> None:
-        self._action, mover = action, action._mover
+        self._action, self.max_degree, mover = action, max_degree, action._mover
         if mover.lie is None:
             _check_passes(mover.order, action.name, "Use a subgroup, such as one without translations.")
             is_set = isinstance(mover, SetMover)
@@ -39,26 +40,32 @@ class Orbit:
         else:
             self.group = mover.lie.smallest_grid(max_degree)
         self.points, self.coefficients = math.prod(self.group.grid_shape), int((self.group._dims**2).sum())
-        self.spare = _OFF_GRID * (mover.lie is not None and self.points == self.coefficients)
+        self.spare = 0 if mover.lie is None else _OFF_GRID
         _check_passes(len(self), self.group.name, "Use a lower max_degree.")
         self.signals = copy.copy(regular(self.group))
         self.signals.name, self.signals._round_off = f"orbits under {action.name}", action._round_off
         if mover.lie is not None:
             self.signals.name += f", to degree {max_degree}"
+            self.signals._band_of = f"orbits under {action.name}"
         self.signals.notes = (*action.notes, f"The orbit takes {len(self):,} passes of the model a batch.")
 
     def __len__(self) -> int:
         return self.points + self.spare
 
-    def of(self, x: Tensor) -> Iterator[Tensor]:
-        """g⁻¹·x for each element g."""
-        if isinstance(self.group, groups.FiniteGroup):
-            is_set = isinstance(self._action._mover, SetMover)
-            for inverse in self.group._invert(np.arange(self.points)).tolist():
-                yield self._action.act(torch.tensor(self.group.elements[inverse]) if is_set else inverse, x)
-            return
-        for elements in self._matrices.mH.split(max(_ENTRIES_AT_ONCE // x.numel(), 1)):
-            yield from self._action._mover.act_by_each(elements, x)
+    @cached_property
+    def inverses(self) -> list[Element]:
+        """g⁻¹ for each element g, as the action's mover takes it."""
+        if not isinstance(self.group, groups.FiniteGroup):
+            return list(self._matrices.mH)
+        mover, indices = self._action._mover, self.group._invert(np.arange(self.points)).tolist()
+        if isinstance(mover, SetMover):
+            return [torch.tensor(self.group.elements[index], device="cpu") for index in indices]
+        return list(map(mover.own, indices))
+
+    @property
+    def identity(self) -> int | None:
+        """Its place among the elements of a finite group."""
+        return self.group.identity if isinstance(self.group, groups.FiniteGroup) else None
 
     @cached_property
     def weights(self) -> Float[Tensor, " points"]:
@@ -72,11 +79,11 @@ class Orbit:
         return self._all_fourier_rows[:, start:stop]
 
     @cached_property
-    def residuals(self) -> Float[Tensor, "spare elements"]:
-        """Takes F to its spare values, less those that its band has there."""
-        steps = self._matrices[None, : self.points].mH @ self._matrices[self.points :, None]
-        kernel = sum(irrep.dim * irrep.character(steps).real for irrep in self._irreps)
-        return torch.cat([-kernel * self.weights, torch.eye(self.spare).to(self.weights)], dim=1)
+    def spare_rows(self) -> Inexact[Tensor, "spare coefficients"]:
+        """Takes the coefficients to the values that the band has at the spare elements."""
+        spare = self._matrices[self.points :]
+        entries = torch.cat([irrep.dim * irrep.matrices(spare).flatten(1).conj() for irrep in self._irreps], 1)
+        return entries if entries.imag.any() else entries.real
 
     @property
     def _irreps(self) -> Sequence[groups.LieIrrep]:
@@ -89,7 +96,7 @@ class Orbit:
 
     @cached_property
     def _all_fourier_rows(self) -> Tensor:
-        return self._fourier_rows(slice(None))
+        return self._fourier_rows(slice(self.points))
 
     def _fourier_rows(self, points: slice) -> Tensor:
         entries = torch.cat([irrep.matrices(self._matrices[points]).flatten(1) for irrep in self._irreps], 1)

@@ -1,7 +1,7 @@
 """Signals on a group, under left translation. The blocks are its Fourier blocks, up to unitary factors."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ _LARGEST_FIBRE = 48
 class Regular(Action):
     group: SampledGroup
     _has_shortcut = True
+    _is_planar_name = False
 
     def __init__(self, group: SampledGroup) -> None:
         self.group = group
@@ -35,6 +36,15 @@ class Regular(Action):
         if axes and axes not in self._cache:
             self._cache[axes] = Relaid(self, np.arange(self.shape[0]), axes, self.name)
         return self._cache[axes] if axes else super().bind(shape)
+
+    def _ambiguity(self, shape: tuple[int, ...]) -> str | None:
+        if not self._is_planar_name or len(shape) < 3 or not shape[-1] == shape[-2] > 1:
+            return None
+        return (
+            f"On the shape {shape}, the name {self.group.name!r} may mean square images, or signals on that "
+            f'group along the last axis. Pass spaces.image("{self.group.name}") for images, and '
+            f'spaces.regular("{self.group.name}") for signals.'
+        )
 
     def _split(self, x: Tensor) -> list[Blocks]:
         if x.is_complex():
@@ -138,3 +148,11 @@ def regular(group: GroupLike, side: str = "left") -> Action:
         left = Regular if isinstance(group, FiniteGroup) else RegularInBand
         group._cache[key] = (left if side == "left" else RightRegular)(group)
     return group._cache[key]
+
+
+@lru_cache(maxsize=16)
+def by_planar_name(group: SampledGroup) -> Action:
+    """Signals on a group that was given by a name such as "D4", which also names a group of images."""
+    action = Regular(group)
+    action._is_planar_name = True
+    return action

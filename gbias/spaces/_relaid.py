@@ -19,7 +19,13 @@ from gbias.spaces._sets import SetMover
 
 
 class Relaid(Action):
-    """`places` are those in the flattened `shape` of what `inner` acts on. The other entries stay fixed."""
+    """`places` are those in the flattened `shape` of what `inner` acts on. The other entries stay fixed.
+
+    A sample holds `site_rows` tensors of the inner space, each with these `channel_axes`.
+    """
+
+    site_rows = 1
+    channel_axes: tuple[int, ...] = ()
 
     def __init__(
         self, inner: Action, places: Int[np.ndarray, "..."], shape: tuple[int, ...], name: str
@@ -51,7 +57,11 @@ class Relaid(Action):
         first = next(blocks for blocks in split if not blocks.irreps[0])
         fixed = self._fixed(x.flatten(2)).flatten(1)[:, None, None] * (math.sqrt(self.group._mass) / first.gain)
         trivial = replace(first, values=torch.cat([first.values[:, :1], fixed], -1), irreps=first.irreps[:1])
-        rest = [replace(first, values=first.values[:, 1:], irreps=first.irreps[1:])] * (len(first.irreps) > 1)
+        rest = (
+            [replace(first, values=first.values[:, 1:], irreps=first.irreps[1:])]
+            if first.irreps[1:].size
+            else []
+        )
         return [trivial, *rest, *(blocks for blocks in split if blocks is not first)]
 
     def _act(self, element: Element, x: Tensor) -> Tensor:

@@ -38,12 +38,12 @@ class Sets(Space):
             raise wrong_shape(self, ("items",), shape)
         return _action(shape[-1])
 
-    def _doubts(self, shape: tuple[int, ...]) -> list[str]:
+    def _ambiguity(self, shape: tuple[int, ...]) -> str | None:
         doubt = (
-            f"The shape {shape} is read as sets of {shape[-1]} items. Are they coordinates? Then pass "
+            f"The shape {shape} may not be sets of {shape[-1]} items. Are they coordinates? Then pass "
             'spaces.rearranged(spaces.sets(), "b n c -> b c n"), and otherwise space.bind(x.shape).'
         )
-        return [doubt] * (len(shape) > 2 and shape[-1] <= 3 < shape[-2])
+        return doubt if len(shape) > 2 and shape[-1] <= 3 < shape[-2] else None
 
 
 class OnSets(Action):

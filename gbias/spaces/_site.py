@@ -58,6 +58,13 @@ def site_of(action: Action, is_declared: bool = False) -> Site:
     return action._cache["site"]
 
 
+def channel_axes(site: Site, shape: Sequence[int]) -> list[int]:
+    """The lengths of the axes that count as copies, where they are longer than 1."""
+    outer = () if site.has_rows else shape[1 : -len(site.whole.shape)]
+    inner = site.whole.channel_axes if isinstance(site.whole, Relaid) else ()
+    return [length for length in (*outer, *inner) if length > 1]
+
+
 def _plain(action: Action) -> Site:
     if not action._site_axes:
         return Site(action, action)
@@ -68,10 +75,11 @@ def _plain(action: Action) -> Site:
 
 def _relaid(action: Relaid) -> Site:
     inner = site_of(action.inner)
-    if inner.action is action.inner:
+    if inner.action is action.inner and action.site_rows == 1:
         return Site(action, action)
     everything = torch.arange(math.prod(action.shape), device="cpu")
-    places = inner.gather(action._moved(everything)[None])[0]
+    rows = action._moved(everything).reshape(action.site_rows, -1, *action.inner.shape)
+    places = inner.gather(rows).transpose(0, 1).flatten(1)
     # The entries that stay fixed are tokens too, such as the class token.
     places = torch.cat([places, action._fixed(everything).view(-1, len(places)).T], dim=1)
     return Site(action, inner.action, places.shape[1], places.numpy())

@@ -2,7 +2,7 @@
 
 from gbias.spectra._floor import DOUBLE_PRECISION_FLOOR, default_floor, read_floor
 from gbias.spectra._irrep_rows import with_conjugates
-from gbias.spectra._join import join_spectra, split_spectrum
+from gbias.spectra._join import join_spectra
 from gbias.spectra._layout import Layout
 from gbias.spectra._moments import WIDEST_DENSE, Factors, Frame, Moment, by_irrep, frame_of, joined
 from gbias.spectra._norms import PerSample, exp_or_warn

@@ -1,4 +1,4 @@
-"""The spectra of several batches as one, and the reverse."""
+"""The spectra of several batches as one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,21 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gbias.spectra._layout import Layout
 from gbias.spectra._spectrum import Spectrum
 
 
 def join_spectra(parts: Sequence[Spectrum]) -> Spectrum:
-    """The batches may differ in their number of channels. The result does not keep their tensors."""
+    """The batches may differ in their number of channels, and orbits in their band.
+
+    The result does not keep their tensors."""
     kinds = list(dict.fromkeys((part._action.name, part._action.shape, part.outputs) for part in parts))
-    if len(kinds) > 1:
+    bands = {part._action._band_of for part in parts}
+    if len(kinds) > 1 and (len(bands) > 1 or None in bands):
         first, second = (f"{name} (last axes {shape}, {outputs} outputs)" for name, shape, outputs in kinds[:2])
         raise ValueError(f"The batches lie in different spaces, {first} and {second}. Analyse each size apart.")
     widest = max(parts, key=lambda part: part._shares.shape[1])
     channels = np.concatenate([np.broadcast_to(part._channels, len(part)) for part in parts])
     return replace(
         widest,
-        _shares=torch.cat([_in_layout(part, widest._layout) for part in parts]),
+        _shares=torch.cat([_in_layout(part, widest) for part in parts]),
         _scale=torch.cat([part._scale for part in parts]),
         floor=torch.cat([part.floor for part in parts]),
         _signal=None,
@@ -30,29 +32,17 @@ def join_spectra(parts: Sequence[Spectrum]) -> Spectrum:
     )
 
 
-def split_spectrum(whole: Spectrum, count: int) -> list[Spectrum]:
-    """Into so many batches of one size, each of which has the same channels."""
-    if count == 1:
-        return [whole]
-    size = len(whole) // count
-    return [
-        replace(
-            whole,
-            _shares=whole._shares[rows].clone(),
-            _scale=whole._scale[rows].clone(),
-            floor=whole.floor[rows].clone(),
-            _signal=whole._signal and whole._signal.part(rows),
-            _beyond=None if whole._beyond is None else whole._beyond[rows].clone(),
+def _in_layout(part: Spectrum, widest: Spectrum) -> Tensor:
+    """A narrower block has zeros for the values that it lacks, and so has a lower band."""
+    keys, layout = part._layout.keys, widest._layout
+    if part._action.name != widest._action.name:
+        places = {irrep.label: place for place, irrep in enumerate(widest.group.irreps)}
+        keys = (
+            keys // 2**32 * 2**32 + np.array([places[each.label] for each in part.group.irreps])[keys % 2**32]
         )
-        for rows in (slice(start, start + size) for start in range(0, len(whole), size))
-    ]
-
-
-def _in_layout(part: Spectrum, layout: Layout) -> Tensor:
-    """A narrower block has zeros for the values that it lacks."""
-    if np.array_equal(part._layout.keys, layout.keys):
+    elif np.array_equal(keys, layout.keys):
         return part._shares
     order = np.argsort(layout.keys)
-    columns = order[np.searchsorted(layout.keys, part._layout.keys, sorter=order)]
+    columns = order[np.searchsorted(layout.keys, keys, sorter=order)]
     shares = part._shares.new_zeros(len(part), len(order))
     return shares.index_copy_(1, torch.from_numpy(columns).to(shares.device), part._shares)

@@ -60,7 +60,7 @@ class Frame:
 
     def __str__(self) -> str:
         shown = " + ".join(f"{self.copies[i]}x{self.labels[i]}" for i in self.order[:6])
-        return f"{shown}{' + ...' * (len(self.order) > 6)} of {self.group}"
+        return f"{shown}{' + ...' if len(self.order) > 6 else ''} of {self.group}"
 
 
 def frame_of(action: Action, width: int) -> Frame:

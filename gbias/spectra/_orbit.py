@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Inexact
+from jaxtyping import Float, Inexact
 from torch import Tensor
 
 from gbias.common import to_working_dtype, with_exact_products
@@ -18,6 +18,8 @@ from gbias.spectra._spectrum import Spectrum, measure
 _CHUNK = 32
 _ENTRIES_AT_ONCE = 2**18
 _SMALL_ORBIT = 64
+_FOLDED = 4
+_SHORT_SUM = 2048
 
 BySample = Callable[[Inexact[Tensor, "rows ..."]], Inexact[Tensor, "batch own ..."]]
 """Sets each sample's rows side by side, and fills up with zeros."""
@@ -26,18 +28,18 @@ BySample = Callable[[Inexact[Tensor, "rows ..."]], Inexact[Tensor, "batch own ..
 class OrbitSignal:
     """`add` takes h at each of the orbit's elements in turn.
 
-    Where a grid has more points than coefficients, it keeps those and one chunk. Elsewhere F is no larger
-    than its coefficients, and is kept itself.
+    Of a Lie group it keeps the coefficients and one chunk. A finite group's F is no larger than its
+    coefficients, and is kept itself.
     """
 
     def __init__(self, orbit: Orbit, like: Inexact[Tensor, "rows features"]) -> None:
         self._orbit, self._count, self._is_complex = orbit, 0, like.is_complex()
-        self._folds = orbit.points > orbit.coefficients
+        self._folds = math.isinf(orbit.group.order)
         blank = with_exact_products(to_working_dtype(like.new_zeros(1)))
         self._values = blank.new_empty(min(_CHUNK, len(orbit)) if self._folds else len(orbit), *like.shape)
         self._lengths = like.new_zeros(len(like), dtype=torch.float64)  # each row's, over a Lie group's grid
         if self._folds:
-            dtype = blank.dtype.to_complex() if orbit.fourier_rows(0, 1).is_complex() else blank.dtype
+            dtype = blank.dtype.to_complex() if orbit.spare_rows.is_complex() else blank.dtype
             self._sums = like.new_zeros(orbit.coefficients, *like.shape, dtype=dtype)
 
     @staticmethod
@@ -46,19 +48,18 @@ class OrbitSignal:
         return size * min(orbit.coefficients + _CHUNK, len(orbit))
 
     def add(self, h: Inexact[Tensor, "..."]) -> None:
-        held = self._count % len(self._values) + 1
+        points = self._orbit.points
+        held = (self._count if self._count < points else self._count - points) % len(self._values) + 1
         self._values[held - 1].view(h.shape).copy_(h)
         self._count += 1
-        if self._folds and (held == len(self._values) or self._count == len(self._orbit)):
+        if self._folds and (self._count == points or (self._count < points and held == len(self._values))):
             chunk, rows = self._values[:held], self._orbit.fourier_rows(self._count - held, self._count)
             self._sums.flatten(1).addmm_(rows.to(self._sums), chunk.flatten(1).to(self._sums))
             weights = self._orbit.weights[self._count - held : self._count].to(chunk.device)
             self._lengths = self._lengths.hypot(_length(_length(chunk).T * weights.sqrt()))
 
-    def spectrum(
-        self, by_sample: BySample, floor: float | None, precision: torch.dtype
-    ) -> tuple[Spectrum, Bool[Tensor, " batch"]]:
-        """And which samples had NaN or infinite values."""
+    def spectrum(self, by_sample: BySample, floor: float | None, precision: torch.dtype) -> Spectrum:
+        """A sample with NaN or infinite values has NaN figures."""
         orbit, transform = self._orbit, transform_of(self._orbit.group)
         keeps_digits = torch.finfo(precision).bits == 64
         roots = [_Root(keeps_digits) for _ in orbit.group._families]
@@ -76,7 +77,7 @@ class OrbitSignal:
         sizes = rows * self._values.shape[-1]
         channels = int(sizes[0]) if sizes.min() == sizes.max() else sizes
         facts = {"_signal": None, "_channels": channels, "_is_complex": self._is_complex}
-        return replace(spectrum, **facts)._without(is_bad), is_bad  # type: ignore[arg-type]
+        return replace(spectrum, **facts)._without(is_bad)  # type: ignore[arg-type]
 
     def _blocks(
         self, by_sample: BySample, keeps_digits: bool
@@ -111,13 +112,15 @@ class OrbitSignal:
 
         is_zero = spectrum._shares.sum(dim=1) == 0
         within = spectrum._scale.masked_fill(is_zero, 0)
-        if self._folds:
-            whole = by_length(self._lengths).maximum(within)
-        else:
-            # What lies beyond is missing from the band's values, and is folded into them as well.
-            missed = self._orbit.residuals.to(self._values) @ self._values.flatten(1)
-            rows = _length(_length(missed.unflatten(1, self._values.shape[1:])).T)
-            whole = within.hypot(by_length(rows) / math.sqrt(2 * self._orbit.spare))
+        on_grid, spare = by_length(self._lengths).maximum(within), self._orbit.spare
+        # What has folded into the band shows only off the grid, where it is both missing and out of place.
+        missed = self._values[:spare].flatten(1) - self._orbit.spare_rows.to(self._sums) @ self._sums.flatten(1)
+        off_grid = by_length(_length(_length(missed.unflatten(1, self._values.shape[1:])).T)) / math.sqrt(
+            2 * spare
+        )
+        # Four points give only a rough figure, so the grid's stands unless it has missed most.
+        has_folded = (off_grid / on_grid).square() > _FOLDED * (1 - (within / on_grid).square())
+        whole = torch.where(has_folded | (on_grid == 0), within.hypot(off_grid), on_grid)
         whole = whole.where(whole > 0, spectrum._scale)
         share = (spectrum._scale / whole).square()
         beyond = (1 - (within / whole).square()).masked_fill(is_zero & (whole == spectrum._scale), 0)
@@ -157,6 +160,10 @@ class _Root:
 def _length(x: Inexact[Tensor, "... size"]) -> Float[Tensor, "..."]:
     """In double precision, and without overflow."""
     if torch.finfo(x.dtype).bits < 64:
+        # A short sum keeps its digits in single precision, which is far quicker, if it stays in range.
+        quick = torch.linalg.vector_norm(x, dim=-1).double() if x.shape[-1] <= _SHORT_SUM else None
+        if quick is not None and bool(((quick > 1e-12) & (quick < 1e18)).all()):
+            return quick
         return torch.linalg.vector_norm(x, dim=-1, dtype=torch.promote_types(x.dtype, torch.float64))
     peaks = x.abs().amax(dim=-1, keepdim=True).clamp_min(torch.finfo(x.dtype).tiny)
     return torch.linalg.vector_norm(x / peaks, dim=-1) * peaks[..., 0]

@@ -46,18 +46,6 @@ class Signal:
         self.samples, self.lengths = samples, lengths
         self._version = None if isinstance(self.unit, Tensor) else torch_internals.version_of(samples)
 
-    def part(self, rows: slice) -> "Signal":
-        part = object.__new__(Signal)
-        vars(part).update(vars(self), samples=self.samples[rows], lengths=self.lengths[rows].clone())
-        if isinstance(self.unit, Tensor) and self.is_zero is not None:
-            part.unit, part.is_zero = self.unit[rows].clone(), self.is_zero[rows].clone()
-        return part
-
-    def __getstate__(self) -> dict[str, object]:
-        """A part would take the other parts' samples along."""
-        is_part = self.samples.untyped_storage().nbytes() > self.samples.nbytes
-        return vars(self) | {"samples": self.samples.detach().clone()} if is_part else vars(self)
-
     def __setstate__(self, state: dict[str, object]) -> None:
         """A copy of the samples counts its versions afresh."""
         vars(self).update(state)

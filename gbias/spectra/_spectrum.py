@@ -302,7 +302,9 @@ def summary_table(
     """One line of medians for each spectrum, with those that stand `beside` it."""
     levels = ["chance", *next(iter(beside.values()))]
     exponents = dict.fromkeys([p, 1])
-    rows = [[heading, "norm", "effective rank", *levels, *["at p = 1", *levels] * (p != 1), "of", "group"]]
+    rows = [
+        [heading, "norm", "effective rank", *levels, *(["at p = 1", *levels] if p != 1 else []), "of", "group"]
+    ]
     for name, spectrum in spectra.items():
         shown = (spectrum, spectrum.chance, *beside[name].values())
         ranks = (s.effective_rank(each).log() for each in exponents for s in shown)

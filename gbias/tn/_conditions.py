@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gbias.common import ArrayLike
 from gbias.groups import check_entries
-from gbias.models import Batch, Options, Replica, Runner
+from gbias.models import Options, Replica, Runner
 from gbias.spaces import Element, Mover, Space, SpaceLike, as_space, mover_of
 from gbias.tn._activations import Activation, read_activation
 from gbias.tn._patches import check_finite, read_real
@@ -128,14 +128,14 @@ def _read(activation: str | Activation, space: SpaceLike, x: ArrayLike) -> tuple
     mover = mover_of(as_space(space), tuple(samples.shape), narrow=not isinstance(space, Space | str))
 
     def apply(replica: Replica) -> Tensor:
-        replica.root.double()  # It is a twin.
+        replica.root.double()  # It is a copy.
         with torch.no_grad():
             return replica.run(replica.arguments(replica.inputs))
 
-    run = Runner(function, Options()).passes(apply)
+    runner = Runner(function, Options())
 
     def eta(batch: Tensor) -> Tensor:
-        features = run(Batch(batch.flatten(1))).reshape(len(batch), -1).double()
+        features = runner.map(apply, batch.flatten(1))[0].reshape(len(batch), -1).double()
         check_finite(features, "the activation's output")
         return features
 

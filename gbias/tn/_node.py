@@ -20,7 +20,7 @@ from gbias.common import (
 )
 from gbias.groups import MAX_ENTRIES, SampledGroup, check_entries
 from gbias.models import Declared
-from gbias.spaces import Grid, Space, SpaceLike, as_space, mistaken_for_image, mover_of
+from gbias.spaces import Grid, Space, SpaceLike, as_space, mover_of
 from gbias.tn._activations import Activation, read_activation
 from gbias.tn._orbits import Patches, orbit_of
 from gbias.tn._patches import (
@@ -110,7 +110,9 @@ class Node(Declared):
             dtype, device = dtype or given.dtype, device or given.device
         self.templates = nn.Parameter(torch.empty(shape, dtype=dtype, device=device).copy_(given.detach()))
         self.bias = nn.Parameter(self.templates.new_zeros(count)) if truth_value(bias, "bias") else None
-        for note in (*self._mover.action.notes, *mistaken_for_image(space, self.patch)):
+        if isinstance(space, str) and not isinstance(as_space(space), Grid):
+            as_space(space)._bind_plain((1, *self.patch))
+        for note in self._mover.action.notes:
             warnings.warn(note, GbiasWarning, stacklevel=2)
         if self.pooling._power == 1:
             self._warn_of_collapse()

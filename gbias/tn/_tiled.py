@@ -52,8 +52,9 @@ class OnTiles(Action):
         self._inner, self._patch, self._cell, self._grid = inner, patch, cell, grid
         self.group, self.shape = inner.group, (*inner.shape[: -len(patch)], *grid)
         support = times(patch, cell)
-        self.name = inner.name + f" of {describe(cell)} cells" * (support != patch)
-        self.name += f", alike on each {describe(support)} patch" * (support != grid)
+        self.name = inner.name if support == patch else f"{inner.name} of {describe(cell)} cells"
+        if support != grid:
+            self.name += f", alike on each {describe(support)} patch"
         self.notes, self._round_off = inner.notes, inner._round_off
         self._is_band_limited, self._band_name = inner._is_band_limited, inner._band_name
         self._has_shortcut = inner._has_shortcut

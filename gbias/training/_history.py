@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,9 +12,10 @@ from typing import Any
 from torch import distributed, nn
 
 from gbias.analysis import Measurement, Record, check_any_measured, join
-from gbias.common import GbiasWarning, torch_internals
-from gbias.models import Key, Shards, keeping_streams
+from gbias.common import GbiasWarning
+from gbias.models import Key, Shards, isolated, keeping_streams
 from gbias.plugin import Foreign
+from gbias.widths import joined_surveys
 
 Logger = Callable[[dict[str, float]], object] | Foreign
 Log = Logger | Sequence[Logger] | None
@@ -22,6 +23,8 @@ Log = Logger | Sequence[Logger] | None
 
 Sink = Callable[[Record], None]
 """Gets each finished record, on the writing rank only."""
+
+_WITHOUT_FIGURES = str.maketrans("", "", "0123456789.,+- ")
 
 
 class History:
@@ -31,14 +34,15 @@ class History:
         self.records: list[Record] = []
         self.sinks, self.step = sinks, 0
         self.on_close: list[Callable[[int], None]] = []
-        self.warned: set[str] = set()
+        self.warned: set[Hashable] = set()
         self._shards = None if ranks is None else Shards[Record](ranks, "attach")
         self.is_writer = self._shards is None or self._shards.rank == 0
         self._key: Key = (-1, 0)
 
     def add(self, model: nn.Module, parts: list[Record] | None, wait: bool) -> None:
         """`parts` are this rank's, or None if it failed. Without `wait`, the others' are read later."""
-        with torch_internals.unseen_by_modes():
+
+        def add() -> None:
             gathered = [parts or []]
             if self._shards is not None:
                 self._key = (self.step, self._key[1] + 1 if self._key[0] == self.step else 0)
@@ -47,10 +51,12 @@ class History:
             self._finish_all(gathered[:-1])
             self._finish(gathered[-1] if gathered else [])
 
+        isolated(add)
+
     def poll(self) -> None:
-        if self._shards is not None and self._shards.pending:
-            with self.guard("could not reach the other ranks"), torch_internals.unseen_by_modes():
-                self._finish_all(self._shards.ready())
+        if (shards := self._shards) is not None and shards.pending:
+            with self.guard("could not reach the other ranks"):
+                isolated(lambda: self._finish_all(shards.ready()))
 
     def close(self, wait: bool) -> None:
         if self._shards is not None:
@@ -68,13 +74,19 @@ class History:
         try:
             yield
         except Exception as error:
-            self.warn_once(f"The probe {what} after a {type(error).__name__}. {error}")
+            self.warn_once(
+                f"The probe {what} after a {type(error).__name__}. {error}", (what, type(error).__name__)
+            )
 
-    def warn_once(self, message: str) -> None:
-        topic = message.partition(":")[0]  # What follows, such as the samples, differs from step to step.
+    def warn_once(self, message: str, topic: Hashable = None) -> None:
+        """Of one `topic` the words may differ from step to step. By default it is the words without figures."""
+        topic = topic or message.translate(_WITHOUT_FIGURES)
         if topic not in self.warned:
             self.warned.add(topic)
-            warnings.warn(f"Step {self.step} (not repeated). {message}", GbiasWarning, stacklevel=1)
+            try:
+                warnings.warn(f"Step {self.step} (not repeated). {message}", GbiasWarning, stacklevel=1)
+            except GbiasWarning as warning:  # A filter has made it an error, which would end the training.
+                warnings.showwarning(warning, GbiasWarning, __file__, 0)
 
     def _finish_all(self, gathered: list[list[Record]]) -> None:
         for parts in gathered:
@@ -86,14 +98,14 @@ class History:
             return
         record, surveys = join(parts), [part.survey for part in parts if part.survey is not None]
         if surveys[1:] or (surveys and record.survey is None):
-            record = replace(record, survey=surveys[0].merge(*surveys[1:]))
+            record = replace(record, survey=joined_surveys(surveys))
         check_any_measured(record)
         self.records.append(record)
         for sink in self.sinks if self.is_writer else ():
             with self.guard("could not log a record"):
                 keeping_streams(partial(sink, record))
         for concern in record._concerns():
-            self.warn_once(concern)
+            self.warn_once(concern, "skipped" if concern in record._skips() else None)
 
 
 def read_log(log: Log) -> list[Sink]:
@@ -131,7 +143,8 @@ def _medians(part: Measurement) -> dict[str, float]:
     for name, other in part._beside().items():
         figures[f"{name}_effective_rank"] = other.effective_rank
         figures[f"{name}_effective_rank_p1"] = other.effective_rank_p1
-    return {name: values.nanmedian().item() for name, values in figures.items()}
+    errors = {} if part.equivariance_error is None else {"equivariance_error": part.equivariance_error}
+    return errors | {name: values.nanmedian().item() for name, values in figures.items()}
 
 
 def _to_function(function: Callable[[dict[str, float]], object], record: Record) -> None:

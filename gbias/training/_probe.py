@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,28 +10,33 @@ from functools import partial
 import torch
 from torch import nn
 
-from gbias.analysis import Analyzer, Control, Inputs, Orbits, Record, analyzer_for, with_orbits
+from gbias.analysis import Record, analyse, beside_control, orbit_record
 from gbias.common import torch_internals, whole_number
 from gbias.files import FileName
 from gbias.models import (
     Arguments,
     Batch,
+    Call,
+    Control,
     Model,
     Names,
     Options,
     OutputChoice,
     Replica,
+    Runner,
     cannot_read,
     fixed_batches,
-    leaves,
+    known_action,
     process_group,
-    restoring,
+    switched,
+    weighted_layers,
 )
 from gbias.runs import Run, Writer, origin
 from gbias.spaces import SpaceLike
+from gbias.symmetry import Inputs, Orbits
 from gbias.training._history import History, Log, read_log
-from gbias.training._hook import watch
-from gbias.widths import Surveyor, survey_options
+from gbias.training._hook import check_not_rewritten, watch
+from gbias.widths import survey_for_record, survey_options
 
 _INSIDE_GRAPH = (
     "The model is inside a compiled graph that may not break, as with fullgraph=True, where the probe cannot "
@@ -43,18 +49,17 @@ class Probe:
 
     def __init__(
         self,
-        analyzer: Analyzer,
+        runner: Runner,
         every: int,
         fixed: list[Batch] | None,
         history: History,
         orbits: Orbits | None,
-        surveyor: Surveyor | None,
+        surveyor: Runner | None,
     ) -> None:
         self._history, self._every, self._fixed, self._orbits = history, every, fixed, orbits
-        self._analyzer: Analyzer | None = analyzer
+        self._runner: Runner | None = runner
         self._surveyor, self._busy = surveyor, False
-        self._repeated: Arguments | None = None
-        self._unwatch = watch(analyzer.root, self._before_forward, lambda: history.warn_once(_INSIDE_GRAPH))
+        self._unwatch = watch(runner.root, self._before_forward, lambda: history.warn_once(_INSIDE_GRAPH))
 
     @property
     def history(self) -> list[Record]:
@@ -76,14 +81,14 @@ class Probe:
         Args:
             inputs: What to measure on. The default is those given to `attach`.
         """
-        if self._analyzer is None:
+        if self._runner is None:
             raise ValueError(
                 "The probe is detached. Call record() inside the with block, or use gbias.analyze."
             )
-        batches = self._fixed if inputs is None else _read_batches(self._analyzer, inputs)
+        batches = self._fixed if inputs is None else _read_batches(self._runner, inputs)
         if batches is None:
             raise ValueError("There is no batch to look at. Pass one to record(), or inputs= to attach().")
-        self._record(self._analyzer, batches, wait=True)
+        self._record(self._runner, batches, wait=True)
         return next(record for record in reversed(self.history) if record.step == self.step)
 
     def detach(self) -> None:
@@ -111,79 +116,78 @@ class Probe:
     def _detach(self, wait: bool) -> None:
         self._unwatch()
         self._unwatch = lambda: None
-        self._analyzer = self._fixed = self._orbits = self._surveyor = None
+        self._runner = self._fixed = self._orbits = self._surveyor = None
         self._history.close(wait)
 
     def _before_forward(self, model: nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        if self._repeated is not None:
-            first, self._repeated = self._repeated, None
-            _check_not_rewritten(first, Arguments(args, kwargs))
         is_for_training = model.training and (torch.is_grad_enabled() or torch_internals.is_inside_function())
         # During a backward pass, a checkpoint is repeating a call that was already counted.
         if self._busy or not is_for_training or torch_internals.is_in_backward():
             return
         self._history.poll()
-        if self._analyzer is not None and self._history.step % self._every == 0:
+        if self._runner is not None and self._history.step % self._every == 0:
             with self._history.guard():
-                self._record(self._analyzer, self._fixed or [Batch(Arguments(args, kwargs))], wait=False)
+                self._record(self._runner, self._fixed or [Batch(Arguments(args, kwargs))], wait=False)
         self._history.step += 1
 
-    def _record(self, analyzer: Analyzer, batches: list[Batch], wait: bool) -> None:
-        def analyse(replica: Replica) -> Record:
-            self._repeated = None if batches[0].is_loaded else replica.inputs
-            return analyzer.analyse(replica)._light(Record, "cpu", step=self.step, **origin(analyzer.root))
-
-        def follow(orbits: Orbits, depth: int, replica: Replica) -> Record:
-            self._repeated = None
-            return orbits.analyse(replica, depth)._light(Record, "cpu", step=self.step, **origin(analyzer.root))
-
-        def measure() -> list[Record]:
+    def _record(self, runner: Runner, batches: list[Batch], wait: bool) -> None:
+        parts = None
+        try:
             if torch_internals.is_under_transform() or (
                 torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
             ):
                 raise ValueError(
                     "It cannot run inside torch.func or a CUDA graph. Call probe.record() outside."
                 )
-            self._busy = True
-            leads = list(map(analyzer.passes(analyse), batches)) if analyzer.options.has_more else []
-            if (orbits := self._orbits) is not None:
-                depth = leads[0].depth if leads else analyzer.options.depth or 2
-                followed = list(map(orbits.passes(partial(follow, orbits, depth)), batches))
-                leads = list(map(with_orbits, leads, followed)) or followed
-            if self._surveyor is not None:
-                self._repeated = None
-                with self._history.guard("skipped a survey"):
-                    leads[0] = replace(leads[0], survey=self._surveyor.for_record(batches))
-            return leads
-
-        parts = None
-        try:
-            parts = restoring(measure, lambda: vars(self).update(_busy=False, _repeated=None))
-        finally:
-            self._history.add(analyzer.root, parts, wait)
-
-
-def _read_batches(analyzer: Analyzer, inputs: object) -> list[Batch]:
-    return fixed_batches(analyzer.signature, inputs, analyzer.options.kwargs)
-
-
-def _check_not_rewritten(first: Arguments, again: Arguments) -> None:
-    """Global pre-hooks and those prepended later run ahead of the probe's, and again in its own pass."""
-    repeated = {leaf.path: leaf.tensor for leaf in leaves(again)}
-    for leaf in leaves(first):
-        tensor = repeated.get(leaf.path)
-        if tensor is None or not _are_equal(leaf.tensor.detach(), tensor.detach()):
-            raise ValueError(
-                "A forward pre-hook that runs ahead of the probe's rewrites the model's arguments, and would "
-                "do so twice. Pass inputs=, or register that hook on the model before you attach."
+            parts = switched(
+                partial(self._measure, runner, batches), [(partial(setattr, self, "_busy"), False, True)]
             )
+        finally:
+            self._history.add(runner.root, parts, wait)
+
+    def _measure(self, runner: Runner, batches: list[Batch]) -> list[Record]:
+        """A record for each batch."""
+        facts = {"step": self.step, **origin(runner.root)}
+
+        def work(replica: Replica) -> Record:
+            result = analyse(replica, with_data=runner.control is not None and replica.runner is runner)
+            return result._light(Record, "cpu", **facts)
+
+        if not batches[0].is_loaded:
+            check_not_rewritten(runner, batches[0])
+        leads = runner.map(work, batches, False, beside=beside_control) if runner.options.has_more else []
+        if self._orbits is not None:
+            followed = _follow(
+                self._orbits, batches, leads[0].depth if leads else runner.options.depth or 2, facts
+            )
+            pairs = zip(leads, followed, strict=False)
+            leads = [
+                replace(a, orbits=b.orbits, _caveats=[*a._caveats, *b._caveats]) for a, b in pairs
+            ] or followed
+        if self._surveyor is not None:
+            with self._history.guard("skipped a survey"):
+                leads[0] = replace(leads[0], survey=survey_for_record(self._surveyor, batches))
+        return leads
 
 
-def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
-    # Only plain tensors can be compared. The probe may have undone an autocast.
-    if a.layout != torch.strided or a.is_nested:
-        return True
-    return a.shape == b.shape and bool(((a == b.to(a)) | (a != a)).all())
+def _follow(orbits: Orbits, batches: list[Batch], depth: int, facts: Mapping[str, object]) -> list[Record]:
+    """A record for each batch. The last has the equivariance errors, which are over all of them."""
+    meters = {runner: orbits.new_meter() for runner in filter(None, (orbits.runner, orbits.runner.control))}
+
+    def work(replica: Replica) -> Record:
+        meter = meters[replica.runner]
+        found = orbits.measure(replica, meter)
+        is_last = next(counts[replica.runner]) == len(batches)
+        record = orbit_record(found, meter.errors() if is_last else {}, depth)
+        concerns = orbits.concerns({name: each.spectrum for name, each in found.items()})
+        return replace(record, _caveats=concerns)._light(Record, "cpu", **facts)
+
+    counts = {runner: itertools.count(1) for runner in meters}
+    return orbits.runner.map(work, batches, False, beside=beside_control)
+
+
+def _read_batches(runner: Runner, inputs: object) -> list[Batch]:
+    return fixed_batches(runner.signature, inputs, runner.options.kwargs)
 
 
 def attach(
@@ -208,7 +212,7 @@ def attach(
     check: bool | None = None,
     neurons: bool = False,
     orbits: Names | bool = False,
-    max_degree: int = 3,
+    max_degree: int | None = None,
     moves: Inputs = None,
     control: Control = None,
     survey: Names | bool = False,
@@ -227,7 +231,8 @@ def attach(
         gather: Whether to join the samples of all ranks. By default that is done if torch.distributed is
             initialised.
         orbits: Layers by name, or True for the model's output. Each record's `orbits` then holds what
-            `orbit_spectrum` gives for them.
+            `orbit_spectrum` gives for them, and the `equivariance_error` of each that has a space. A dict gives
+            spaces to layers that declare none.
         max_degree: As for `orbit_spectrum`.
         moves: As for `orbit_spectrum`.
         survey: The layers of each record's `survey`, or True for those of `layers`, or else for all.
@@ -261,27 +266,28 @@ def attach(
         neurons=neurons,
         has_orbits=orbits is not False and orbits is not None,
     )
-    analyzer = analyzer_for(model, options, control)
+    runner = Runner(model, options, control)
     every, sinks = whole_number(every, "every"), read_log(log)
-    if isinstance(analyzer.root, torch.jit.ScriptModule):
+    if isinstance(runner.root, torch.jit.ScriptModule):
         raise TypeError("A scripted model takes no hooks. Attach before scripting, or call gbias.analyze.")
-    if analyzer.root is not analyzer.model and (inputs is None or type(analyzer.root) is nn.ModuleList):
+    if runner.root is not runner.model and (inputs is None or type(runner.root) is nn.ModuleList):
         raise TypeError(
             "A probe counts the calls of one module, and cannot see those of a function. Attach to the module, "
             "or to a function of that module alone together with inputs=."
         )
-    analyzer.check_safe()
-    fixed = None if inputs is None else _read_batches(analyzer, inputs)
+    runner.check_safe()
+    fixed = None if inputs is None else _read_batches(runner, inputs)
     if fixed is not None:
-        analyzer.read(analyzer.signature.arguments(fixed[0].inputs, {}))
+        call = Call(runner, runner.signature.arguments(fixed[0].inputs, {}))
+        known_action(call.input, call.samples, runner)
     elif kwargs:
         raise ValueError(
             "kwargs= goes with inputs=. Without them the probe repeats the training pass's own call."
         )
-    elif options.space is None and not (analyzer.has_types or options.layers or options.watch):
+    elif options.space is None and not (runner.has_types or options.layers or options.watch):
         raise cannot_read("it has no escnn or e3nn module")
-    if options.has_more:
-        analyzer.weighted()
+    if options.has_more and not options.depth:
+        weighted_layers(runner.root, runner.plugins)
     along = None
     if options.has_orbits:
         if space is None:
@@ -289,17 +295,17 @@ def attach(
         names = None if isinstance(orbits, bool) else orbits
         along = Orbits(model, space, names, max_degree, moves, batch, kwargs, floor, control)
         if fixed is not None:
-            along.read(along.signature.arguments(fixed[0].inputs, {}))
+            along.read(Call(along.runner, runner.signature.arguments(fixed[0].inputs, {})))
     surveyor = None
     if survey is not False and survey is not None:
         chosen = (options.layers or "all") if survey is True else survey
-        surveyor = Surveyor(model, survey_options(space, chosen, output, None, batch, kwargs, floor))
+        surveyor = Runner(model, survey_options(space, chosen, output, None, batch, kwargs, floor))
     history = History(sinks, process_group(model, gather, unless_wrapped=True))
     if path is not None:
         writer = Writer(path, resume)
         history.step = writer.first_step
         if history.is_writer:
-            writer.start(options.space, options.depth, analyzer.root)
+            writer.start(options.space, options.depth, runner.root)
             history.sinks.append(writer)
             history.on_close.append(writer.close)
-    return Probe(analyzer, every, fixed, history, along, surveyor)
+    return Probe(runner, every, fixed, history, along, surveyor)

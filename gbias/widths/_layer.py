@@ -1,5 +1,8 @@
 """One layer's survey: its values, and the copies in their order."""
 
+# The public class lists its attributes, and its subclass computes them on first use.
+# mypy: disable-error-code="override"
+
 from __future__ import annotations
 
 import math
@@ -15,6 +18,7 @@ from torch import Tensor
 from gbias.common import Device
 from gbias.spaces import Space
 from gbias.spectra import Factors, Frame, by_irrep, joined
+from gbias.widths._source import Source
 
 KINDS = ("balanced", "activations", "gradients")
 _ROWS_A_COPY = 4  # With fewer, noise's smallest value comes out below half its size.
@@ -35,55 +39,72 @@ class Origin:
     separator: str
     terms: Mapping[str, str]
     space: Space | None = None
+    channel_axis: int | None = None  # where there is no group
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class LayerSurvey:
-    """One entry of `Survey.layers`, from so many `sites`. Values are float64 tensors, by label and descending.
+    """One entry of `Survey.layers`. Values are float64 tensors, by label and descending.
 
-    Each occurs d_ρ times and is listed once. Those up to `floor` times the layer's largest count as zero.
+    Each occurs d_ρ times and is listed once.
     """
 
     sites: int
+    """The pixels, nodes or other sites that were seen."""
     floor: float
-    _samples: int
-    _frame: Frame
-    _origin: Origin
-    _carried: Factors  # of sums, not yet of means
-    _heard: Factors
+    """Values up to this share of the layer's largest count as zero."""
+    activations: Values
+    """√eig(A), the singular values of the layer's outputs."""
+    gradients: Values
+    """√eig(B), the singular values of the gradients at the layer."""
+    balanced: Values
+    """√eig(AB), the balanced singular values. They have the output's units, however the copies are mixed."""
+    dims: dict[str, int]
+    """d_ρ, by label."""
+    channels: int
+    """Σ d_ρ m_ρ, the numbers at one site. Of a band-limited space, those within the band."""
+    effective_rank: float
+    """(Σ d_ρ σ)² / Σ d_ρ σ² of the balanced values, which is r if r channels matter alike."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerMoments(LayerSurvey):
+    """What gbias itself knows of a surveyed layer. The factors are of sums, not yet of means."""
+
+    sites: int
+    floor: float
+    samples: int
+    frame: Frame
+    origin: Origin
+    activation_sums: Factors
+    gradient_sums: Factors
+    source: Source
 
     @cached_property
     def activations(self) -> Values:
-        """√eig(A): what the layer carries."""
-        return self._by_label(list(map(torch.linalg.svdvals, self._factors[0])))
+        return self._by_label(list(map(torch.linalg.svdvals, self.factors[0])))
 
     @cached_property
     def gradients(self) -> Values:
-        """√eig(B): what the rest of the model listens to."""
-        return self._by_label(list(map(torch.linalg.svdvals, self._factors[1])))
+        return self._by_label(list(map(torch.linalg.svdvals, self.factors[1])))
 
     @cached_property
     def balanced(self) -> Values:
-        """√eig(AB): what does both. They have the output's units, however the copies are mixed."""
-        pairs = list(zip(*self._factors, strict=True))
+        pairs = list(zip(*self.factors, strict=True))
         # Where much cancels in the product, the round-off is that of its largest term.
         term = max(float((a.norm(dim=1) * b.norm(dim=1)).max()) for a, b in pairs)
         return self._by_label([torch.linalg.svdvals(a @ b.mH) for a, b in pairs], term)
 
     @cached_property
     def dims(self) -> dict[str, int]:
-        """d_ρ, by label."""
-        return {self._frame.labels[i]: int(self._frame.dims[i]) for i in self._frame.order}
+        return {self.frame.labels[i]: int(self.frame.dims[i]) for i in self.frame.order}
 
-    @property
+    @cached_property
     def channels(self) -> int:
-        """Σ d_ρ m_ρ, the numbers at one site. Of a band-limited space, those within the band."""
-        return int((self._frame.dims * self._frame.copies) @ self._frame.shares)
+        return int((self.frame.dims * self.frame.copies) @ self.frame.shares)
 
     @cached_property
     def effective_rank(self) -> float:
-        """(Σ d_ρ σ)² / Σ d_ρ σ² of the balanced values, which is r if r channels matter alike."""
-        frame, values = self._frame, self._flat(self.balanced)
+        frame, values = self.frame, self.flat(self.balanced)
         weights = np.repeat(frame.dims * frame.shares, frame.copies)
         if not values.any():
             return 0.0
@@ -91,44 +112,44 @@ class LayerSurvey:
         return float((weights @ values) ** 2 / (weights @ values**2))
 
     def __repr__(self) -> str:
-        return f"LayerSurvey({self._frame}, {self.sites:,} sites, effective rank {self.effective_rank:.3g})"
+        return f"LayerSurvey({self.frame}, {self.sites:,} sites, effective rank {self.effective_rank:.3g})"
 
     @property
-    def _coherence(self) -> float:
+    def coherence(self) -> float:
         """n sites that err alike have n times the squared error of independent ones, and none have more."""
-        return max(self.sites / self._samples, 1)
+        return max(self.sites / self.samples, 1)
 
     @cached_property
-    def _factors(self) -> tuple[Factors, Factors]:
+    def factors(self) -> tuple[Factors, Factors]:
         """F with FᴴF = A, and the same for B."""
-        carried = [part / math.sqrt(max(self.sites, 1)) for part in self._carried]
-        return carried, [part / math.sqrt(self._samples) for part in self._heard]
+        carried = [part / math.sqrt(max(self.sites, 1)) for part in self.activation_sums]
+        return carried, [part / math.sqrt(self.samples) for part in self.gradient_sums]
 
     @cached_property
     def _pairs(self) -> list[tuple[Tensor, Tensor]]:
         """The same for each irrep, real where its blocks are."""
-        pairs = zip(*map(by_irrep, self._factors), self._frame.is_real, strict=True)
+        pairs = zip(*map(by_irrep, self.factors), self.frame.is_real, strict=True)
         return [(_real(a), _real(b)) if is_real else (a, b) for a, b, is_real in pairs]
 
     def _by_label(self, stacks: list[Tensor], scale: float = 0) -> Values:
         least = self.floor * max(scale, *(float(stack.max()) for stack in stacks))
         values = list(by_irrep([torch.threshold(stack, least, 0) for stack in stacks]))
-        return {self._frame.labels[i]: values[i] for i in self._frame.order}
+        return {self.frame.labels[i]: values[i] for i in self.frame.order}
 
-    def _flat(self, values: Values) -> Float[np.ndarray, " copies"]:
+    def flat(self, values: Values) -> Float[np.ndarray, " copies"]:
         """In the frame's order."""
-        return torch.cat([values[label] for label in self._frame.labels]).cpu().numpy()
+        return torch.cat([values[label] for label in self.frame.labels]).cpu().numpy()
 
-    def _ranked(self, by: str) -> tuple[Float[np.ndarray, " copies"], Float[np.ndarray, " copies"]]:
+    def ranked(self, by: str) -> tuple[Float[np.ndarray, " copies"], Float[np.ndarray, " copies"]]:
         """Each copy's value, and what dropping it adds to the squared error of each of its channels."""
-        values = self._flat(getattr(self, by))
+        values = self.flat(getattr(self, by))
         if by == "balanced":
-            return values, self._coherence * values**2
-        pairs = zip(*self._factors, strict=True)
+            return values, self.coherence * values**2
+        pairs = zip(*self.factors, strict=True)
         heard = [torch.linalg.vector_norm(b @ torch.linalg.svd(a).Vh.mH, dim=1).flatten() for a, b in pairs]
-        return values, self._coherence * (values * torch.cat(heard).cpu().numpy()) ** 2
+        return values, self.coherence * (values * torch.cat(heard).cpu().numpy()) ** 2
 
-    def _maps(
+    def maps(
         self, irrep: int, kept: int, by: str
     ) -> tuple[Inexact[Tensor, "copies kept"], Inexact[Tensor, "kept copies"]]:
         """With F_A F_Bᴴ = U S Vᴴ, balanced truncation projects by F_Bᴴ V S⁻¹ Uᴴ F_A, over the leading S."""
@@ -137,7 +158,7 @@ class LayerSurvey:
         if kept in (0, len(eye)):
             return eye[:, :kept], eye[:kept]
         rank = (
-            min(kept, int(self.balanced[self._frame.labels[irrep]].count_nonzero())) if by == "balanced" else 0
+            min(kept, int(self.balanced[self.frame.labels[irrep]].count_nonzero())) if by == "balanced" else 0
         )
         u, _, vh = torch.linalg.svd(a @ b.mH, full_matrices=False)
         up, down = u[:, :rank].mH @ a, b.mH @ vh[:rank].mH
@@ -150,23 +171,46 @@ class LayerSurvey:
         further = torch.linalg.svd(a @ left @ unheard).Vh[: kept - rank] @ unheard.mH
         return torch.cat([down, left @ further.mH], dim=1), torch.cat([up, further])
 
-    def _merged(self, other: LayerSurvey) -> LayerSurvey:
+    def merged(self, other: LayerMoments) -> LayerMoments:
         return replace(
-            self if self._origin.space else other,
+            self if self.origin.space else other,
             sites=self.sites + other.sites,
             floor=max(self.floor, other.floor),
-            _carried=joined(self._carried, other._carried),
-            _heard=joined(self._heard, other._heard),
+            activation_sums=joined(self.activation_sums, other.activation_sums),
+            gradient_sums=joined(self.gradient_sums, other.gradient_sums),
         )
 
-    def _placed(self, device: Device | None, space: Space | None) -> LayerSurvey:
-        carried, heard = ([part.to(device) for part in parts] for parts in (self._carried, self._heard))
-        return replace(self, _origin=replace(self._origin, space=space), _carried=carried, _heard=heard)
+    def placed(self, device: Device | None, space: Space | None, source: Source) -> LayerMoments:
+        a, b = ([part.to(device) for part in parts] for parts in (self.activation_sums, self.gradient_sums))
+        origin = replace(self.origin, space=space)
+        return replace(self, origin=origin, activation_sums=a, gradient_sums=b, source=source)
 
-    def _shortage(self, rows_a_copy: int = _ROWS_A_COPY) -> int:
+    def shortage(self, rows_a_copy: int = _ROWS_A_COPY) -> int:
         """The sites that would give each copy so many rows, or 0 if there were enough."""
-        wanted = math.ceil((rows_a_copy * self._frame.copies / self._frame.dims).max())
+        wanted = math.ceil((rows_a_copy * self.frame.copies / self.frame.dims).max())
         return wanted if self.sites < wanted else 0
+
+
+def check_alike(ours: Mapping[str, LayerMoments], theirs: Mapping[str, LayerMoments]) -> None:
+    """Whether another survey has all of our layers, from the same model and output."""
+    for name, layer in ours.items():
+        if name not in theirs:
+            raise ValueError(f"One of the surveys lacks the layer {name!r}. Survey the same layers.")
+        check_same_frame(name, layer.frame, theirs[name].frame)
+    source_of(ours).check_alike(source_of(theirs))
+
+
+def source_of(layers: Mapping[str, LayerMoments]) -> Source:
+    return next(iter(layers.values())).source
+
+
+def check_same_frame(name: str, first: Frame, second: Frame) -> None:
+    if not first.agrees(second):
+        other = "the same in another basis" if str(first) == str(second) else second
+        raise ValueError(
+            f"The layer {name!r} holds {first} in one place, and {other} in another. A survey needs one width. "
+            "If an axis of sites was taken for channels, flatten it into axis 0."
+        )
 
 
 def _real(factor: Tensor) -> Tensor:

@@ -8,25 +8,26 @@ from torch import Tensor
 
 from gbias.files import Stored, Table
 from gbias.spectra import Frame
-from gbias.widths._layer import KINDS, LayerSurvey, Origin
+from gbias.widths._layer import KINDS, LayerMoments, Origin
+from gbias.widths._source import Source
 
 
-def encode_layer(layer: LayerSurvey) -> Stored:
+def encode_layer(layer: LayerMoments) -> Stored:
     return {
         "sites": layer.sites,
         "floor": layer.floor,
-        "frame": vars(layer._frame) | {"is_real": layer._frame.is_real.astype(np.int64)},
-        "origin": vars(replace(layer._origin, space=None)),
-        "carried": list(map(_as_array, layer._carried)),
-        "heard": list(map(_as_array, layer._heard)),
+        "frame": vars(layer.frame) | {"is_real": layer.frame.is_real.astype(np.int64)},
+        "origin": vars(replace(layer.origin, space=None)),
+        "carried": list(map(_as_array, layer.activation_sums)),
+        "heard": list(map(_as_array, layer.gradient_sums)),
     }
 
 
-def decode_layer(stored: Stored, samples: int) -> LayerSurvey:
+def decode_layer(stored: Stored, samples: int, source: Source) -> LayerMoments:
     frame = Frame(**stored["frame"] | {"is_real": stored["frame"]["is_real"].astype(bool)})
     carried, heard = (list(map(_as_factor, stored[name])) for name in ("carried", "heard"))
-    return LayerSurvey(
-        stored["sites"], stored["floor"], samples, frame, Origin(**stored["origin"]), carried, heard
+    return LayerMoments(
+        stored["sites"], stored["floor"], samples, frame, Origin(**stored["origin"]), carried, heard, source
     )
 
 
@@ -39,7 +40,7 @@ def _as_factor(array: np.ndarray) -> Tensor:
     return torch.view_as_complex(torch.from_numpy(array)) if array.ndim == 4 else torch.from_numpy(array)
 
 
-def rows_of(name: str, layer: LayerSurvey) -> Table:
+def rows_of(name: str, layer: LayerMoments) -> Table:
     """One for each copy."""
     counts = [len(values) for values in layer.balanced.values()]
     return {

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
@@ -26,21 +27,21 @@ from gbias.files import (
     to_json,
 )
 from gbias.groups import IrrepNames
-from gbias.models import Model, Options, Subject, by_name
+from gbias.models import Model, OutputChoice, fixed_batches
 from gbias.spaces import SpaceLike
-from gbias.spectra import Frame, Table, columns, wrap
-from gbias.widths._cut import Cut, choose
-from gbias.widths._layer import KINDS, LayerSurvey
+from gbias.spectra import Table, columns, wrap
+from gbias.widths._choice import Ranking, measured_error
+from gbias.widths._cut import Cut, runner_for
+from gbias.widths._layer import KINDS, LayerMoments, check_alike, check_same_frame, source_of
+from gbias.widths._source import Source
 from gbias.widths._stored import decode_layer, encode_layer, rows_of
-from gbias.widths._weights import Sample, are_alike
 
 if TYPE_CHECKING:
     import pandas
 
-Made = TypeVar("Made", bound=Subject)
 
 _HOW_TO_READ = (
-    "The effective rank counts the channels that are both carried and listened to, on this data. "
+    "The effective rank counts the channels that both vary and affect the output, on this data. "
     "survey.cut(keep=0.5) names the copies to keep."
 )
 _IRREPS_SHOWN = 4
@@ -53,20 +54,16 @@ class Survey:
     `output` says what was differentiated.
     """
 
-    layers: dict[str, LayerSurvey]
+    layers: dict[str, LayerMoments]
     samples: int
     output: str
-    _weights: Sample
     _assumptions: Sequence[str] = ()
     _caveats: Sequence[str] = ()
-    _asked: Mapping[str, Any] = field(default_factory=dict)  # How the model was run, for a sweep.
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Assumptions and caveats that a reader of the values must know."""
-        few = {
-            name: layer for name, layer in self.layers.items() if layer._shortage() and not layer._shortage(1)
-        }
+        few = {name: layer for name, layer in self.layers.items() if layer.shortage() and not layer.shortage(1)}
         return (*self._concerns(), *_too_few(few, "come out too small"), *self._assumptions)
 
     def cut(
@@ -76,15 +73,23 @@ class Survey:
         error: float | None = None,
         by: str = "balanced",
         drop: IrrepNames | None = None,
+        model: Model | None = None,
+        inputs: object = None,
+        layers: Mapping[str, SpaceLike] | None = None,
+        output: OutputChoice = None,
     ) -> Cut:
         """Keeps the copies with the largest values, by one threshold over all the layers.
 
         Args:
             keep: The most that stays, as a share of all their channels.
-            error: In place of `keep`, the most that the output is predicted to change, as a root mean square in
-                its own units.
+            error: In place of `keep`, the most that the output may change, as a root mean square in its own
+                units. It is predicted, and then measured by running the model.
             by: The values to rank by, "balanced" or "activations".
             drop: Irreps, or degrees by their numbers, of which nothing is kept.
+            model: What `error` is measured on. The default is the surveyed model, which a file does not hold.
+            inputs: Likewise. The default is some of the survey's own batches.
+            layers: As for `Cut.applied`.
+            output: As for `gbias.sweep`.
 
         Returns:
             The copies that each layer keeps. The model changes only inside the cut's `applied`.
@@ -96,34 +101,31 @@ class Survey:
         if error is not None and not 0 <= real_number(error, "error") < math.inf:
             raise ValueError(f"error is a change of the output, 0 or more, received {error!r}.")
         by = one_of(by, KINDS[:2], "by")
-        if not any(layer._flat(getattr(layer, by)).any() for layer in self.layers.values()):
+        if not any(layer.flat(getattr(layer, by)).any() for layer in self.layers.values()):
             raise ValueError(
                 f"Every value is zero, so no copy ranks above another. {' '.join(self._concerns())}"
             )
-        most, within = 1.0 if keep is None else float(keep), None if error is None else float(error)
-        return Cut(*choose(self.layers, most, within, by, drop), by, self)
+        options = {} if output is None else {"output": output}
+        ranking, measured = Ranking(self.layers, by, drop), None
+        if error is None:
+            count = ranking.within_share(1.0 if keep is None else float(keep))
+        else:
+            count, measured = ranking.within_error(
+                float(error), self._measure(model, inputs, layers, error, options)
+            )
+        return Cut(ranking.cuts(count), float(ranking.errors[count]), by, measured, self._concerns())
 
     def merge(self, *others: Survey) -> Survey:
         """The survey of all their data together.
 
         Args:
-            *others: Surveys of the same model and output.
+            *others: Surveys of the same model, layers and output.
         """
-        layers = dict(self.layers)
         for other in others:
-            self._check_alike(other, needs_all=False)
-            layers |= {
-                name: layers[name]._merged(one) if name in layers else one for name, one in other.layers.items()
-            }
-        parts = [self, *others]
-        samples = sum(part.samples for part in parts)
-        return replace(
-            self,
-            layers={name: replace(layer, _samples=samples) for name, layer in layers.items()},
-            samples=samples,
-            _assumptions=list(dict.fromkeys(note for part in parts for note in part._assumptions)),
-            _caveats=list(dict.fromkeys(note for part in parts for note in part._caveats)),
-        )
+            check_survey(other)
+            check_alike(self.layers, other.layers)
+            check_alike(other.layers, self.layers)
+        return joined_surveys([self, *others])
 
     def save(self, path: FileName) -> None:
         """Writes a new file for `Survey.load`, whole or not at all. It never replaces one."""
@@ -158,11 +160,36 @@ class Survey:
 
     def __getstate__(self) -> dict[str, object]:
         """Without the user's functions and spaces, which may not pickle."""
-        return vars(self._light())
+        return vars(light(self))
 
-    @property
-    def _channels(self) -> int:
-        return sum(layer.channels for layer in self.layers.values())
+    def _measure(
+        self,
+        model: Model | None,
+        inputs: object,
+        spaces: Mapping[str, SpaceLike] | None,
+        error: float,
+        options: Mapping[str, Any],
+    ) -> Callable[[Any], float]:
+        """What measures a cut's error."""
+        if short := _too_few(
+            {name: each for name, each in self.layers.items() if each.shortage()}, "come out too small"
+        ):
+            raise ValueError(f"{short[0]} Or cut by keep=, and measure that with gbias.sweep.")
+        source = source_of(self.layers)
+        model, inputs = (
+            source.model if model is None else model,
+            list(source.batches) if inputs is None else inputs,
+        )
+        if model is None or (isinstance(inputs, list) and not inputs):
+            raise ValueError(
+                "A cut by error= is measured on the model, which a survey from a file, a record or several "
+                f"ranks does not hold. Pass cut(error={error}, model=model, inputs=inputs), or cut by keep=."
+            )
+        runner = runner_for(self.layers, model, spaces, **{**source.options, **options})
+        batches = fixed_batches(runner.signature, inputs, runner.options.kwargs)
+        return partial(
+            measured_error, runner, batches, source.output, max(each.floor for each in self.layers.values())
+        )
 
     def _rows(self) -> dict[str, np.ndarray]:
         pieces = [rows_of(name, layer) for name, layer in self.layers.items()]
@@ -172,71 +199,25 @@ class Survey:
         return {
             "layers": [(name, encode_layer(layer)) for name, layer in self.layers.items()],
             "samples": self.samples,
-            "output": self.output,
-            "weights": self._weights,
+            **source_of(self.layers).encoded(),
             "assumptions": list(self._assumptions),
             "caveats": list(self._caveats),
         }
 
     @staticmethod
     def _decoded(stored: Stored) -> Survey:
-        layers = {name: decode_layer(layer, stored["samples"]) for name, layer in stored["layers"]}
-        return Survey(
-            layers, *(stored[key] for key in ("samples", "output", "weights", "assumptions", "caveats"))
-        )
-
-    def _light(self, device: Device | None = None) -> Survey:
-        """Without anything that refers to the model or its libraries."""
-        return replace(
-            self, layers={name: one._placed(device, None) for name, one in self.layers.items()}, _asked={}
-        )
-
-    def _placed_as(self, own: Survey) -> Survey:
-        """Undoes `_light`, with what this process's own survey has."""
-        placed = {
-            name: self.layers[name]._placed(one._carried[0].device, one._origin.space)
-            for name, one in own.layers.items()
-        }
-        return replace(self, layers=self.layers | placed, _asked=own._asked)
-
-    def _subject(
-        self,
-        kind: Callable[[Model, Options], Made],
-        model: Model,
-        spaces: Mapping[str, SpaceLike] | None,
-        **options: Any,
-    ) -> Made:
-        """The model, with the surveyed layers chosen."""
-        origins = [layer._origin for layer in self.layers.values()]
-        layers = {origin.module: None if origin.is_declared else origin.space for origin in origins}
-        if strays := by_name(spaces, "layers").keys() - layers.keys():
-            raise ValueError(
-                f"layers: {min(strays)!r} was not surveyed. There are {', '.join(map(repr, layers))}."
-            )
-        chosen = Options(layers=layers | by_name(spaces, "layers"), wrt=False, **options)
-        try:
-            return kind(model, chosen)
-        except ValueError as error:
-            raise ValueError(
-                f"The survey is of another model. {str(error).removeprefix('layers: ')}"
-            ) from error
-
-    def _check_alike(self, other: Survey, needs_all: bool) -> None:
-        check_survey(other)
-        missing = [name for name in self.layers if name not in other.layers]
-        if missing and (needs_all or len(missing) == len(self.layers)):
-            raise ValueError(f"The other survey lacks the layer {missing[0]!r}. Survey the same layers.")
-        for name in (name for name in self.layers if name in other.layers):
-            check_same_frame(name, self.layers[name]._frame, other.layers[name]._frame)
-        if not are_alike(self._weights, other._weights):
-            raise ValueError("The surveys are of different weights. Take both from one model at one step.")
-        if self.output != other.output:
-            raise ValueError(f"The surveys are of different outputs: {self.output}, and {other.output}.")
+        source = Source.decoded(stored)
+        layers = {name: decode_layer(layer, stored["samples"], source) for name, layer in stored["layers"]}
+        return Survey(layers, *(stored[key] for key in ("samples", "output", "assumptions", "caveats")))
 
     def _concerns(self) -> list[str]:
         """The notes that are also warned about."""
-        zero = [name for name, layer in self.layers.items() if not any(part.any() for part in layer._carried)]
-        unheard = [name for name, layer in self.layers.items() if not any(part.any() for part in layer._heard)]
+        zero = [
+            name for name, layer in self.layers.items() if not any(part.any() for part in layer.activation_sums)
+        ]
+        unheard = [
+            name for name, layer in self.layers.items() if not any(part.any() for part in layer.gradient_sums)
+        ]
         causes = {"the activations are all zero": zero, "the gradients are all zero": unheard}
         return [
             *(
@@ -246,14 +227,17 @@ class Survey:
                 if names
             ),
             *_too_few(
-                {name: layer for name, layer in self.layers.items() if layer._shortage(1)},
+                {name: layer for name, layer in self.layers.items() if layer.shortage(1)},
                 "are zero for that reason alone",
             ),
             *self._caveats,
         ]
 
     def _table(self) -> Table:
-        head = [f"Survey of {self.samples:,} sample{'s' * (self.samples > 1)}", wrap(self.output, "  output  ")]
+        head = [
+            f"Survey of {self.samples:,} sample{'s' if self.samples > 1 else ''}",
+            wrap(self.output, "  output  "),
+        ]
         return Table([head, self._summary(), [wrap(note, "  ") for note in (*self.notes, _HOW_TO_READ)]])
 
     def _summary(self) -> list[str]:
@@ -262,24 +246,52 @@ class Survey:
             leading = sorted(layer.balanced, key=lambda label: -float(layer.balanced[label][0]))[:_IRREPS_SHOWN]
             shown = {label: values for label, values in layer.balanced.items() if label in leading}
             ranks = [f"{label}: {_effective(values):.1f}/{len(values)}" for label, values in shown.items()]
-            rest = ["..."] * (len(layer.balanced) > len(shown))
+            rest = ["..."] if len(layer.balanced) > len(shown) else []
             figures = f"{layer.sites:,}", f"{layer.channels:,}", f"{layer.effective_rank:.1f}"
             rows.append([name, *figures, ", ".join(ranks + rest)])
         return columns(rows)
 
 
+def joined_surveys(parts: Sequence[Survey]) -> Survey:
+    """Of one model. A layer may be missing from some, as when a rank's data never reached it."""
+    layers: dict[str, LayerMoments] = {}
+    for name, layer in (entry for part in parts for entry in part.layers.items()):
+        check_same_frame(name, layers.get(name, layer).frame, layer.frame)
+        layers[name] = layers[name].merged(layer) if name in layers else layer
+    sources, samples = [source_of(part.layers) for part in parts], sum(part.samples for part in parts)
+    batches = [each for source in sources for each in source.batches] if all(s.batches for s in sources) else []
+    source = replace(next((each for each in sources if each.model is not None), sources[0]), batches=batches)
+    return Survey(
+        {name: replace(layer, samples=samples, source=source) for name, layer in layers.items()},
+        samples,
+        source.output,
+        list(dict.fromkeys(note for part in parts for note in part._assumptions)),
+        list(dict.fromkeys(note for part in parts for note in part._caveats)),
+    )
+
+
+def light(survey: Survey, device: Device | None = None) -> Survey:
+    """Without anything that refers to the model or its libraries."""
+    source = source_of(survey.layers).light()
+    return replace(
+        survey, layers={name: one.placed(device, None, source) for name, one in survey.layers.items()}
+    )
+
+
+def placed_as(survey: Survey, own: Survey) -> Survey:
+    """Undoes `light` with this rank's own survey, but for its batches: every rank must make the same cut."""
+    source = replace(source_of(own.layers), batches=())
+    device = next(iter(own.layers.values())).activation_sums[0].device
+    spaces = {name: layer.origin.space for name, layer in own.layers.items()}
+    return replace(
+        survey,
+        layers={name: one.placed(device, spaces.get(name), source) for name, one in survey.layers.items()},
+    )
+
+
 def check_survey(value: object) -> None:
     if not isinstance(value, Survey):
         raise TypeError(f"Expected what gbias.survey returns, received {type(value).__name__}.")
-
-
-def check_same_frame(name: str, first: Frame, second: Frame) -> None:
-    if not first.agrees(second):
-        other = "the same in another basis" if str(first) == str(second) else second
-        raise ValueError(
-            f"The layer {name!r} holds {first} in one place, and {other} in another. A survey needs one width. "
-            "If an axis of sites was taken for channels, flatten it into axis 0."
-        )
 
 
 def _effective(values: Tensor) -> float:
@@ -290,12 +302,12 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
-def _too_few(layers: Mapping[str, LayerSurvey], effect: str) -> list[str]:
+def _too_few(layers: Mapping[str, LayerMoments], effect: str) -> list[str]:
     if not layers:
         return []
-    worst = max(layers.values(), key=lambda layer: layer._shortage() / max(layer.sites, 1))
+    worst = max(layers.values(), key=lambda layer: layer.shortage() / max(layer.sites, 1))
     return [
         f"Too few sites for the width of {_listed(list(layers))}: {worst.sites:,}, where "
-        f"{worst._shortage():,} or more are needed. The last values {effect}, and a cut will look too "
+        f"{worst.shortage():,} or more are needed. The last values {effect}, and a cut will look too "
         "cheap. Survey more data."
     ]

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 import torch
+from jaxtyping import Bool
 from torch import Tensor
 
 from gbias.atoms import as_module
-from gbias.common import GbiasWarning, torch_internals
+from gbias.common import GbiasWarning
 from gbias.models import (
+    ASSUMED,
     Batch,
     Call,
     Jacobian,
@@ -29,15 +30,19 @@ from gbias.models import (
     Trace,
     check_some,
     gather_once,
+    isolated,
     process_group,
 )
 from gbias.plugin import first_answer
-from gbias.spaces import Action, Site, SpaceLike, as_space, site_of
+from gbias.spaces import Action, Site, SpaceLike, channel_axes, site_of
 from gbias.spectra import Frame, Moment, default_floor, frame_of
-from gbias.widths._layer import LayerSurvey, Origin
-from gbias.widths._survey import Survey, check_same_frame
-from gbias.widths._weights import sample_of
+from gbias.symmetry import check_layouts
+from gbias.widths._layer import LayerMoments, Origin, check_same_frame
+from gbias.widths._source import Source
+from gbias.widths._survey import Survey, joined_surveys, light, placed_as
 
+_ENTRIES_KEPT = 2**22
+"""Of the inputs, on which a cut's error is measured. One batch is kept whatever its size."""
 MOST_EXACT_OUTPUTS = 16
 """Each takes a backward pass. Beyond so many, one random sum of them a sample takes their place."""
 
@@ -50,40 +55,8 @@ class Sums:
     origin: Origin
     floor: float
     sites: int
-    carried: Moment
-    heard: Moment
-
-
-@dataclass
-class Tally:
-    """Of some batches."""
-
-    layers: dict[str, Sums] = field(default_factory=dict)
-    batches: int = 0
-    samples: int = 0
-    output: str = ""
-    assumptions: dict[str, None] = field(default_factory=dict)
-    caveats: dict[str, None] = field(default_factory=dict)
-
-    def actions(self) -> dict[str, Action]:
-        """At a site of each layer."""
-        return {name: sums.carried.action for name, sums in self.layers.items()}
-
-    def add_layer(self, name: str, new: Sums) -> None:
-        if (old := self.layers.get(name)) is not None:
-            check_same_frame(name, old.frame, new.frame)
-            new = replace(
-                old, sites=old.sites + new.sites, carried=old.carried + new.carried, heard=old.heard + new.heard
-            )
-        self.layers[name] = new
-
-    def add(self, other: Tally) -> None:
-        for name, sums in other.layers.items():
-            self.add_layer(name, sums)
-        self.batches, self.samples = self.batches + other.batches, self.samples + other.samples
-        self.output = self.output or other.output
-        self.assumptions |= other.assumptions
-        self.caveats |= other.caveats
+    activations: Moment
+    gradients: Moment
 
 
 def survey(
@@ -105,8 +78,10 @@ def survey(
     It takes one forward and one backward pass a batch. The arguments not listed below are those of `analyze`.
 
     Args:
+        space: How the group acts on the input, and on layers that declare none. A plain model without one is
+            surveyed under the trivial group.
         layers: The modules whose outputs are surveyed, as names, patterns, "all", or a dict from those to
-            spaces.
+            spaces. Of matches that contain each other, the innermost count.
         wrt: An input to differentiate by. By default there is none.
         gather: Under torch.distributed every rank gets the survey of all ranks' data, unless this is False.
 
@@ -121,22 +96,23 @@ def survey(
         1
     """
     model, inputs, layers = as_module(model, inputs, layers)
-    options = survey_options(space, layers, output, wrt, batch, kwargs, floor)
-    surveyor, own = Surveyor(model, options), list[Survey]()
+    runner = Runner(model, survey_options(space, layers, output, wrt, batch, kwargs, floor))
+    surveyor = Surveyor(runner)
 
-    def sent() -> list[Survey]:
-        own.extend(surveyor.survey(inputs, progress))
-        return [part._light("cpu") for part in own]
+    def own_shard() -> list[Survey]:
+        """One, or none if there is no batch."""
+        return [surveyor.result()] if runner.map(surveyor.add, inputs, progress) else []
 
-    ranks = process_group(model, gather, unless_wrapped=True)
-    parts = (
-        surveyor.survey(inputs, progress)
-        if ranks is None
-        else gather_once(ranks, "survey", surveyor.root, sent)
-    )
-    check_some(parts)
-    result = parts[0].merge(*parts[1:])
-    result = result._placed_as(own[0]) if own else result
+    if (ranks := process_group(model, gather, unless_wrapped=True)) is None:
+        check_some(parts := own_shard())
+        result = parts[0]
+    else:
+        check_some(
+            parts := gather_once(ranks, "survey", runner.root, lambda: [light(p, "cpu") for p in own_shard()])
+        )
+        result = (
+            placed_as(joined_surveys(parts), surveyor.result()) if surveyor.samples else joined_surveys(parts)
+        )
     for concern in result._concerns():
         warnings.warn(concern, GbiasWarning, stacklevel=2)
     return result
@@ -156,125 +132,219 @@ def survey_options(
         space=space,
         output=output,
         layers=layers or "all",
-        activations=True,
         wrt=wrt or False,
         batch=batch,
         kwargs=kwargs,
         floor=floor,
+        needs_no_group=True,
     )
 
 
-class Surveyor(Runner):
-    reads_caveats = True
+def survey_for_record(runner: Runner, batches: list[Batch]) -> Survey:
+    """The caller may be inside a training pass, whose checkpoint must not count these operations."""
+    surveyor = Surveyor(runner)
+    runner.map(surveyor.add, batches, progress=False)
+    return isolated(lambda: light(surveyor.result(), "cpu"))
 
-    def __init__(self, model: Model, options: Options) -> None:
-        super().__init__(model, options)
-        self._notations: dict[str, tuple[str, Mapping[str, str]]] = {}
 
-    def survey(self, inputs: object, progress: bool | None = None) -> list[Survey]:
-        """One, or none if there is no batch."""
-        total = Tally()
-        self.map(lambda replica: self.tally(replica, total.batches), inputs, progress, then=total.add)
-        return [self.result(total)] if total.batches else []
+class Surveyor:
+    """`add` takes each batch. Its runner has `survey_options`."""
 
-    def for_record(self, batches: Sequence[Batch]) -> Survey:
-        """The caller may be inside a training pass, whose checkpoint must not count these operations."""
-        total = Tally()
-        for tally in map(self.passes(lambda replica: self.tally(replica, total.batches)), batches):
-            with torch_internals.unseen_by_modes():
-                total.add(tally)
-        with torch_internals.unseen_by_modes():
-            return self.result(total)._light("cpu")
+    def __init__(self, runner: Runner) -> None:
+        self.samples, self._runner, self._batches, self._output = 0, runner, 0, ""
+        self._layers: dict[str, Sums] = {}
+        self._assumptions: dict[str, None] = {}
+        self._caveats: dict[str, None] = {}
+        self._kept, self._stride = list[tuple[Batch, int]](), 1
 
-    def result(self, tally: Tally) -> Survey:
+    def actions(self) -> dict[str, Action]:
+        """At a site of each layer."""
+        return {name: sums.activations.action for name, sums in self._layers.items()}
+
+    def result(self) -> Survey:
+        source = Source.of(self._runner, self._output, [batch for batch, _ in self._kept])
         layers = {
-            name: LayerSurvey(
-                s.sites, s.floor, tally.samples, s.frame, s.origin, s.carried.factors(), s.heard.factors()
+            name: LayerMoments(
+                s.sites,
+                s.floor,
+                self.samples,
+                s.frame,
+                s.origin,
+                s.activations.factors(),
+                s.gradients.factors(),
+                source,
             )
-            for name, s in tally.layers.items()
+            for name, s in self._layers.items()
         }
-        asked = {name: getattr(self.options, name) for name in ("output", "batch", "kwargs")}
-        weights = sample_of(self.modules.values())
-        return Survey(
-            layers, tally.samples, tally.output, weights, list(tally.assumptions), list(tally.caveats), asked
-        )
+        return Survey(layers, self.samples, self._output, list(self._assumptions), list(self._caveats))
 
-    def tally(self, replica: Replica, index: int) -> Tally:
-        """Of the batch with this index. It changes nothing, since a pass may be tried again."""
-        call = Call(self, replica.arguments(replica.inputs))
+    def add(self, replica: Replica) -> None:
+        call, index = replica.call(), self._batches
         if not call.samples.count:
             raise ValueError(f"Batch {index} is empty. inputs must be a batch of one or more samples.")
-        trace = Trace(replica, call, self.options.output)
+        trace = Trace(replica, call, keeps_values=True)
         _check_finite(trace.scores, "the output", index)
-        tally = Tally(
-            {}, 1, call.samples.count, trace.output, {}, dict.fromkeys([*replica.caveats, *trace.taps.doubts])
-        )
         targets = trace.layer_targets()
-        sites, heard = self._sites(trace, list(targets)), dict[Tap, Moment]()
+        fitting = _sites(trace, list(targets))
+        sites = {tap: fitting[tap] for tap in _distinct(self._runner, list(fitting))}
+        masks = {tap: _mask_at(call, tap, site) for tap, site in sites.items()}
+        moments, has_gradient = dict[Tap, Moment](), dict[Tap, Tensor]()
         for jacobian in _jacobians(trace, index):
-            for tap, gradient in zip(list(sites), jacobian.at([targets[tap] for tap in sites]), strict=True):
-                if gradient is None:
-                    trace.taps.left_out[tap.layer] = (
-                        "the samples interact after it, or its axis 0 is not the batch"
-                    )
-                    del sites[tap]
-                    continue
-                _check_finite(gradient, f"the gradient at {tap.name!r}", index)
-                new = Moment.of(sites[tap].gather(tap.action._from_gradient(gradient[:, 0])), sites[tap].action)
-                heard[tap] = heard[tap] + new if tap in heard else new
-        floor = default_floor(trace.precision.dtype) if self.options.floor is None else self.options.floor
+            wanted = {tap: targets[tap] for tap in sites}
+            gradients = trace.layer_gradients(wanted, jacobian.at(list(wanted.values())))
+            sites = {tap: sites[tap] for tap in gradients}
+            for tap, gradient in gradients.items():
+                _check_finite(gradient, f"the gradient at {tap.place.name!r}", index)
+                y = sites[tap].gather(tap.layout.action._from_gradient(gradient[:, 0]))
+                new = Moment.of(y, sites[tap].action)
+                moments[tap] = moments[tap] + new if tap in moments else new
+                if masks[tap] is not None:
+                    has_gradient[tap] = y.any(dim=1) | has_gradient.get(tap, False)
+        sites = _checked(replica, trace, sites)
         for tap, site in sites.items():
-            x = site.gather(cast(Tensor, tap.value))
-            _check_finite(x, f"the output of {tap.name!r}", index)
-            least = floor if self.options.floor is not None else max(floor, site.action._round_off)
-            frame, carried = frame_of(site.action, x.shape[1]), Moment.of(x, site.action)
-            tally.add_layer(
-                _name(tap), Sums(frame, self._origin(tap), least, len(x) * x.shape[2], carried, heard[tap])
+            x, mask = site.gather(cast(Tensor, tap.value)), masks[tap]
+            count = len(x) * x.shape[2]
+            if mask is not None:
+                is_padding = _padding(mask, has_gradient[tap])
+                x, count = x.masked_fill(is_padding[:, None], 0), count - int(is_padding.sum())
+            _check_finite(x, f"the output of {tap.place.name!r}", index)
+            floor = self._runner.options.floor
+            floor = (
+                max(default_floor(trace.precision.dtype), site.action._round_off) if floor is None else floor
             )
-            tally.assumptions |= dict.fromkeys([*site.action.notes, *tap.notes])
-            if _name(tap) != tap.name:
-                tally.assumptions["A layer that is called several times has the sites of all its calls."] = None
-        tally.assumptions |= dict.fromkeys(trace.explain_missing({tap.layer for tap in sites}))
+            frame, activations = frame_of(site.action, x.shape[1]), Moment.of(x, site.action)
+            self._add_layer(tap, Sums(frame, _origin(tap), floor, count, activations, moments[tap]))
+        covered = {tap.layer for tap in sites} | {tap.layer for tap in fitting if tap not in masks}
+        notes = trace.explain_missing(covered if sites else set())
         if trace.scores.shape[1] > MOST_EXACT_OUTPUTS:
-            tally.assumptions["The gradients are estimated from one random sum of the outputs a sample."] = None
-        trace.check_taps_changed_nothing()
-        return tally
+            notes.append("The gradients are estimated from one random sum of the outputs a sample.")
+        self._assumptions |= dict.fromkeys(notes)
+        self._caveats |= dict.fromkeys([*replica.caveats, *trace.doubts])
+        self._keep(call)
+        self.samples, self._batches, self._output = self.samples + call.samples.count, index + 1, trace.output
 
-    def _sites(self, trace: Trace, taps: list[Tap]) -> dict[Tap, Site]:
-        """A cut projects all calls of a module alike, so they must agree."""
-        sites, frames, refused = {}, dict[str, Frame](), set[Layer]()
-        for tap in (tap for tap in taps if tap.value is not None and tap.value.numel()):
-            try:
-                sites[tap] = site = site_of(tap.action, _is_declared(tap))
-                frame = frame_of(site.action, site.width(cast(Tensor, tap.value).shape))
-                if not frames.setdefault(_name(tap), frame).agrees(frame):
-                    raise ValueError("its calls return different widths")
-            except ValueError as error:
-                trace.taps.left_out[tap.layer] = str(error).rstrip(".")
-                refused.add(tap.layer)
-        return {tap: site for tap, site in sites.items() if tap.layer not in refused}
+    def _add_layer(self, tap: Tap, new: Sums) -> None:
+        name, notes = _name(tap), list(new.activations.action.notes)
+        if (old := self._layers.get(name)) is not None:
+            check_same_frame(name, old.frame, new.frame)
+            activations, gradients = old.activations + new.activations, old.gradients + new.gradients
+            new = replace(old, sites=old.sites + new.sites, activations=activations, gradients=gradients)
+        if tap.layout.is_assumed:
+            notes.append(ASSUMED)
+        if tap.place.call > 1:
+            notes.append("A layer that is called several times has the sites of all its calls.")
+        self._layers[name] = new
+        self._assumptions |= dict.fromkeys(notes)
 
-    def _origin(self, tap: Tap) -> Origin:
-        name, is_declared = _name(tap), _is_declared(tap)
-        if name not in self._notations:
-            self._notations[name] = (is_declared and first_answer("notation", tap.feature_type)) or ("", {})
-        space = tap.layer.space or (as_space(tap.feature_type) if is_declared else self.options.space)
-        return Origin(
-            tap.layer.name,
-            list(map(str, tap.place[1])),
-            is_declared,
-            *self._notations[name],
-            space or tap.action,
-        )
+    def _keep(self, call: Call) -> None:
+        """Batches that are evenly spaced, since a loader may be sorted."""
+        if self._batches % self._stride:
+            return
+        arguments = call.changed(lambda leaf: leaf.tensor.detach().to("cpu", copy=True))
+        self._kept.append((Batch(arguments, is_loaded=True), sum(leaf.tensor.numel() for leaf in call.leaves)))
+        if self._kept[1:] and (len(self._kept) > 64 or sum(size for _, size in self._kept) > _ENTRIES_KEPT):
+            self._kept, self._stride = self._kept[::2], 2 * self._stride
 
 
-def _is_declared(tap: Tap) -> bool:
-    return tap.layer.space is None and tap.feature_type is not None
+def _sites(trace: Trace, taps: list[Tap]) -> dict[Tap, Site]:
+    """A cut projects all calls of a module alike, so they must agree."""
+    sites, frames, refused = {}, dict[str, Frame](), set[Layer]()
+    for tap in (tap for tap in taps if tap.shape.numel()):
+        try:
+            sites[tap] = site = site_of(tap.layout.action, tap.layout.declared is not None)
+            if len(axes := channel_axes(site, tap.shape)) > 1:
+                trace.mistakable.add(tap.layer)
+                raise ValueError(
+                    f"its axes of lengths {axes} may each be channels or sites. Say which with "
+                    'spaces.rearranged: sites join the batch, as n does in "b c n d -> (b n) c d", and '
+                    "channels join each other"
+                )
+            frame = frame_of(site.action, site.width(tap.shape))
+            if not frames.setdefault(_name(tap), frame).agrees(frame):
+                raise ValueError("its calls return different widths")
+        except ValueError as error:
+            trace.left_out[tap.layer] = str(error).rstrip(".")
+            refused.add(tap.layer)
+    return {tap: site for tap, site in sites.items() if tap.layer not in refused}
+
+
+def _distinct(runner: Runner, taps: list[Tap]) -> list[Tap]:
+    """Each tensor once. Of matches that contain each other the innermost stay, and a gate or the like is
+    one."""
+    layers = {tap.layer for tap in taps}
+
+    def is_whole(layer: Layer) -> bool:
+        inner = list(layer.module.modules())[1:]
+        has_layers = any(plugin.is_layer(module) for plugin in runner.plugins for module in inner)
+        return not has_layers and any(plugin.input_types(layer.module) for plugin in runner.plugins)
+
+    nested = [(a, b) for a in layers for b in layers if b.name.startswith(f"{a.name}.")]
+    whole = {outer for outer in {outer for outer, _ in nested} if is_whole(outer)}
+    dropped = {inner if outer in whole else outer for outer, inner in nested}
+    kept = [tap for tap in taps if tap.layer.is_named or tap.layer not in dropped]
+    for tap in list(kept):
+        earlier = tap.repeats
+        while earlier is not None and earlier not in kept:
+            earlier = earlier.repeats
+        if earlier is not None and tap.layer.is_named and earlier.layer.is_named:
+            raise ValueError(
+                f"The layers {earlier.layer.name!r} and {tap.layer.name!r} return the same tensor, which a "
+                "survey would count twice. Leave one out."
+            )
+        if earlier is not None:
+            kept.remove(earlier if tap.layer.is_named else tap)
+    return kept
+
+
+def _checked(replica: Replica, trace: Trace, sites: dict[Tap, Site]) -> dict[Tap, Site]:
+    """Without the layers whose channels move with the group, unlike their space: a cut would break the
+    symmetry."""
+    space = replica.runner.options.space
+    wanted = {
+        tap.place: (space or tap.layout.space, tap.layout.action)
+        for tap in sites
+        if tap.layout.declared is None and tap.layout.action.group.order > 1
+    }
+    checks, misread = check_layouts(replica, trace.call, wanted), set[Layer]()
+    for tap in sites:
+        if (check := checks.get(tap.place)) is not None and check.moves_channels:
+            misread.add(tap.layer)
+            trace.left_out[tap.layer] = check.refusal(tap.layer.name)
+    trace.mistakable |= misread
+    return {tap: site for tap, site in sites.items() if tap.layer not in misread}
+
+
+def _mask_at(call: Call, tap: Tap, site: Site) -> Bool[Tensor, "rows count"] | None:
+    """An input that is called a mask, if it has an entry for each site of this tensor."""
+    for mask in (leaf.tensor for leaf in call.leaves if "mask" in leaf.name.lower() and leaf.tensor.ndim):
+        for view in (mask, mask[..., None], mask[:, None]):
+            if view.ndim == len(tap.shape) and all(
+                a in (1, b) for a, b in zip(view.shape, tap.shape, strict=True)
+            ):
+                at_sites = site.gather((view != 0).expand(tap.shape))
+                if (at_sites == at_sites[:, :1]).all():
+                    return at_sites[:, 0]
+    return None
+
+
+def _padding(mask: Tensor, has_gradient: Tensor) -> Tensor:
+    """Libraries differ in which value hides a site. It is the one under which no site reaches the output."""
+    hidden = (side for side in (mask, ~mask) if has_gradient.any() and not (side & has_gradient).any())
+    return next(hidden, torch.zeros_like(mask))
+
+
+def _origin(tap: Tap) -> Origin:
+    layout = tap.layout
+    separator, terms = first_answer("notation", layout.declared) or ("", {})
+    path = list(map(str, tap.place.path))
+    return Origin(
+        tap.layer.name, path, layout.declared is not None, separator, terms, layout.space, layout.channel_axis
+    )
 
 
 def _name(tap: Tap) -> str:
     """Without the number of the call."""
-    return tap.layer.name + re.sub(r"^#\d+", "", tap.name.removeprefix(tap.layer.name))
+    return tap.layer.name + tap.place.keys
 
 
 def _jacobians(trace: Trace, seed: int) -> Iterator[Jacobian]:

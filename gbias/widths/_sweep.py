@@ -12,12 +12,13 @@ import numpy as np
 
 from gbias.common import GbiasWarning
 from gbias.groups import IrrepNames, irrep_names
-from gbias.models import Call, Model, OutputChoice, Replica, check_loss, check_some, mean_loss, select_output
+from gbias.models import Losses, Model, OutputChoice, Replica, check_some, select_output
 from gbias.spaces import SpaceLike
 from gbias.spectra import Table, columns, wrap
-from gbias.widths._cut import Cut
+from gbias.widths._cut import Cut, at_random, projecting, runner_for
+from gbias.widths._layer import check_alike, source_of
 from gbias.widths._survey import Survey, check_survey
-from gbias.widths._surveyor import Surveyor, Tally
+from gbias.widths._surveyor import Surveyor
 
 _NEW_DATA = 3
 """So many times the predicted error of the survey's own data, and the held-out data is unlike it."""
@@ -97,51 +98,44 @@ def sweep(
         >>> surveyed = gbias.survey(model, x[:100], layers={"0": "p1"})
         >>> result = gbias.sweep(model, x[100:], torch.square, surveyed, keep=[0.5, 0.25])
     """
-    check_loss(loss)
+    losses = Losses(loss)
     check_survey(survey)
     shares: Any = irrep_names(keep)
     chosen = {by: [survey.cut(share, by=by) for share in shares] for by in ("balanced", "activations")}
     dropped = [(f"without {getattr(name, 'label', name)}", survey.cut(drop=name)) for name in irrep_names(drop)]
     given = {"output": output, "batch": batch, "kwargs": kwargs}
-    options = {**survey._asked, **{name: value for name, value in given.items() if value is not None}}
-    surveyor = survey._subject(Surveyor, model, layers, activations=True, **options)
-    cuts, total, sums = list[tuple[str, Cut]](), Tally(), list[np.ndarray]()
+    options = {
+        **source_of(survey.layers).options,
+        **{name: value for name, value in given.items() if value is not None},
+    }
+    runner = runner_for(survey.layers, model, layers, labels=losses.labels, **options)
+    surveyor, cuts = Surveyor(runner), list[tuple[str, Cut]]()
 
-    def measure(replica: Replica) -> tuple[Tally, np.ndarray]:
-        tally = surveyor.tally(replica, total.batches)
+    def measure(replica: Replica) -> list[float]:
+        """The squared change of the output under each cut."""
+        surveyor.add(replica)
         if not cuts:
-            survey._check_alike(surveyor.result(tally), needs_all=True)
-            chosen["random"] = [cut._at_random(tally.actions()) for cut in chosen["balanced"]]
+            check_alike(survey.layers, surveyor.result().layers)
+            chosen["random"] = [at_random(cut, surveyor.actions()) for cut in chosen["balanced"]]
             cuts.extend([*((by, cut) for by, alike in chosen.items() for cut in alike), *dropped])
-        return tally, _summed(replica, loss, [cut for _, cut in cuts])
+        call, scores = replica.call(), []
+        for cut in (None, *(cut for _, cut in cuts)):
+            result = replica.run(call.arguments(), None if cut is None else projecting(cut.layers))
+            picked = select_output(result, replica.copy_of(runner.options.output), call.samples)[0]
+            scores.append(picked.detach().double().clone())
+            losses.add(cut, replica, call.samples, result)
+        return [float((each - scores[0]).square().sum()) for each in scores[1:]]
 
-    def add(part: tuple[Tally, np.ndarray]) -> None:
-        total.add(part[0])
-        sums[:] = [sum(sums, part[1])]
-
-    surveyor.map(measure, inputs, progress, then=add)
-    check_some(sums)
-    here, ((full, _), *means) = surveyor.result(total), (sums[0] / total.samples).tolist()
+    check_some(squares := runner.map(measure, inputs, progress))
+    here = surveyor.result()
     rows = [
-        {"cut": name, "share": cut.share, "loss": value, "measured": math.sqrt(squares)}
+        {"cut": name, "share": cut.share, "loss": losses.mean(cut), "measured": math.sqrt(total / here.samples)}
         | {"predicted": cut.error, "predicted_here": cut.error_on(here)}
-        for (name, cut), (value, squares) in zip(cuts, means, strict=True)
+        for (name, cut), total in zip(cuts, np.sum(squares, axis=0).tolist(), strict=True)
     ]
     for note in (notes := _novelty(rows)):
         warnings.warn(note, GbiasWarning, stacklevel=2)
-    return Sweep(full, rows, survey.output, (*notes, *survey._concerns()))
-
-
-def _summed(replica: Replica, loss: Callable[..., Any], cuts: list[Cut]) -> np.ndarray:
-    """Over the samples, the loss and the squared change of the output: with no cut, and then with each."""
-    call, mean_of = Call(replica.subject, replica.arguments(replica.inputs)), mean_loss(replica, loss)
-    output, rows, uncut = replica.twin(replica.subject.options.output), [], None
-    for visit in (None, *(cut._visit() for cut in cuts)):
-        result = replica.run(call.arguments(), visit)
-        scores = select_output(result, output, call.samples)[0].detach().double()
-        uncut = scores if uncut is None else uncut
-        rows.append([mean_of(result) * call.samples.count, float((scores - uncut).square().sum())])
-    return np.array(rows)
+    return Sweep(losses.mean(None), rows, survey.output, (*notes, *survey._concerns()))
 
 
 def _novelty(rows: list[dict[str, Any]]) -> list[str]:
@@ -153,4 +147,4 @@ def _novelty(rows: list[dict[str, Any]]) -> list[str]:
         f"This data is unlike the survey's: it puts the error of a cut up to {ratio:,.0f} times as high. A "
         "cut is only as good as its data. Survey data of both kinds, or more of it."
     )
-    return [note] * (ratio > _NEW_DATA)
+    return [note] if ratio > _NEW_DATA else []

@@ -10,9 +10,13 @@ from torch.nn import Module
 
 from gbias.plugin import Plugin, Potential
 from gbias.rules import Rule, Tie
-from gbias.spaces import from_irreps
+from gbias.spaces import Space, from_irreps, rearranged
 
-_space_of = lru_cache(maxsize=16)(from_irreps)
+
+@lru_cache(maxsize=16)
+def _messages(harmonics: str, layout: str) -> Space:
+    """MACE's are (nodes, channels, harmonics), or with cuEquivariance's layout (nodes, harmonics, channels)."""
+    return rearranged(from_irreps(harmonics), "n c m -> n c m" if layout == "mul_ir" else "n m c -> n c m")
 
 
 def _kinds(module: Module, library: str) -> list[str]:
@@ -40,16 +44,17 @@ class MacePlugin(Plugin):
     def output_type(self, module: Module) -> object:
         kinds = _kinds(module, "mace")
         if "EquivariantProductBasisBlock" in kinds:
-            return module.get_submodule("linear").irreps_out
+            linear = module.get_submodule("linear")
+            if not _kinds(linear, "cuequivariance_torch"):
+                return linear.irreps_out
+            from gbias_cuequivariance import CuequivariancePlugin
+
+            return CuequivariancePlugin().output_type(linear)
         reshape = getattr(module, "reshape", None) if "InteractionBlock" in kinds else module
-        if (
-            reshape is None
-            or "reshape_irreps" not in _kinds(reshape, "mace")
-            or getattr(reshape, "cueq_config", None)
-        ):
+        if reshape is None or "reshape_irreps" not in _kinds(reshape, "mace"):
             return None
-        # Messages are (nodes, channels, harmonics).
-        return _space_of("+".join(str(irrep) for _, irrep in vars(reshape)["irreps"]))
+        layout = getattr(getattr(reshape, "cueq_config", None), "layout_str", "mul_ir")
+        return _messages("+".join(str(irrep) for _, irrep in vars(reshape)["irreps"]), layout)
 
     def is_layer(self, module: Module) -> bool | None:
         kinds = _kinds(module, "mace")

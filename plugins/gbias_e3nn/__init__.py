@@ -115,6 +115,10 @@ class E3nnPlugin(Plugin):
             return True
         return False if isinstance(module, nn.BatchNorm | nn.NormActivation) else None
 
+    def lacks_parity(self, module: Module) -> bool:
+        """Such a model calls its edges even vectors."""
+        return isinstance(module, o3.SphericalHarmonics) and str(module.irreps_in) == "1x1e"
+
     def rule(self, module: Module) -> Rule | None:
         return rule_for(module)
 
@@ -127,7 +131,8 @@ class E3nnPlugin(Plugin):
     def notation(self, feature_type: object) -> tuple[str, dict[str, str]] | None:
         if not isinstance(feature_type, o3.Irreps):
             return None
-        return "+", {str(irrep): f"{{}}x{irrep}" for _, irrep in feature_type}
+        labels = ((label, irrep) for _, irrep in feature_type for label in (str(irrep), f"l={irrep.l}"))
+        return "+", {label: f"{{}}x{irrep}" for label, irrep in labels}
 
 
 def _wigner_features(max_degree: int) -> Space:

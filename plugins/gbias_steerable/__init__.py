@@ -120,8 +120,6 @@ def on_grid(
     exact = [g for g in candidates if np.abs((matrix := move(g)) - matrix.round()).max() < 1e-6]
     notes = []
     if source.continuous or len(exact) < len(candidates):
-        notes.append(
-            f"Only {len(exact)} elements of {source.name} keep the grid, so that exact subgroup is used."
-            + " spaces.disc(field_type) takes the whole group." * (axes == 2)
-        )
+        note = f"Only {len(exact)} elements of {source.name} keep the grid, so that exact subgroup is used."
+        notes.append(f"{note} spaces.disc(field_type) takes the whole group." if axes == 2 else note)
     return spaces.grid(exact, move, list(channels_of(field_type).items()), notes=notes, whole=whole, site=site)

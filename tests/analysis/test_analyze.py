@@ -7,7 +7,7 @@ from torch import nn
 
 import gbias
 from gbias import groups, spaces
-from tests.cases import Lambda, mlp
+from tests.cases import Lambda, Shared, mlp
 from tests.reference import assert_close, assert_matches_orbit, gradients_one_by_one, left_translates, margin
 
 SQUARE = groups.dihedral(4)
@@ -38,16 +38,16 @@ def test_each_sample_gets_the_spectrum_of_its_own_gradient(outputs, output, scor
     assert description in result.output
 
 
-def test_it_takes_one_forward_and_one_backward_pass():
-    passes = []
+def test_it_takes_one_forward_and_one_backward_pass_and_a_trial_on_two_samples():
+    passes = Shared()
 
     def count(x):
-        passes.append("forward")
+        passes.append(len(x))
         x.register_hook(lambda gradient: passes.append("backward"))
         return x
 
     gbias.analyze(nn.Sequential(Lambda(count), mlp()), torch.randn(9, 8), SQUARE)
-    assert passes == ["forward", "backward"]
+    assert passes == [9, "backward", 2]
 
 
 def test_batch_norm_and_dropout_are_linearized_in_evaluation_mode():
@@ -153,7 +153,7 @@ def test_vanishing_and_exploding_gradients_keep_their_digits(scale):
 def test_a_model_that_mixes_samples_is_refused(mixer, batch):
     x = torch.randn(batch, 8)
     x[0, 0] = 9
-    with pytest.raises(ValueError, match="no linearization of its own"):
+    with pytest.raises(ValueError, match="mixes the samples"):
         gbias.analyze(nn.Sequential(mixer, mlp()), x, SQUARE, depth=2)
 
 

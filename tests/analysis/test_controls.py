@@ -51,9 +51,7 @@ def test_the_control_and_the_data_are_what_a_user_would_measure_by_hand(control,
     assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 
-@pytest.mark.parametrize("most_bytes", [0, 2**26], ids=["borrowed storage", "copied"])
-def test_batch_norm_forgets_its_channels_and_the_model_is_left_alone(most_bytes, monkeypatch):
-    monkeypatch.setattr("gbias.models._replica.MOST_BYTES_COPIED", most_bytes)
+def test_batch_norm_forgets_its_channels_and_the_model_is_left_alone():
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(64, 1))
     for tensor in model[1].state_dict().values():
         tensor.copy_(1 + torch.rand(tensor.shape))

@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 import gbias
 from gbias import groups, spaces
-from tests.cases import Lambda, mlp
+from tests.cases import Lambda, Shared, mlp
 from tests.reference import (
     assert_close,
     assert_matches_orbit,
@@ -112,10 +112,11 @@ def test_each_tensor_of_a_tuple_or_dict_is_measured(name, first, second):
 
 
 def test_all_layers_come_from_one_backward_pass():
-    passes = []
+    passes = Shared()
 
     def count(x):
-        x.register_hook(lambda gradient: passes.append("backward"))
+        if x.requires_grad:
+            x.register_hook(lambda gradient: passes.append("backward"))
         return x * 1
 
     model = nn.Sequential(Lambda(count), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8), Lambda(count), mlp())

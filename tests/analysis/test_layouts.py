@@ -55,8 +55,7 @@ def test_a_layout_that_may_be_mistaken_is_left_out_with_the_line_to_write(kind):
     result = gbias.analyze(model, x, "p2", layers="all")
     assert list(result.layers) == ["0"]
     assert re.search(rf"layers=\{{'1': .*{line}", " ".join(result.notes))
-    is_refused = kind in ("tokens", "a class token")
-    with pytest.raises(ValueError, match=line) if is_refused else pytest.warns(gbias.GbiasWarning, match=line):
+    with pytest.raises(ValueError, match=line):
         gbias.analyze(model, x, "p2", layers="1")
 
 
@@ -83,10 +82,10 @@ def test_a_channels_last_input_does_not_lend_its_space_to_a_convolution():
     ],
     ids=["analyze", "ablate"],
 )
-def test_a_given_space_keeps_its_result_and_is_questioned(call):
-    with pytest.warns(gbias.GbiasWarning, match="channels come last"):
+def test_a_given_space_that_may_be_misread_is_refused(call):
+    with pytest.raises(ValueError, match="channels come last"):
         call(nn.Sequential(nn.Flatten(), nn.Linear(192, 1)), torch.randn(4, 8, 8, 3), None)
-    with pytest.warns(gbias.GbiasWarning, match=r"layer '1'.*\(batch, tokens, width\)"):
+    with pytest.raises(ValueError, match=r"layer '1'.*\(batch, tokens, width\)"):
         call(ending_in(tokens, 24), torch.randn(4, 1, 8, 8), "1")
 
 
@@ -107,7 +106,8 @@ def test_the_check_tells_a_right_layout_from_a_wrong_one():
         )
         return [" ".join(part.notes) for part in result.layers.values()]
 
-    assert ["does not move" in notes for notes in marks(["0", "1", "2"])] == [True, True, False]
+    with pytest.raises(ValueError, match="'0' cannot be measured: its channels move with the group"):
+        marks("0")
     assert "moves as its space says" in marks("2")[0]
     assert "moves as its space says" in marks({"0": regular}, check=True)[0]
     assert "does not move" in marks({"0": D4}, check=True)[0]
@@ -166,7 +166,7 @@ def test_an_embedding_has_one_rule_and_may_have_spare_rows(width):
 
 
 def test_an_embeddings_output_is_ablated_with_a_question():
-    with pytest.warns(gbias.GbiasWarning, match=r"Are its rows.*layer='0\.weight'"):
+    with pytest.warns(gbias.GbiasWarning, match=r"For its rows.*layer='0\.weight'"):
         gbias.ablate(task(7, 7), torch.randint(7, (5, 2)), torch.sum, "C7", irreps="k=0", layer="0")
 
 

@@ -147,7 +147,7 @@ class CheckpointFunction(torch.autograd.Function):
 
 
 def noisy(x):
-    return x * torch.randn_like(x)
+    return x.sin() * torch.rand_like(x).ceil()  # A second run that drew again would move the stream.
 
 
 @pytest.mark.parametrize(

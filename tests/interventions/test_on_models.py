@@ -100,7 +100,7 @@ def test_an_ablation_reads_escnns_spaces(layer):
         ({"layer": "9"}, ValueError, "matches no module"),
         ({"layer": "*"}, ValueError, "one module"),
         ({"layer": "0"}, ValueError, "cannot be ablated: Wrong shape"),
-        ({"layer": "0", "space": None}, ValueError, "pass space="),
+        ({"layer": "0", "space": None}, ValueError, "space is space="),
         ({"space": None}, ValueError, "space="),
         ({"irreps": "E7"}, ValueError, "no irrep"),
     ],
@@ -140,10 +140,18 @@ def test_an_ablation_that_would_mislead_is_refused(function, inner, message):
         gbias.ablate(Around(function, inner), torch.randn(3, 3, 8), torch.square, GROUP, rank=2, layer="inner")
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_the_penalty_refuses_a_checkpoint(reentrant):
-    model = Around(lambda inner, h: checkpoint(inner, h, use_reentrant=reentrant), nn.Dropout())
-    with pytest.raises(RuntimeError, match="Switch checkpointing off"):
+def test_the_penalty_passes_through_a_checkpoint_unless_it_is_reentrant():
+    model, x = (
+        Around(lambda inner, h: checkpoint(inner, h, use_reentrant=False), nn.Dropout()),
+        torch.randn(3, 8),
+    )
+    plain = Around(lambda inner, h: inner(h), nn.Dropout())
+    plain.load_state_dict(model.state_dict())
+    for each in (model, plain):
+        gbias.linearization_penalty(each, x, GROUP).sum().backward()
+    assert_close(next(model.parameters()).grad, next(plain.parameters()).grad, 1e-6)
+    model = Around(lambda inner, h: checkpoint(inner, h, use_reentrant=True), nn.Dropout())
+    with pytest.raises(RuntimeError, match="use_reentrant=False"):
         gbias.linearization_penalty(model, torch.randn(3, 8), GROUP)
 
 

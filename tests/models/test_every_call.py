@@ -148,8 +148,7 @@ def test_a_loss_over_a_loader_takes_the_labels():
         return (y - target).square()
 
     whole = gbias.ablate(net, X, partial(loss, target=labels), GROUP, rank=2)
-    with pytest.warns(gbias.GbiasWarning, match="taken for labels"):
-        parts = gbias.ablate(net, DataLoader(TensorDataset(X, labels), 3), loss, GROUP, rank=2)
+    parts = gbias.ablate(net, DataLoader(TensorDataset(X, labels), 3), loss, GROUP, rank=2)
     assert (parts.full, parts.kept, parts.removed) == pytest.approx((whole.full, whole.kept, whole.removed))
 
 
@@ -166,7 +165,7 @@ def two_networks():
         (lambda: gbias.analyze(two_networks(), X, GROUP, layers="first"), "function of 2 modules.*no names"),
         (lambda: gbias.analyze(torch.sin, X, GROUP), "no weighted layer.*depth="),
         (lambda: gbias.analyze(Net, X, GROUP), "Module or a function, received type"),
-        (lambda: gbias.invariance_error(network(), (X, GAIN), GROUP), "a space moves one"),
+        (lambda: gbias.invariance_error(network(), (X, X), GROUP), r"moves=\['x', 'gain'\]"),
         (lambda: gbias.invariance_error(network(), iter(()), GROUP), "no batch"),
         (lambda: gbias.invariance_error(torch.sin, iter([X, X[:, :2]]), shifted), "differ in shape"),
         (lambda: gbias.ablate(network(), X, lambda y, labels: y, GROUP, rank=1), "labels"),

@@ -1,4 +1,5 @@
 import gc
+import re
 import weakref
 from collections import namedtuple
 
@@ -10,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import gbias
 from gbias import groups, spaces
-from tests.cases import Lambda, mlp
+from tests.cases import Lambda, Shared, mlp
 from tests.reference import assert_close, assert_same_figures, gradients_one_by_one
 
 SQUARE = groups.dihedral(4)
@@ -87,7 +88,7 @@ def test_a_loader_gives_the_figures_of_one_batch_and_leaves_the_streams(capsys):
 
 
 def test_a_loaders_batches_and_gradients_are_let_go():
-    alive = []
+    alive = Shared()
 
     def note(x):
         gc.collect(0)
@@ -99,7 +100,7 @@ def test_a_loaders_batches_and_gradients_are_let_go():
     batches = (torch.randn(2, 50, 8) for _ in range(6))
     model = nn.Sequential(Lambda(note), nn.Flatten(), mlp(3, 400))
     result = gbias.analyze(model, batches, SQUARE, layers="0", check=False)
-    assert len(alive) == 12
+    assert len(alive) == 13  # with the trial's pass
     assert (len(result.norm), result.linearization, result.layers["0"].linearization) == (12, None, None)
 
 
@@ -151,13 +152,19 @@ def test_a_list_of_batches_is_not_taken_for_samples():
     assert len(gbias.analyze(mlp(), iter(batches), SQUARE).norm) == 12
 
 
-def test_an_optional_argument_that_a_loader_does_not_fill_is_named():
+def test_an_item_that_may_be_an_argument_is_refused_with_lines_that_work():
     class Masked(nn.Linear):
         def forward(self, x, mask=1):
             return super().forward(x * mask)
 
-    with pytest.warns(gbias.GbiasWarning, match="not passed as 'mask'"):
-        gbias.analyze(Masked(8, 1), [(torch.ones(2, 8), torch.ones(2, 8))], SQUARE)
+    model, x, mask = Masked(8, 1), torch.randn(2, 8), torch.rand(2, 8)
+    with pytest.raises(ValueError, match="may be labels, or the model's argument 'mask'") as refusal:
+        gbias.analyze(model, [(x, mask)], SQUARE)
+    lines = re.findall(r"pass (\(.*? for b in loader\))", str(refusal.value))
+    for line, gain in zip(lines, (1, mask), strict=True):
+        result = gbias.analyze(model, eval(line, {"loader": [(x, mask)]}), SQUARE)
+        assert_close(result.norm, gbias.spectrum((model.weight * gain).expand(2, 8), SQUARE).norm(2), 1e-6)
+    assert len(gbias.analyze(model, [(x, mask)], SQUARE, kwargs={"mask": 1}).norm) == 2
 
 
 def test_a_fixed_batch_stays_fixed_when_its_buffer_is_refilled():

@@ -11,7 +11,7 @@ from torch import nn
 
 import gbias
 from gbias import groups
-from tests.cases import Lambda, Restless, mlp
+from tests.cases import Lambda, Restless, Shared, mlp
 from tests.reference import assert_close, state_of
 
 SQUARE = groups.dihedral(4)
@@ -216,7 +216,7 @@ def test_a_twin_does_not_release_what_the_model_holds():
         def __del__(self):
             closed.append(True)
 
-    closed, model = [], Closing(8, 1)
+    closed, model = Shared(), Closing(8, 1)
     gbias.analyze(model, torch.randn(2, 8), SQUARE)
     gc.collect()
     assert not closed
@@ -227,35 +227,6 @@ def test_the_cache_of_parametrized_weights_gets_none_of_the_twins():
     with gbias.attach(model, SQUARE), nn.utils.parametrize.cached():
         model(x).sum().backward()
     assert all(weight.grad is not None for weight in model.parameters())
-
-
-def large(first):
-    model = nn.Sequential(first, nn.Linear(8, 1))
-    model.ballast = nn.Embedding(2**12, 2**12 + 1, _weight=torch.empty(2**12, 2**12 + 1))
-    model.forward = lambda x: model[1](model[0](x))
-    return model
-
-
-def test_a_large_model_lends_its_weights():
-    model, seen = large(nn.Linear(8, 8)), []
-    model[1].register_forward_hook(lambda module, args, result: seen.append(module.weight.data_ptr()))
-    x = torch.randn(4, 8)
-    assert_close(gbias.analyze(model, x, SQUARE).linearization[0], (model[1].weight @ model[0].weight)[0], 1e-6)
-    assert seen == [model[1].weight.data_ptr()]
-
-
-class Renormalising(nn.Embedding):
-    def forward(self, x):
-        return x @ super().forward(torch.arange(8))
-
-
-@pytest.mark.parametrize("first", [Restless, lambda: Renormalising(8, 8, max_norm=1.0)])
-def test_a_large_model_that_writes_to_its_weights_gets_copies(first):
-    model, x = large(first()), torch.randn(4, 8)
-    small = nn.Sequential(model[0], model[1])
-    before = state_of(small)
-    assert torch.equal(gbias.analyze(model, x, SQUARE, 2).norm, gbias.analyze(small, x, SQUARE, 2).norm)
-    assert state_of(small) == before
 
 
 def test_a_model_without_values_is_refused():

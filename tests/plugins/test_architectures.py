@@ -140,4 +140,4 @@ def test_sevennet_names_the_input_that_it_reads():
         model, batch, wrt="edge_vec", output="inferred_total_energy", layers="?_equivariant_gate.gate"
     )
     # Three radial layers, a product and a linear layer, four blocks of three, and a readout of two.
-    assert (result.depth, len(result.layers), result.group.name) == (3 + 2 + 4 * 3 + 2, 5, "O(3)")
+    assert (result.depth, len(result.layers), result.group.name) == (3 + 2 + 4 * 3 + 2, 5, "SO(3)")

@@ -156,7 +156,7 @@ class OwnConvolution(Convolution):
 def test_voxels_are_not_misread_when_an_axis_happens_to_fit(kind):
     model = kind("0e+1o", "0e", "0e+1o", diameter=3.0, num_radial_basis=2, steps=(1.0, 1.0, 1.0))
     with pytest.raises(ValueError, match="space="):
-        gbias.analyze(model, torch.randn(2, 4, 4, 4, 4), depth=1)
+        gbias.analyze(model, torch.randn(2, 4, 4, 4, 4), depth=1, output=0)
 
 
 def test_training_ends_on_the_same_bits():

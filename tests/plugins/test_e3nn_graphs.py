@@ -12,7 +12,7 @@ from torch_geometric.loader import DataLoader
 
 import gbias
 from gbias import spaces
-from tests.cases import Lambda
+from tests.cases import Lambda, Shared
 from tests.plugins.graphs import FEATURES, Potential, Taking, collate, graphs, potential
 from tests.plugins.test_e3nn import sampled_orbit
 from tests.reference import assert_close, assert_matches_orbit, assert_same_figures, gradients_at, state_of
@@ -107,7 +107,7 @@ def test_chance_has_the_graphs_own_sizes():
 
 
 def test_edges_that_are_found_inside_cost_no_further_pass():
-    passes = []
+    passes = Shared()
 
     def counted(model, data):
         data["pos"].register_hook(passes.append)

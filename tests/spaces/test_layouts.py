@@ -213,8 +213,9 @@ def test_a_diatomic_with_its_harmonics_first_has_one_copy_of_each_degree():
     harmonics = sphere.inverse(torch.eye(16, dtype=torch.float64))[:, 2, 3]
     x, irreps = harmonics[:, None] * noise(2, 4, 16)[:, degrees], "0e + 1o + 2e + 3o"
     assert gbias.spectrum(x, spaces.rearranged(irreps, "n m c -> n c m")).rank().tolist() == [16, 16]
-    with pytest.warns(gbias.GbiasWarning, match="Two axes"):
-        assert gbias.spectrum(x, irreps).rank()[0] > 16
+    with pytest.raises(ValueError, match="Two axes"):
+        gbias.spectrum(x, irreps)
+    assert gbias.spectrum(x, spaces.rearranged(irreps, "n c m -> n c m")).rank()[0] > 16
 
 
 def test_a_product_takes_one_axis_a_factor():
@@ -251,13 +252,11 @@ def test_a_product_takes_one_axis_a_factor():
         (spaces.sets(), (2, 50, 3), "coordinates"),
     ],
 )
-def test_a_shape_that_may_be_misread_warns_and_keeps_its_result(call, space, shape, question):
+def test_a_shape_that_may_be_misread_is_refused_until_it_is_declared(call, space, shape, question):
     x = noise(*shape)
-    with pytest.warns(gbias.GbiasWarning, match=question) as caught:
-        result = call(x, space)
-    assert caught[0].filename == __file__
-    plain = call(x, space.bind(x.shape))
-    assert_close(*(each.norm(1) if call is gbias.spectrum else each for each in (result, plain)))
+    with pytest.raises(ValueError, match=question):
+        call(x, space)
+    call(x, space.bind(x.shape))
 
 
 @pytest.mark.parametrize(
@@ -274,7 +273,7 @@ def test_a_usual_image_raises_no_doubt(shape):
         (lambda: spaces.rearranged("p4", "b h w c -> b c h w").bind((2, 4, 4)), r"shape \(batch, 4, 4\)"),
         (lambda: spaces.rearranged("p4", "b (h w) -> b h w").bind((2, 16)), "as keywords"),
         (lambda: spaces.rearranged("C4", "t b c -> b t c").bind((2, 2, 4)), "keep the batch"),
-        (lambda: spaces.rearranged("C4", "b t c -> (b t) c").bind((2, 3, 4)), "keep the batch"),
+        (lambda: spaces.rearranged("C4", "b t c -> (t b) c").bind((2, 3, 4)), "keep the batch"),
         (lambda: spaces.tokens("D4").bind((2, 65, 8)), "Pass prefix="),
         (lambda: spaces.tokens("D4", prefix=9).bind((2, 9, 8)), "Pass prefix="),
         (lambda: spaces.tokens("D4", grid=(2, 3)).bind((2, 6, 8)), "square grid"),

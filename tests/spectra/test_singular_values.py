@@ -57,7 +57,7 @@ def test_a_grey_image_in_three_channels_has_the_rank_of_one():
     assert torch.allclose(colour.norm(0.25), gbias.spectrum(grey.double(), "p4m").norm(0.25), rtol=1e-5)
 
 
-@pytest.mark.parametrize("space", ["p4m", "p4", "D4"])
+@pytest.mark.parametrize("space", ["p4m", "p4", gbias.groups.dihedral(4)], ids=str)
 def test_a_batch_that_is_split_in_parts_keeps_each_samples_values(space):
     x = torch.randn(700, 50, 8, 8) * torch.rand(700, 1, 1, 1).add(0.5)
     whole, picked = gbias.spectrum(x, space), [0, 233, 234, 467, 699]

@@ -1,10 +1,9 @@
-"""Ctrl-C at many points: as a real signal, and raised at chosen lines of the caller's thread."""
+"""Ctrl-C at many points: as a real signal, and raised at chosen lines."""
 
 import itertools
 import random
 import signal
 import sys
-import threading
 from functools import partial
 
 import numpy as np
@@ -14,14 +13,19 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import gbias
-from tests.cases import Lambda, Restless
+from tests.cases import Lambda, Restless, Shared
 from tests.reference import state_of
 from tests.training.ways import BETWEEN_STEPS, GROUP, X
 
 
 def everything(model):
     streams = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
-    modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch._C._len_torch_dispatch_stack()
+    modes = (
+        torch.is_grad_enabled(),
+        torch.is_autocast_enabled("cpu"),
+        torch._C._len_torch_dispatch_stack(),
+        torch._C._len_torch_function_stack(),
+    )
     return state_of(model), len(model[0].log), streams, modes, dict(nn.modules.module._global_forward_pre_hooks)
 
 
@@ -50,7 +54,6 @@ def noisy_log(scalars):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The model is random")
 @pytest.mark.parametrize("call", [*BETWEEN_STEPS, "loader", "record"])
 def test_an_interrupt_at_any_line_leaves_the_model_and_the_streams_as_they_were(call):
     model = nn.Sequential(Restless(), nn.BatchNorm1d(8), nn.Linear(8, 1))
@@ -75,22 +78,16 @@ def test_an_interrupt_at_any_line_leaves_the_model_and_the_streams_as_they_were(
 
 @pytest.mark.parametrize("place", range(4))
 def test_a_signal_in_the_middle_of_the_pass_ends_it_and_leaves_nothing_running(place):
-    reached, is_seen = [], threading.Event()
+    reached = Shared()
 
     def step(index, y):
         reached.append(index)
         if index == place:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            is_seen.wait(10)
-            threading.Event().wait(0.05)
+            signal.raise_signal(signal.SIGINT)
         return y * torch.rand(())
 
-    def handle(*details):
-        is_seen.set()
-        raise KeyboardInterrupt
-
     model = nn.Sequential(Restless(), *(Lambda(partial(step, index)) for index in range(5)), nn.Linear(8, 1))
-    before, handler = everything(model), signal.signal(signal.SIGINT, handle)
+    before, handler = everything(model), signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             gbias.analyze(model, X, GROUP)

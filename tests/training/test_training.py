@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import gbias
 from gbias import groups
-from tests.cases import mlp
+from tests.cases import Shared, mlp
 from tests.reference import assert_same_figures
 
 SQUARE = groups.dihedral(4)
@@ -28,7 +28,8 @@ class Noisy(nn.Module):
         self.head, self.reentrant = mlp(), reentrant
 
     def forward(self, x):
-        x = self.first(x) * (1 + random.random() + np.random.rand())
+        noise = random.random() + np.random.rand()
+        x = self.first(x) * (1 + noise * self.training)
         return self.head(
             self.block(x) if self.reentrant is None else checkpoint(self.block, x, use_reentrant=self.reentrant)
         )
@@ -102,7 +103,7 @@ def test_a_model_is_saved_and_copied_while_attached_and_no_tensor_is_kept():
 
 def test_no_garbage_that_holds_tensors_waits_for_the_collector():
     """On an accelerator, memory can run out long before Python sees a reason to collect."""
-    model, seen = nn.Sequential(nn.Linear(8, 8), mlp()), []
+    model, seen = nn.Sequential(nn.Linear(8, 8), mlp()), Shared()
     model[0].register_forward_hook(lambda module, args, result: seen.append(weakref.ref(args[0])))
     gc.disable()
     try:

@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 
 import pytest
 import torch
@@ -183,19 +184,19 @@ def test_a_cut_for_another_model_is_refused():
     cut = survey.cut(0.5)
     with cut.applied(twin := copy.deepcopy(model).float()):
         twin(x.float())
-    with pytest.warns(gbias.GbiasWarning, match="not those that were surveyed"), cut.applied(Around((2, 8))):
+    with pytest.raises(ValueError, match="not those that were surveyed"), cut.applied(Around((2, 8))):
         pass
     with (
-        pytest.raises(ValueError, match=r"another model\. 'hidden' matches no module"),
+        pytest.raises(ValueError, match=r"another model\..* 'hidden' matches no module"),
         cut.applied(nn.Linear(2, 2)),
     ):
         pass
     wider = Around((3, 8))
-    with (
-        pytest.warns(gbias.GbiasWarning),
-        pytest.raises(ValueError, match=r"held 2xA1 .* holds 3xA1"),
-        cut.applied(wider),
-    ):
+    source = dataclasses.replace(
+        cut.layers["hidden"].layer.source, sample=(), state={}
+    )  # as of a sharded model
+    vars(cut.layers["hidden"])["layer"] = dataclasses.replace(cut.layers["hidden"].layer, source=source)
+    with pytest.raises(ValueError, match=r"held 2xA1 .* holds 3xA1"), cut.applied(wider):
         wider(wider.inputs())
 
 

@@ -5,6 +5,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import gbias
+from gbias.widths._cut import at_random
 from tests.programs import curves
 from tests.reference import assert_close, state_of
 from tests.widths.cases import Around, case_named, repeated, surveyed
@@ -39,7 +40,7 @@ def test_each_row_is_the_loss_and_the_change_under_that_cut():
 @pytest.mark.parametrize("name", ["Q8 turned", "C3 turned", "S3 by its table"])
 def test_a_random_cut_is_an_orthogonal_projector_that_commutes_with_the_group(name):
     case, model, x, survey = surveyed(name)
-    cut = survey.cut(0.6)._at_random({"hidden": case.space})
+    cut = at_random(survey.cut(0.6), {"hidden": case.space})
     with cut.applied(model):
         matrix = model.hidden(torch.eye(x.shape[1], dtype=x.dtype))
     assert_close(matrix @ matrix.T, matrix)
@@ -63,7 +64,7 @@ def test_wrong_arguments():
     assert "tanh" in gbias.sweep(model, x, torch.abs, survey, 0.5).output
     with pytest.raises(ValueError, match="different outputs"):
         gbias.sweep(model, x, torch.abs, survey, output=0)
-    with pytest.raises(ValueError, match="different weights"):
+    with pytest.raises(ValueError, match="not those that were surveyed"):
         gbias.sweep(Around(case_named("D4").shape), x, torch.abs, survey)
     with pytest.raises(ValueError, match="no batch"):
         gbias.sweep(model, iter([]), torch.abs, survey)

@@ -151,7 +151,8 @@ def test_what_is_kept_does_not_grow_with_the_data():
 
 
 @pytest.mark.slow
-def test_no_batch_leaves_a_tensor_behind_even_for_the_collector():
+def test_no_batch_leaves_a_tensor_behind_even_for_the_collector(monkeypatch):
+    monkeypatch.setattr("gbias.widths._surveyor._ENTRIES_KEPT", 0)  # But for the inputs that measure a cut.
     case, model, x, _ = surveyed("p4m")
     counts = []
 

@@ -5,10 +5,10 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from gbias.analysis import invariance_error
 from gbias.common import GbiasWarning
 from gbias.plugin import plugins_for
 from gbias.spaces import SpaceLike, as_space
+from gbias.symmetry import invariance_error
 from gbias.widths.shrinking._running import Arguments, Task, changed, named_tensors
 from gbias.widths.shrinking._shrinker import Shrinker
 

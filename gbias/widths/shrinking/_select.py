@@ -101,12 +101,10 @@ class _Reader:
             by_size[len(columns)].append(unit)
         inverse, effects, found = self.inverse.numpy(), self.effects.numpy(), [np.zeros(0)]
         for units in by_size.values():
-            columns = np.array([self.columns[unit] for unit in units], int)
-            own = effects[columns]
+            places = np.array([self.columns[unit] for unit in units], int)
+            own = effects[places]
             squares = own @ own.transpose(0, 2, 1)
-            found.append(
-                np.linalg.solve(inverse[columns[:, :, None], columns[:, None]], squares).trace(0, 1, 2)
-            )
+            found.append(np.linalg.solve(inverse[places[:, :, None], places[:, None]], squares).trace(0, 1, 2))
         return [unit for units in by_size.values() for unit in units], np.concatenate(found)
 
     def remove(self, unit: int) -> None:

@@ -58,6 +58,12 @@ def swept(x):
     return [result.full, result.rows[0]["loss"]]
 
 
+def cut_by_error(x):
+    model = fitted(MLP, x)
+    survey = gbias.survey(model, other(x, 40, 8), layers={"0": "C6"})
+    return [float(survey.cut(error=0, inputs=x).layers["0"].channels)]
+
+
 def shrunk(x):
     """Its hidden units repeat, so the small model is the same for any inputs."""
     model = fitted(MLP, x)
@@ -83,6 +89,16 @@ def add_models():
     )
     add("survey", surveyed, x, 1, inputs, FINITE, {"1e4 in float16": "NaN or infinite"}, is_rowwise=False)
     add("sweep", swept, x, 1, inputs, FINITE, {"1e4 in float16": "NaN or infinite"}, is_rowwise=False)
+    add(
+        "Survey.cut",
+        cut_by_error,
+        x,
+        0,
+        inputs,
+        FINITE,
+        {"1e4 in float16": "NaN or infinite"},
+        is_rowwise=False,
+    )
     too_few = {"empty": "no samples", "one": "Too few samples", "1e4 in float16": "NaN or infinite"}
     add("shrink", shrunk, whole(60, 8), 0, inputs, FINITE, too_few, is_rowwise=False)
     add("ablate", ablated, x, 1, inputs, FINITE, is_rowwise=False)

@@ -31,9 +31,7 @@ def test_a_constant_cannot_pass_by_varying_along_its_first_axis():
             invariance_error(model, x, torch.neg)
     with pytest.warns(gbias.GbiasWarning, match="same for every sample"):
         assert invariance_error(lambda x: eight, x, mirror) == math.inf
-    with pytest.warns(gbias.GbiasWarning, match="same for every sample"):
-        assert invariance_error(lambda a, b: eight, (x, x), lambda pair: tuple(map(mirror, pair))) == math.inf
-    with pytest.warns(gbias.GbiasWarning, match=r"changes \[1\] of the model's output"):
+    with pytest.warns(gbias.GbiasWarning, match=r"changes the model's output\[1\]"):
         assert invariance_error(lambda x: (x.amax(1), x.mean(0)), x, mirror) == 0
     assert invariance_error(lambda x: (x.amax(1), x.amax(1).mean()), x, mirror) == 0
 
@@ -83,11 +81,6 @@ def test_the_modules_behind_a_function_evaluate_and_are_left_as_found():
         assert state_of(net) == before
 
 
-def test_a_random_model_is_reported():
-    with pytest.warns(gbias.GbiasWarning, match="model is random"):
-        invariance_error(lambda x: x.sum(1) + torch.randn(8), randn(8, 6), mirror)
-
-
 def test_a_group_that_leaves_x_as_it_is_is_reported():
     for x, space in ((randn(8, 1).repeat(1, 6), "C6"), (randn(8, 6), "6x0e")):
         with pytest.warns(gbias.GbiasWarning, match="any model would pass"):
@@ -95,9 +88,9 @@ def test_a_group_that_leaves_x_as_it_is_is_reported():
 
 
 def test_a_group_s_name_is_not_silently_taken_for_turns_of_an_image():
-    with pytest.warns(gbias.GbiasWarning, match="only the last axis"):
+    with pytest.raises(ValueError, match="may mean square images"):
         invariance_error(nn.Flatten(), randn(5, 1, 8, 8), "D4")
-    with pytest.warns(gbias.GbiasWarning, match="only the last axis"):
+    with pytest.raises(ValueError, match="may mean square images"):
         tn.Layer("C4", (4, 4))
     invariance_error(nn.Flatten(), randn(5, 1, 8, 8), groups.dihedral(4))
 

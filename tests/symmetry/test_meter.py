@@ -199,7 +199,7 @@ def test_outputs_on_the_group_and_several_arguments():
         ({"x": torch.ones(1, 4)}, ValueError, "two samples"),
         ({"x": torch.full((3, 4), math.nan), "transform": "C4"}, ValueError, "NaN"),
         ({"model": 3}, TypeError, "model must be"),
-        ({"model": torch.sum}, ValueError, "row for each sample"),
+        ({"model": lambda x: x.sum(0)}, ValueError, "row for each sample"),
         ({"transform": 3}, TypeError, "transform must be a function"),
         ({"transform": lambda x: None}, TypeError, "must return a batch"),
         ({"transform": lambda x: x[:2]}, ValueError, "changes the shapes"),

@@ -50,7 +50,7 @@ def test_one_molecule_s_dipole_moves_with_the_output_s_space():
 
 
 def test_labels_that_change_beside_invariant_numbers_warn():
-    with pytest.warns(gbias.GbiasWarning, match=r"changes \[1\] of the model's output"):
+    with pytest.warns(gbias.GbiasWarning, match=r"changes the model's output\[1\]"):
         assert invariance_error(lambda x: tuple(x.max(1)), randn(8, 6), lambda x: x.flip(1)) == 0
 
 
@@ -204,12 +204,12 @@ def test_a_stride_that_breaks_the_symmetry_is_named_with_the_sides_that_keep_it(
         assert invariance_error(model, randn(4, 1, side, side).float(), turn) < 1e-5
 
 
-def test_an_output_whose_layout_is_in_doubt_warns():
+def test_an_output_whose_layout_is_in_doubt_is_refused():
     model, x = nn.Sequential(nn.Flatten(2), nn.Linear(64, 384)), randn(2, 65, 8, 8).float()
     for layers in ({"1": spaces.image("D2")}, "1"):
-        with pytest.warns(gbias.GbiasWarning, match="In the output of '1'.*spaces.tokens"):
+        with pytest.raises(ValueError, match=r"spaces\.tokens"):
             invariance_error(model, x, spaces.image("D2"), layers=layers)
-    with pytest.raises(ValueError, match=r"square grid.*spaces.tokens\(group, prefix=1\)"):
+    with pytest.raises(ValueError, match=r"spaces.tokens\(group, prefix=1\)"):
         invariance_error(model, x, spaces.image("D4"), layers={"1": spaces.image("D4")})
 
 

@@ -7,10 +7,22 @@ import torch
 from jaxtyping import Inexact
 from torch import Tensor
 
-from gbias.analysis._meter_inputs import round_off, wide
 from gbias.models import check_size
+from gbias.symmetry._lengths import length, round_off, wide
 
 Sites = Inexact[Tensor, "samples sites channels"]
+
+
+_SITES_COMPARED = 256
+
+
+def is_change_of_channels(expected: Sites, actual: Sites) -> bool:
+    """Whether one orthogonal matrix on the channels explains their difference: it keeps all inner products."""
+    a, b = (wide(each).flatten(0, 1) for each in (expected, actual))
+    chosen = torch.linspace(0, len(a) - 1, min(len(a), _SITES_COMPARED), device=a.device).long()
+    a, b = (each[chosen] / (length(a) or 1) for each in (a, b))
+    change = length(a - b)
+    return len(a) > 3 and change > 1e-3 * length(a) and length(a @ a.mH - b @ b.mH) < 0.01 * change * length(a)
 
 
 class ChannelFit:

@@ -6,9 +6,11 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gbias.models import Arguments, Replica, leaves, replace_leaves
+from gbias.symmetry._lengths import length, wide
 
 _FURTHEST = 32
 _SIDES_SHOWN = 3
@@ -21,7 +23,18 @@ def has_stride(module: nn.Module) -> bool:
     return is_plain and np.max(stride) > 1 and "transpose" not in type(module).__name__.lower()
 
 
-def explain_strides(replica: Replica, x: object, axes: Sequence[int]) -> list[str]:
+def axes_reversed(x: Tensor, moved: Tensor) -> list[int]:
+    """If a function turns or mirrors an image, whatever it does to the channels."""
+    if x.ndim < 3 or x.layout != torch.strided or x.shape != moved.shape:
+        return []
+    x, moved = (wide(each[0]).abs().square().reshape(-1, *x.shape[-2:]).sum(dim=0) for each in (x, moved))
+    for axes, turned in itertools.product(([-1], [-2], [-2, -1]), (x, x.T)):
+        if turned.shape == x.shape and length(turned.flip(axes) - moved) < 1e-4 * length(x):
+            return axes if turned is x else [-2, -1]
+    return []
+
+
+def explain_strides(replica: Replica, x: Arguments, axes: Sequence[int]) -> list[str]:
     """x holds one tensor, of which the transform reverses these `axes`, counted from the last."""
     shape, findings, stops = np.array(leaves(x)[0].tensor.shape), list[str](), False
 
@@ -34,7 +47,7 @@ def explain_strides(replica: Replica, x: object, axes: Sequence[int]) -> list[st
             f"The stride of {name or type(module).__name__!r} breaks the symmetry: on its input of side "
             f"{before.shape[axis]}, its windows lie {missed[axis] / 2:g} cells off the centre."
         )
-        findings.append(finding * (missed[axis] > 0))
+        findings.append(finding if missed[axis] else "")
         if stops and missed[axis]:
             raise ValueError(finding)
 
@@ -42,12 +55,13 @@ def explain_strides(replica: Replica, x: object, axes: Sequence[int]) -> list[st
         sides = shape + step * np.isin(np.arange(-len(shape), 0), axes)
         findings.clear()
         with suppress(Exception):  # A head may well fit one size alone.
-            replica.run(Arguments((replace_leaves(x, lambda leaf: leaf.tensor.new_zeros(1, *sides[1:])),), {}))
+            replica.run(replace_leaves(x, lambda leaf: leaf.tensor.new_zeros(1, *sides[1:])))
         return list(findings)
 
+    replica.prepare()
     for name, module in replica.modules.items():
         if has_stride(module):
-            module.register_forward_hook(partial(check, name))
+            replica.until_next_batch.enter_context(module.register_forward_hook(partial(check, name)))
     if not any(own := strides_at(0)):
         return []
     stops, steps = True, (sign * size for size in range(1, _FURTHEST + 1) for sign in (-1, 1))

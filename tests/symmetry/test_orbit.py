@@ -60,7 +60,7 @@ def test_a_scrambled_layer_of_a_finite_group_has_its_declared_spectrum(dtype, to
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_a_scrambled_layer_of_o3_has_its_declared_spectrum_after_150_passes(dtype):
+def test_a_scrambled_layer_of_o3_has_its_declared_spectrum_on_a_grid_of_150_points(dtype):
     layer = o3.TensorSquare("3x1o", "2x0e + 2x1e + 3x2e").to(dtype)
     x, mix = randn(3, 9).to(dtype), scrambler(26, dtype)
 
@@ -69,7 +69,7 @@ def test_a_scrambled_layer_of_o3_has_its_declared_spectrum_after_150_passes(dtyp
 
     actual = orbit_spectrum(lambda x: features(x) @ mix, x, "3x1o", max_degree=2, floor=1e-6)
     assert_same_values(actual, gbias.spectrum(features(x), "2x0e + 2x1e + 3x2e + 1o"), 1e-6)
-    assert "takes 150 passes" in repr(actual)
+    assert "takes 154 passes" in repr(actual)
     assert actual.beyond_band.tolist() == [0, 0, 0]
 
 
@@ -182,12 +182,11 @@ def test_a_periodic_cell_turns_with_its_atoms_and_each_graph_is_a_sample(cell):
         orbit_spectrum(Crystal(), data, space, max_degree=1, moves="pos")
 
 
-def test_shifts_turn_if_they_are_vectors_and_an_unknown_vector_warns():
+def test_shifts_turn_if_they_are_vectors_and_one_that_is_never_read_is_no_matter():
     data = {name: value for name, value in crystals().items() if name not in ("cell", "unit_shifts")}
     data["shifts"] = randn(7, 3)
     assert not orbit_spectrum(Crystal(), data, "1o", max_degree=1).beyond_band.any()
-    with pytest.warns(gbias.GbiasWarning, match=r"moves=\['pos', 'shifts', 'spin'\]"):
-        orbit_spectrum(Crystal(), data | {"spin": randn(5, 3)}, "1o", max_degree=1)
+    assert not orbit_spectrum(Crystal(), data | {"spin": randn(5, 3)}, "1o").beyond_band.any()
 
 
 class Shapes(nn.Module):
@@ -231,12 +230,10 @@ def test_it_needs_no_gradient():
     assert orbit_spectrum(torch.no_grad()(table), tokens, "C4").rank().tolist() == [4, 1]
 
 
-def test_a_random_model_and_a_lost_sample_warn():
+def test_a_lost_sample_warns():
     x = randn(3, 4)
-    with pytest.warns(gbias.GbiasWarning, match="model is random"):
-        orbit_spectrum(lambda x: x + torch.randn(4), x, "C4")
     for space in ("C4", "0e + 1o"):
-        with pytest.warns(gbias.GbiasWarning, match="non-finite output in sample 1"):
+        with pytest.warns(gbias.GbiasWarning, match="not finite in sample 1"):
             ranks = orbit_spectrum(lambda x: x / torch.tensor([[1], [0], [1]]), x, space, max_degree=1).rank()
         assert ranks.isnan().tolist() == [False, True, False]
 
@@ -248,7 +245,7 @@ def test_a_random_model_and_a_lost_sample_warn():
         ({"inputs": torch.zeros(1, 300), "space": spaces.sets()}, "limit is 100,000"),
         ({"space": "0e + 1o", "max_degree": 40}, "Use a lower max_degree"),
         ({"model": lambda x: x.new_zeros(3, 2**17), "space": "0e + 1o", "max_degree": 12}, "smaller batches"),
-        ({"model": lambda x: x[:, : 1 + int(x[0].argmax())]}, "changes its shape"),
+        ({"model": lambda x: x[:, : 1 + int(x[0].argmax())]}, "changes the shapes"),
         ({"model": lambda x: x.sum()}, "cannot be assigned"),
         ({"model": lambda x: None}, "gives no tensor"),
         ({"moves": "pos"}, "names no input"),

@@ -1,0 +1,169 @@
+"""The one loop: it runs a model's copy on transformed inputs, and hands each layer's value to a reader."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from gbias.models import (
+    Arguments,
+    Call,
+    FirstPass,
+    Layer,
+    Leaf,
+    Output,
+    Place,
+    Precision,
+    Replica,
+    Rows,
+    copied,
+    find_rows,
+    leaves,
+    weights_of,
+    with_bit,
+    with_rounded_constants,
+)
+from gbias.symmetry._lengths import is_close, is_inexact, wide
+from gbias.symmetry._motion import Motion
+
+Reader = Callable[[Place, Tensor], object]
+
+
+class Loop:
+    """`first` has each tensor of the pass on the batch as it is, in the order in which they were made.
+
+    `values` has what each call of a layer returned, whole. The model's own result is read if `has_output`.
+    """
+
+    def __init__(self, replica: Replica, call: Call, has_output: bool) -> None:
+        self._replica, self.call, self._has_output = replica, call, has_output
+        self.first, self.values = dict[Place, Leaf](), dict[tuple[str, int], object]()
+        self._altered: dict[tuple[bool, ...], dict[Place, Tensor]] = {}
+
+        def keep(name: str, number: int, output: Output) -> None:
+            value = self.values[name, number] = copied(output.value)
+            copies = {leaf.path: leaf.tensor for leaf in leaves(value)} if output.leaves else {}
+            for place, leaf in _placed(name, number, output):
+                self.first[place] = replace(leaf, tensor=copies[leaf.path])
+
+        self._visit(call.arguments(), keep)
+        tensors = [*(leaf.tensor for leaf in call.leaves), *weights_of(replica.modules.values())]
+        self._dtypes = [torch.float64, *(each.dtype.to_real() for each in tensors if is_inexact(each))]
+        self._dtypes.append(with_rounded_constants(Precision(torch.float64), replica.runner).dtype)
+
+    def precision(self, places: Collection[Place]) -> torch.dtype:
+        """The lowest of the inputs, the weights and these tensors."""
+        own = [self.first[place].tensor for place in places]
+        dtypes = [*self._dtypes, *(each.dtype.to_real() for each in own if is_inexact(each))]
+        return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
+
+    def try_assumptions(self, may_interact: bool = False) -> None:
+        observed = {place: leaf.tensor for place, leaf in self.first.items()}
+        self._replica.plan_trial(
+            FirstPass(self.call, observed, self.observe, self.precision(observed), may_interact)
+        )
+
+    def refuse_unplaced(self, motion: Motion) -> None:
+        """An input that may be geometric does no harm if the model does not read it, as with a label."""
+        if read := [leaf for leaf in motion.unplaced if self._is_read(leaf)]:
+            raise motion.cannot_place(read)
+
+    def run(self, arguments: Arguments, places: Collection[Place], read: Reader) -> None:
+        """One pass, in which each of these tensors must turn up in the shape that it had."""
+        missing = set(places)
+
+        def hand_over(name: str, number: int, output: Output) -> None:
+            for place, leaf in _placed(name, number, output):
+                if place in missing and leaf.tensor.shape == self.first[place].tensor.shape:
+                    missing.remove(place)
+                    read(place, leaf.tensor.detach())
+
+        self._visit(arguments, hand_over)
+        if missing:
+            place = next(each for each in self.first if each in missing)
+            remedy = (
+                "Leave that layer out."
+                if place.layer
+                else "It must map a batch to a batch of the same samples."
+            )
+            raise ValueError(
+                f"The transform changes the shapes of {subject(place)}, which was "
+                f"{tuple(self.first[place].tensor.shape)}, or how often it is made. {remedy}"
+            )
+
+    def observe(self, call: Call) -> dict[Place, Tensor]:
+        found: dict[Place, Tensor] = {}
+
+        def keep(name: str, number: int, output: Output) -> None:
+            found.update((place, leaf.tensor.detach().clone()) for place, leaf in _placed(name, number, output))
+
+        self._visit(call.arguments(), keep)
+        return found
+
+    def rows(self, place: Place) -> Rows | None:
+        """Where the samples lie in that tensor. In doubt, they are the entries that follow each sample."""
+        count = self.call.samples.count
+        return find_rows(
+            self.first[place].tensor.shape,
+            self.call.samples,
+            lambda bit, value: self.touched(place, with_bit(count, bit, value)),
+            any_axis=True,
+        )
+
+    def touched(
+        self, place: Place, samples: Bool[Tensor, " batch"], at_all: bool = False
+    ) -> Bool[Tensor, "..."] | None:
+        """The entries that change with those samples, by more than round-off or `at_all`. None if the shape
+        does."""
+        if (key := tuple(samples.tolist())) not in self._altered:
+            self._altered[key] = self.observe(self.call.altered(samples))
+        y, other = wide(self.first[place].tensor), self._altered[key].get(place)
+        if other is None or other.shape != y.shape:
+            return None
+        spread = 0 if at_all else (y - y.flatten()[0]).abs().max()
+        return (wide(other) - y).abs() > min(100 * torch.finfo(self.precision([place])).eps, 0.02) * spread
+
+    def _is_read(self, leaf: Leaf) -> bool:
+        if not leaf.tensor.is_floating_point():  # Other values might be out of range.
+            return True
+        ramp = torch.linspace(0.5, 0.9, leaf.tensor.numel(), device=leaf.tensor.device).view(leaf.tensor.shape)
+        changed = (leaf.tensor * ramp).to(leaf.tensor.dtype)
+        after = self.observe(
+            self.call.with_leaves(lambda each: changed if each.path == leaf.path else each.tensor)
+        )
+        # A model may hand its inputs back, as SevenNet does.
+        kept = {place: y for place, y in after.items() if not is_close(y, changed)}
+        return not all(
+            place in self.first and is_close(y, self.first[place].tensor) for place, y in kept.items()
+        )
+
+    def _visit(self, arguments: Arguments, take: Callable[[str, int, Output], None]) -> None:
+        replica, calls = self._replica, Counter[str]()
+
+        def visit(layer: Layer, output: Output) -> None:
+            if layer.name:
+                calls[layer.name] += 1
+                take(layer.name, calls[layer.name], output)
+
+        replica.prepare()
+        if self._has_output and replica.runner.has_types:
+            replica.sites.follow_types(replica.root)
+        result = replica.run(arguments, visit)
+        if self._has_output:
+            take("", 1, replica.sites.output(replica.root if replica.model is replica.root else None, result))
+
+
+def _placed(name: str, number: int, output: Output) -> list[tuple[Place, Leaf]]:
+    """Whole numbers beside real ones, such as indices, do not count towards a tensor's name."""
+    found = [leaf for leaf in output.leaves if leaf.tensor.layout == torch.strided and leaf.tensor.numel()]
+    main = [leaf for leaf in found if is_inexact(leaf.tensor)] or found
+    return [(Place(name, number, leaf.path, main == [leaf]), leaf) for leaf in found]
+
+
+def subject(place: Place | str) -> str:
+    if isinstance(place, str):
+        return f"the output of {place!r}" if place else "the model's output"
+    return subject(place.name) if place.layer else subject("") + place.keys
