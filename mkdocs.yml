@@ -39,6 +39,7 @@ nav:
       - performance.md
   - The papers:
       - linear.md
+      - prices.md
       - paper.md
       - transformation-networks.md
   # docs/pages.py adds the API.

@@ -65,6 +65,18 @@ def test_the_g_cnn_has_less_fourier_norm_than_the_fully_connected_network_in_eve
         )
 
 
+def test_each_framework_descends_to_the_optimum_for_its_own_prices(tmp_path):
+    output, figure = quick_run("prices", tmp_path)
+    prices = [axes.get_title().partition("prices ")[2] for axes in figure.axes]
+    assert prices == ["1.00, 1.73, 2.24", "3.46, 2.45, 1.73", "1.00, 1.00, 1.00"]
+    descent, adam = (
+        list(map(float, re.findall(rf"{name} \| ([\d.e-]+)", output))) for name in ("limit", "Adam")
+    )
+    assert max(descent) < 10 < min(adam)
+    for axes in figure.axes:
+        assert axes.lines[0].get_ydata() == pytest.approx([bar.get_height() for bar in axes.patches], abs=0.15)
+
+
 def test_only_full_width_filters_reach_the_least_norm(tmp_path):
     output, figure = quick_run("open_problems", tmp_path)
     rows = re.findall(r"\| (\d channels?) \| (\d+) ([^|]+) \| ([\d.e-]+)", output)

@@ -25,7 +25,9 @@ from gbias.fourier._columns import from_columns, to_columns
 from gbias.fourier._from_blocks import from_blocks
 from gbias.fourier._harmonics import Harmonics
 from gbias.fourier._matrices import block_diagonal, unitary_matrix
-from gbias.fourier._real import BlockMatrix, Coordinates, RealFourier, real_fourier
+from gbias.fourier._packing import BlockMatrix, Coordinates, Packing, RealTransform
+from gbias.fourier._real import RealFourier, real_fourier
+from gbias.fourier._section import Section
 from gbias.fourier._terms import count_terms, term_product
 
 __all__ = [

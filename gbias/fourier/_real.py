@@ -8,24 +8,22 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from jaxtyping import Float, Inexact
+from jaxtyping import Float
 from torch import Tensor
 
 from gbias.common import Constant, full_precision, with_exact_products
 from gbias.fourier._base import Stack, transform_of
 from gbias.fourier._coefficients import Coefficients
+from gbias.fourier._packing import RealTransform
 from gbias.fourier._section import Section, real_basis
 from gbias.groups import SampledGroup, check_same_band
-
-Coordinates = Float[Tensor, "... rows columns size"]
-BlockMatrix = Inexact[Tensor, "... irreps rows*dim columns*dim"]
 
 _SAMPLES = 5
 _TOLERANCE = 1e-4  # Coefficients that were computed in single precision pass.
 
 
-class RealFourier:
-    """A matrix of signals has one block for each irrep, with the signals' own blocks as its cells."""
+class RealFourier(RealTransform):
+    """On the group itself an equivariant map is a correlation, so it has the coordinates of its filter."""
 
     def __init__(self, group: SampledGroup) -> None:
         self.group, self._transform = group, transform_of(group)
@@ -36,12 +34,11 @@ class RealFourier:
                 f"{group.name} has no real signals, since the band lacks the complex conjugate of {lonely}. "
                 "Add that irrep to limited_to."
             )
-        self.size = int((dims**2).sum())
         indicators = np.concatenate([family.indicators for family in group._families])
         is_kept = np.arange(len(dims)) <= conjugates
         starts = np.cumsum(dims**2) - dims**2
         samples = None if self._transform.has_real_matrices else self._noise_entries()
-        self.sections, positions = [], []
+        sections, positions, irreps = [], [], []
         for dim, indicator in np.unique(np.stack([dims, indicators], axis=1), axis=0).tolist():
             members = is_kept & (dims == dim) & (indicators == indicator)
             positions.append((starts[members, None] + np.arange(dim**2)).ravel())
@@ -50,14 +47,13 @@ class RealFourier:
                 blocks = samples[:, positions[-1]].reshape(_SAMPLES, -1, dim, dim)
                 if np.abs(blocks.imag).max() >= 1e-11 * np.abs(blocks).max():
                     basis = Constant(real_basis(blocks, indicator))
-            self.sections.append(Section(dim, indicator, int(members.sum()), basis))
+            sections.append(Section(dim, indicator, int(members.sum()), (dim, dim), basis))
+            irreps.append(np.stack([np.flatnonzero(members), conjugates[members]], axis=1))
+        super().__init__(sections, group._mass)
+        self.irreps, self.maps = np.concatenate(irreps), self
         self._positions = Constant(np.concatenate(positions))
-        self._sizes = [section.size for section in self.sections]
-        shares = [section.dim * (1 if section.indicator == 1 else 2) / group._mass for section in self.sections]
-        self.plancherel = Constant(np.repeat(np.sqrt(shares), self._sizes))
 
     def coordinates(self, signal: Float[Tensor, "... grid"]) -> Float[Tensor, "... size"]:
-        """Of the signal's part in the band."""
         return self._from_entries(_entries(self._transform.forward(signal)))
 
     def signal(self, coordinates: Float[Tensor, "... size"]) -> Float[Tensor, "... grid"]:
@@ -82,30 +78,6 @@ class RealFourier:
         if (errors > _TOLERANCE * peaks).any():
             raise ValueError(f"These are not the coefficients of a real signal on {self.group.name}. {remedy}")
         return coordinates.to(given.dtype.to_real())
-
-    def blocks(self, coordinates: Coordinates) -> list[BlockMatrix]:
-        """For each section, f̂(ρ) in its basis."""
-        if coordinates.shape[-3:-1] == (1, 1):
-            return self._unpack(coordinates.flatten(-3))
-        cells = (blocks.movedim((-5, -4), (-4, -2)) for blocks in self._unpack(coordinates))
-        return [blocks.flatten(-2).flatten(-3, -2) for blocks in cells]
-
-    def from_blocks(self, matrices: Sequence[BlockMatrix]) -> Coordinates:
-        dim = self.sections[0].dim
-        rows, columns = (size // dim for size in matrices[0].shape[-2:])
-        numbers = []
-        for section, blocks in zip(self.sections, matrices, strict=True):
-            if rows * columns != 1:
-                cells = blocks.unflatten(-1, (columns, section.dim)).unflatten(-3, (rows, section.dim))
-                blocks = cells.movedim((-4, -2), (-5, -4))
-            numbers.append(section.pack(blocks))
-        coordinates = torch.cat(numbers, dim=-1)
-        coordinates = coordinates * self.plancherel.like(coordinates)
-        return coordinates if rows * columns != 1 else coordinates.unflatten(-1, (1, 1, self.size))
-
-    def _unpack(self, coordinates: Tensor) -> list[Tensor]:
-        parts = (coordinates / self.plancherel.like(coordinates)).split(self._sizes, dim=-1)
-        return [section.unpack(part) for section, part in zip(self.sections, parts, strict=True)]
 
     def _from_entries(self, entries: Tensor) -> Tensor:
         kept = entries.index_select(-1, self._positions.like(entries))

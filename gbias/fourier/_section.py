@@ -12,12 +12,13 @@ from gbias.common import Constant
 
 @dataclass(frozen=True)
 class Section:
-    """The irreps of one dimension and type. Of two conjugates it holds one."""
+    """The irreps of one dimension and type whose blocks have one shape. Of two conjugates it holds one."""
 
     dim: int
     indicator: int
     count: int
-    basis: Constant | None
+    shape: tuple[int, ...]
+    basis: Constant | None = None
 
     @property
     def multiplicity(self) -> int:
@@ -26,19 +27,20 @@ class Section:
 
     @property
     def size(self) -> int:
-        return self.count * self.dim * self.multiplicity
+        return self.count * self.shape[0] * self.shape[1] * (1 if self.indicator else 2)
 
-    def pack(self, blocks: Inexact[Tensor, "... count dim dim"]) -> Float[Tensor, "... size"]:
+    def pack(self, blocks: Inexact[Tensor, "... count rows columns"]) -> Float[Tensor, "... size"]:
         if self.indicator == 1:
             return blocks.real.flatten(-3)
         independent = blocks[..., ::2, :] if self.indicator else blocks
         return torch.stack([independent.real, independent.imag], dim=-1).flatten(-4)
 
-    def unpack(self, numbers: Float[Tensor, "... size"]) -> Inexact[Tensor, "... count dim dim"]:
+    def unpack(self, numbers: Float[Tensor, "... size"]) -> Inexact[Tensor, "... count rows columns"]:
+        rows, columns = self.shape
         if self.indicator == 1:
-            return numbers.unflatten(-1, (self.count, self.dim, self.dim))
-        rows = self.dim // 2 if self.indicator else self.dim
-        blocks = torch.complex(*numbers.unflatten(-1, (self.count, rows, self.dim, 2)).unbind(-1))
+            return numbers.unflatten(-1, (self.count, rows, columns))
+        rows = rows // 2 if self.indicator else rows
+        blocks = torch.complex(*numbers.unflatten(-1, (self.count, rows, columns, 2)).unbind(-1))
         if not self.indicator:
             return blocks
         below = torch.stack([-blocks[..., 1::2], blocks[..., ::2]], dim=-1).flatten(-2).conj()

@@ -6,7 +6,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from gbias.common import ArrayLike, as_tensor
-from gbias.fourier import as_signal, transform
+from gbias.fourier import as_signal
 from gbias.groups import GroupLike, as_finite_group, check_entries
 from gbias.linear._gcnn import GCNN
 from gbias.linear._network import read_count
@@ -65,13 +65,9 @@ def initial_gap(model: GCNN) -> float:
         >>> linear.initial_gap(model) > 0
         True
     """
-    if not isinstance(model, GCNN) or model.relu or model.depth < 2 or max(model._layer_channels()) > (1, 1):
-        raise ValueError(
-            "Theorem 5.3 is about a linear GCNN with one channel, two classes and depth 2 or more."
-        )
-    domain = model._domain
-    if domain._dims.max() > 1:
-        raise ValueError(f"Theorem 5.3 is about abelian groups, and {domain.name} is not one. Use certify.")
-    filters = torch.cat(model.signals()).detach().double()
-    powers = torch.cat(transform(filters, domain)._stacks, dim=-3).abs().square() / domain._mass
+    if not isinstance(model, GCNN):
+        raise ValueError(f"Theorem 5.3 is about a GCNN of gbias.linear, received {type(model).__name__}.")
+    if reason := model._outside_theorem_5_3():
+        raise ValueError(reason)
+    powers = model._powers([weight.detach() for weight in model.weights])
     return (powers[:-1] - powers[-1]).min().item()

@@ -1,38 +1,52 @@
 """Products, norms and factors of filters, all in real Fourier coordinates."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.fourier import BlockMatrix, Coordinates, RealFourier, count_terms, term_product
+from gbias.fourier import (
+    BlockMatrix,
+    Coordinates,
+    Packing,
+    RealFourier,
+    RealTransform,
+    count_terms,
+    term_product,
+)
 
 _FEW_TERMS = 2**14
 
 
-def compose(fourier: RealFourier, filters: Sequence[Coordinates]) -> Coordinates:
-    """β̂ = ŵ_L ⋯ ŵ_1."""
-    signals = filters[0].numel() // fourier.size
-    if all(w.shape[-3:-1] == (1, 1) for w in filters) and signals * count_terms(fourier) <= _FEW_TERMS:
+def compose(
+    fourier: RealTransform, filters: Sequence[Coordinates], packings: Sequence[Packing] = ()
+) -> Coordinates:
+    """β̂ = ŵ_L ⋯ ŵ_1. Without `packings`, the filters are those of a G-CNN."""
+    signals, is_single = (
+        filters[0].numel() // fourier.size,
+        all(w.shape[-3:] == (1, 1, fourier.size) for w in filters),
+    )
+    if isinstance(fourier, RealFourier) and is_single and signals * count_terms(fourier) <= _FEW_TERMS:
         return functools.reduce(term_product(fourier), reversed(filters))
-    layers = zip(*map(fourier.blocks, reversed(filters)), strict=True)
-    return fourier.from_blocks([functools.reduce(_product, blocks) for blocks in layers])
+    packings = packings or [*[fourier.maps] * (len(filters) - 1), fourier]
+    layers = [packing.blocks(w) for packing, w in zip(packings, filters, strict=True)]
+    return fourier.from_blocks(
+        [functools.reduce(_product, blocks) for blocks in zip(*layers[::-1], strict=True)]
+    )
 
 
-def correlate(fourier: RealFourier, signals: Coordinates, filters: Coordinates) -> Coordinates:
+def correlate(fourier: RealTransform, signals: Coordinates, filters: Coordinates) -> Coordinates:
     """x̂ ŵ†, with one row for each sample of x."""
-    pairs = zip(fourier.blocks(signals), fourier.blocks(filters), strict=True)
+    pairs = zip(fourier.blocks(signals), fourier.maps.blocks(filters), strict=True)
     return fourier.from_blocks([_product(x, w.mH) for x, w in pairs])
 
 
-def adjoint(fourier: RealFourier, signals: Coordinates) -> Coordinates:
-    """x̂†."""
-    return fourier.from_blocks([blocks.mH.resolve_conj() for blocks in fourier.blocks(signals)])
-
-
-def log_schatten_norm(fourier: RealFourier, beta: Coordinates, p: float, floor: float) -> Float[Tensor, "..."]:
+def log_schatten_norm(
+    fourier: RealTransform, beta: Coordinates, p: float, floor: float
+) -> Float[Tensor, "..."]:
     """`gbias.spectrum(...).log_norm(p)`, for signals that are stacked as rows as well as columns."""
     values = [torch.linalg.svdvals(blocks).flatten(-2) for blocks in fourier.blocks(beta)]
     counts = [
@@ -41,35 +55,53 @@ def log_schatten_norm(fourier: RealFourier, beta: Coordinates, p: float, floor: 
     ]
     singular, count = torch.cat(values, dim=-1), torch.cat(counts)
     singular = singular.where(singular > floor * (singular.square() @ count).sqrt()[..., None], 0)
-    return (p * singular.log() + count.log()).logsumexp(dim=-1) / p
+    return (p * singular.log() + count.log()).logsumexp(dim=-1) / p + math.log(fourier.gain)
 
 
-def operator_norm(fourier: RealFourier, beta: Coordinates) -> float:
+def log_least_weights(fourier: RealTransform, depth: int, log_norm: float) -> float:
+    """Of ‖W‖² = L Σ d σ^(2/L) / |G|, for a G-CNN whose β has this Schatten norm."""
+    return math.log(depth / fourier.mass) + 2 / depth * (log_norm - math.log(fourier.gain))
+
+
+def operator_norm(fourier: RealTransform, beta: Coordinates) -> float:
     return max(torch.linalg.svdvals(blocks).max().item() for blocks in fourier.blocks(beta))
 
 
 def map_singular_values(
-    fourier: RealFourier, beta: Coordinates, function: Callable[[Tensor], Tensor], sides: str = "uv"
+    fourier: RealTransform, beta: Coordinates, function: Callable[[Tensor], Tensor]
 ) -> Coordinates:
-    """U f(S) V† for β̂ = U S V†, or U f(S) U† or V f(S) V†, as `sides` says. f(0) must be 0."""
-    results = []
+    """U f(S) V† for β̂ = U S V†."""
+    factors = (torch.linalg.svd(blocks, full_matrices=False) for blocks in fourier.blocks(beta))
+    return fourier.from_blocks([u * function(values)[..., None, :] @ v for u, values, v in factors])
+
+
+def balanced_factors(fourier: RealTransform, beta: Coordinates, depth: int) -> list[list[BlockMatrix]]:
+    """Each layer's blocks, of least total norm and as narrow as any β allows, that compose to β."""
+    # Roots would lift round-off in the zero values, where the two sides' singular vectors need not match.
+    zero, sections = 1e-14 * operator_norm(fourier, beta), []
     for blocks in fourier.blocks(beta):
         u, values, v_adjoint = torch.linalg.svd(blocks, full_matrices=False)
-        left, right = ({"u": u, "v": v_adjoint.mH}[side] for side in sides)
-        results.append(left * function(values)[..., None, :] @ right.mH)
-    return fourier.from_blocks(results)
+        roots = values.where(values > zero, 0)[..., None, :] ** (1 / depth)
+        # Not U and V† themselves, which need not be real or quaternionic where the blocks are.
+        turn = u * roots @ v_adjoint
+        if blocks.shape[-2] <= blocks.shape[-1]:
+            sections.append([turn, *[u * roots @ u.mH] * (depth - 1)])
+        else:
+            sections.append([*[v_adjoint.mH * roots @ v_adjoint] * (depth - 1), turn])
+    return [list(layer) for layer in zip(*sections, strict=True)]
 
 
-def balanced_factors(fourier: RealFourier, beta: Coordinates, depth: int) -> list[Coordinates]:
-    """The filters of least total norm that compose to β, with as few hidden channels as any β needs."""
-    # Roots would lift round-off in the zero values, where the two sides' singular vectors need not match.
-    zero = 1e-14 * operator_norm(fourier, beta)
-    is_wide = beta.shape[-3] <= beta.shape[-2]
-    turn, stretch = (
-        map_singular_values(fourier, beta, lambda s: s.where(s > zero, 0) ** (1 / depth), sides)
-        for sides in ("uv", "uu" if is_wide else "vv")
-    )
-    return [turn, *[stretch] * (depth - 1)] if is_wide else [*[stretch] * (depth - 1), turn]
+def balanced_filters(fourier: RealTransform, beta: Coordinates, depth: int, channels: int) -> list[Coordinates]:
+    """The same as the filters of a G-CNN, whose further hidden copies are zero."""
+    filters = []
+    for index, layer in enumerate(balanced_factors(fourier, beta, depth), start=1):
+        padded = []
+        for section, blocks in zip(fourier.sections, layer, strict=True):
+            rows, columns = (channels * section.shape[1] - size for size in blocks.shape[-2:])
+            padding = (0, 0 if index == 1 else columns, 0, 0 if index == depth else rows)
+            padded.append(torch.nn.functional.pad(blocks, padding))
+        filters.append((fourier if index == depth else fourier.maps).from_blocks(padded))
+    return filters
 
 
 def _product(a: BlockMatrix, b: BlockMatrix) -> BlockMatrix:

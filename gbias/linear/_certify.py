@@ -1,29 +1,35 @@
 """How near a network is to what the theorem predicts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from gbias.common import ArrayLike, html_lines, html_table
-from gbias.fourier import real_fourier
-from gbias.linear._algebra import log_schatten_norm
+from gbias.linear._adapted import Adapted, as_network
+from gbias.linear._algebra import log_least_weights, log_schatten_norm
 from gbias.linear._data import Task, read_task
-from gbias.linear._max_margin import MaxMargin
-from gbias.linear._network import Network, flatten, read_network
-from gbias.linear._separability import is_separable
-from gbias.linear._stationarity import check_jacobian, fourier_stationarity, weight_stationarity
+from gbias.linear._least_norm import LeastNorm
+from gbias.linear._losses import read_loss
+from gbias.linear._network import Network, Weights, flatten
+from gbias.linear._prices import Prices
+from gbias.linear._separability import is_feasible
+from gbias.linear._stationarity import Slack, check_jacobian, fourier_stationarity, weight_stationarity
 from gbias.linear._vectors import Inputs, read_inputs
-from gbias.spectra import DOUBLE_PRECISION_FLOOR
+from gbias.spaces import Action, SpaceLike
+from gbias.spectra import wrap
+
+_PRICES_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate:
     """What `certify` returns. Residuals are 0 at a stationary point, and 1 if the margin is not positive.
 
-    Figures that need one β for all inputs are None for a ReLU network.
+    Figures that need one β for all inputs are None for a ReLU network. Where the network has `prices`, the
+    Fourier residual, the gap and the balance are for those.
     """
 
     residual: float
@@ -31,25 +37,42 @@ class Certificate:
     fourier_residual: float | None
     """Of the stationarity of (10). Up to depth 2 it is at least `gap`, since a stationary point is optimal."""
     gap: float | None
-    """Up to depth 2, an upper bound on norm / optimum − 1."""
+    """Up to depth 2, an upper bound on norm / optimum − 1. It is at least `misfit`."""
     norm: float | None
-    """The Schatten norm at margin 1."""
-    margin: float
+    """The paper's Schatten norm at margin 1, and in regression that of β as it stands."""
+    margin: float | None
+    """The least on the data. None in regression."""
     balance: float | None
-    """L Σ d σ^(2/L) / (|G| ‖W‖²), for a G-CNN. It is 1 for the least weights that give its β."""
+    """The least squared length of weights that give this β, over ‖W‖²."""
     layer_norms: Float[Tensor, " depth"]
     multipliers: Float[Tensor, "samples *classes"]
     """α of (12) at margin 1. With several classes there is one for each rival, and 0 for a sample's own."""
     support_vectors: tuple[int, ...]
     assumptions: dict[str, bool]
     """Those of the theorem that can be seen in a network and its data."""
+    misfit: float | None
+    """In regression, ‖outputs − targets‖ / ‖targets‖. The residuals include it."""
+    prices: dict[str, float] | None
+    """w_ρ by label, for which the least ‖W‖² is L Σ w_ρ Σ σ(B_ρ)^(2/L). It is inf for an irrep out of reach."""
+    why_no_prices: str | None
+    space: Action
+    """The one in which the prices and the norm are taken."""
 
     def __repr__(self) -> str:
         lines = (f"  {name:<26}{value:<14}{note}".rstrip() for name, value, note in self._rows())
-        return "\n".join(["Certificate", *lines, f"  {self._verdict()}"])
+        return "\n".join(["Certificate", *lines, wrap(self._price_list(), "  "), f"  {self._verdict()}"])
 
     def _repr_html_(self) -> str:
-        return html_table([("Certificate", "", ""), *self._rows()]) + html_lines([self._verdict()])
+        return html_table([("Certificate", "", ""), *self._rows()]) + html_lines(
+            [self._price_list(), self._verdict()]
+        )
+
+    def _price_list(self) -> str:
+        if self.prices is None:
+            return f"No prices in {self.space.name}: {self.why_no_prices}."
+        shown = [f"{price:.4g} for {label}" for label, price in list(self.prices.items())[:_PRICES_SHOWN]]
+        more = f" and {len(self.prices) - len(shown):,} more" if len(self.prices) > len(shown) else ""
+        return f"Prices in {self.space.name}: {', '.join(shown)}{more}."
 
     def _verdict(self) -> str:
         unmet = ", ".join(name for name, holds in self.assumptions.items() if not holds)
@@ -60,30 +83,39 @@ class Certificate:
         )
 
     def _rows(self) -> list[tuple[str, str, str]]:
+        whose = "the paper's" if self.prices is None else "its own"
         figures = [
             ("residual of (12)", self.residual, "0 at a stationary point, 1 at most"),
             ("Fourier residual of (10)", self.fourier_residual, "likewise"),
-            ("gap to the optimum", self.gap, "norm / optimum - 1"),
-            ("norm at margin 1", self.norm, ""),
+            ("gap to the optimum", self.gap, f"under {whose} prices"),
+            ("norm" if self.margin is None else "norm at margin 1", self.norm, "the paper's"),
+            ("misfit", self.misfit, "a share of the targets' length"),
             ("least margin", self.margin, ""),
             ("balance", self.balance, "1 for the least weights that give this function"),
         ]
         rows = [(name, f"{value:.6g}", note) for name, value, note in figures if value is not None]
+        if self.margin is None:
+            return rows
         return [*rows, ("support vectors", f"{len(self.support_vectors)} of {len(self.multipliers)}", "")]
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def certify(model: Network, x: Inputs, y: ArrayLike) -> Certificate:
+def certify(
+    model: nn.Module, x: Inputs, y: ArrayLike, *, loss: str = "exponential", space: SpaceLike | None = None
+) -> Certificate:
     """Checks the network, scaled to margin 1, against the KKT conditions of problems (11) and (10).
 
     Args:
-        model: A `GCNN`, `CNN` or `FullyConnected`.
+        model: A `GCNN`, `CNN` or `FullyConnected`. Or any torch model, such as one of escnn or e3nn, that is
+            linear in its input and homogeneous in its weights. Both are checked, on a copy.
         x: Its training data, as for `train`.
-        y: The labels, (samples,).
+        y: The labels or targets.
+        loss: That of the training. With "squared" the constraints are an exact fit. The others are alike.
+        space: How the group acts on the input of a model that does not declare it.
 
     Returns:
-        The residuals, the support vectors, and which of the theorem's assumptions hold.
+        The residuals, the support vectors, each irrep's price, and which of the theorem's assumptions hold.
 
     Examples:
         >>> from gbias import groups, linear
@@ -91,53 +123,105 @@ def certify(model: Network, x: Inputs, y: ArrayLike) -> Certificate:
         >>> linear.certify(linear.solve(groups.cyclic(4), x, y, depth=3).model, x, y).residual < 1e-6
         True
     """
-    weights = read_network(model)._double_weights()
-    data = read_inputs(x)
-    check_jacobian(data, model.classes, sum(weight.numel() for weight in weights))
-    task = read_task(data, y, model.group, model.in_channels, model.classes, weights[0].device)
-    margins = task.margins(model._evaluate(weights, task.x)).flatten()
-    margin, p = margins.min().item(), 2 / model.depth
+    is_regression, network = read_loss(loss) == "squared", as_network(model, x, space)
+    weights, data = network._double_weights(), read_inputs(network._inputs(x))
+    rivals = network._outputs if is_regression else network.classes - 1
+    check_jacobian(data, rivals, sum(weight.numel() for weight in weights))
+    task = read_task(
+        data, y, network._vectors, network.in_channels, network._outputs, weights[0].device, is_regression
+    )
+    margins = task.margins(network._evaluate(weights, task.x))
+    # The network is checked at margin 1, and in regression as it stands.
+    if is_regression:
+        margin, misfit, slack = None, task.misfit(margins).item(), None
+        scale = float(margins.any())
+        assumptions = {**network._assumptions(), "a loss of classification": False}
+    else:
+        scale = margin = margins.min().item()
+        misfit, slack = None, margins.flatten() / margin - 1
+        assumptions = {
+            **network._assumptions(),
+            "separable data": is_feasible(task),
+            "a positive margin": margin > 0,
+        }
     residual, multipliers = 1.0, torch.zeros_like(margins)
-    if margin > 0:
-        scaled = [weight / margin ** (1 / model.depth) for weight in weights]
-        residual, multipliers = weight_stationarity(model, task, scaled, margins / margin - 1)
-    assumptions = _assumptions(model, task, margin)
-    fourier_residual = gap = norm = balance = None
-    if not model.relu:
-        fourier = real_fourier(model.group)
-        beta = model._vectors.to_fourier(model._linearize(weights))
-        log_norm = log_schatten_norm(fourier, beta, p, DOUBLE_PRECISION_FLOOR)
-        if assumptions["a G-CNN over the group"]:
-            least_weights = model.depth * (p * log_norm).exp() / model.group._mass
-            balance = (least_weights / flatten(weights).square().sum()).item()
-        fourier_residual, norm, gap = 1.0, math.inf, math.inf if model.depth <= 2 else None
-        if margin > 0:
-            norm = (log_norm - math.log(margin)).exp().item()
-            fourier_residual = fourier_stationarity(fourier, task, beta / margin, p, margins / margin - 1)
-            if model.depth <= 2 and assumptions["separable data"]:
-                bound = MaxMargin(task, model.group).optimum(model.depth).lower_bound
-                gap = max(norm / bound - 1, 0) if bound else math.inf
-                fourier_residual = max(fourier_residual, min(gap, 1))
-    multipliers = multipliers.view(task.contrasts.shape[:2])
+    if scale > 0:
+        scaled = [weight / scale ** (1 / network.depth) for weight in weights]
+        residual, multipliers = weight_stationarity(network, task, scaled, slack)
+    multipliers = multipliers.view_as(margins)
     # A multiplier within the residual could as well be zero.
-    is_support = multipliers.amax(dim=1) > min(max(residual, 1e-9), 1e-2) * multipliers.max()
+    sizes = multipliers.abs().amax(dim=1)
+    is_support = sizes > min(max(residual, 1e-9), 1e-2) * sizes.max()
+    prices = "the layers are not linear" if network.relu else network._prices()
+    figures = _Figures()
+    if not network.relu:
+        figures = _figures_of_beta(network, weights, task, prices, scale, slack, misfit or 0)
     return Certificate(
-        residual,
-        fourier_residual,
-        gap,
-        norm,
+        min(math.hypot(residual, misfit or 0), 1),
+        figures.residual,
+        figures.gap,
+        figures.norm,
         margin,
-        balance,
+        figures.balance,
         torch.stack([weight.norm() for weight in weights]),
         task.by_class(multipliers),
         tuple(is_support.nonzero().flatten().tolist()),
         assumptions,
+        misfit,
+        None if isinstance(prices, str) else prices.by_label(network.group),
+        prices if isinstance(prices, str) else None,
+        network.space,
     )
 
 
-def _assumptions(model: Network, task: Task, margin: float) -> dict[str, bool]:
-    return {
-        **model._assumptions(),
-        "separable data": is_separable(task),
-        "a positive margin": margin > 0,
-    }
+@dataclass
+class _Figures:
+    residual: float | None = None
+    gap: float | None = None
+    norm: float | None = None
+    balance: float | None = None
+
+
+def _figures_of_beta(
+    network: Network,
+    weights: Weights,
+    task: Task,
+    prices: Prices | str,
+    scale: float,
+    slack: Slack,
+    misfit: float,
+) -> _Figures:
+    """Under the network's prices. gbias's own baselines, which have none, are held against the paper's."""
+    fourier, depth, figures = network._vectors.fourier, network.depth, _Figures(norm=math.inf)
+    beta = network._vectors.to_fourier(network._linearize(weights))
+    floor = network._floor
+    if scale > 0 or slack is None:
+        figures.norm = math.exp(
+            log_schatten_norm(fourier, beta, 2 / depth, floor).item() - math.log(scale or 1)
+        )
+    has_balance = not isinstance(prices, str) or network._assumptions().get("a G-CNN over the group")
+    if isinstance(prices, str):
+        if isinstance(network, Adapted):
+            return figures
+        prices = Prices.of_the_paper(fourier, depth)
+    beta, task = (
+        prices.over_units(beta),
+        replace(task, x=prices.times_units(network._vectors.to_fourier(task.x))),
+    )
+    log_norm = log_schatten_norm(fourier, beta, 2 / depth, floor).item()
+    if has_balance:
+        figures.balance = (
+            (log_least_weights(fourier, depth, log_norm) - flatten(weights).square().sum().log()).exp().item()
+        )
+    figures.residual, figures.gap = 1.0, math.inf if depth <= 2 else None
+    if not scale > 0:
+        return figures
+    figures.residual = min(
+        math.hypot(fourier_stationarity(fourier, task, beta / scale, 2 / depth, slack, floor), misfit), 1
+    )
+    if depth <= 2 and is_feasible(task):
+        bound = LeastNorm(task, fourier).optimum(depth).lower_bound
+        # Too little β to fit the targets must not pass for the optimum.
+        figures.gap = max(math.exp(log_norm) / scale / bound - 1, misfit) if bound and bound > 0 else math.inf
+        figures.residual = max(figures.residual, min(figures.gap, 1))
+    return figures

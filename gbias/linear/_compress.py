@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from gbias.common import ArrayLike, real_number
-from gbias.fourier import real_fourier
 from gbias.linear._data import read_task
 from gbias.linear._low_rank import LowRank
 from gbias.linear._network import Network, read_network
@@ -66,7 +65,7 @@ def compress(
         raise ValueError(f"tolerance is a share of ‖β‖, at least 0 and below 1, received {tolerance!r}.")
     if (x is None) != (y is None):
         raise ValueError("Pass both x and y for the accuracy, or neither.")
-    fourier, beta = real_fourier(model.group), model._linearize(model._double_weights())
+    fourier, beta = model._vectors.fourier, model._linearize(model._double_weights())
     if not beta.any():
         raise ValueError("The network's β is zero, so there is nothing to compress.")
     factors = [
@@ -84,7 +83,7 @@ def compress(
     betas = [beta, compressed._linearize([weight.double() for weight in compressed.weights])]
     accuracies: list[float | None] = [None, None]
     if x is not None and y is not None:
-        task = read_task(x, y, model.group, model.in_channels, model.classes, beta.device)
+        task = read_task(x, y, model._vectors, model.in_channels, model._outputs, beta.device)
         margins = (task.margins(task.x.flatten(1) @ one.flatten(1).T) for one in betas)
         accuracies = [(margin.amin(dim=1) > 0).double().mean().item() for margin in margins]
     size, original_size = (sum(t.numel() for t in m.state_dict().values()) for m in (compressed, model))

@@ -1,6 +1,7 @@
-"""A classification task, as the margins that a network must make positive."""
+"""A task, as the margins that a network must make positive, or must make equal to their targets."""
 
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,21 +9,25 @@ from jaxtyping import Float
 from torch import Tensor
 
 from gbias.common import ArrayLike, Device, GbiasWarning, as_tensor, name_samples
-from gbias.groups import FiniteGroup, SampledGroup, check_entries
-from gbias.linear._vectors import Inputs, read_inputs, template_of, vectors_on
+from gbias.groups import check_entries
+from gbias.linear._vectors import Inputs, Vectors, read_inputs, template_of
 from gbias.spectra import default_floor, spectrum
 
+_MORE_VALUES = ' For more classes, pass classes= to the network or to solve, and for regression loss="squared".'
 
+
+@dataclass(frozen=True, eq=False)
 class Task:
-    """`x` is in float64. A sample has one margin against each rival class, and `contrasts` reads them off."""
+    """`x` is in float64. A sample has one margin against each rival class, and `contrasts` reads them off.
+
+    In regression the margins are the outputs themselves.
+    """
 
     x: Float[Tensor, "batch channels size"]
     contrasts: Float[Tensor, "batch rivals outputs"]
     floor: float
     """The round-off floor of the precision that the data came in."""
-
-    def __init__(self, x: Tensor, contrasts: Tensor, floor: float) -> None:
-        self.x, self.contrasts, self.floor = x, contrasts, floor
+    targets: Float[Tensor, "batch outputs"] | None = None
 
     def margins(self, outputs: Float[Tensor, "... batch outputs"]) -> Float[Tensor, "... batch rivals"]:
         if self.contrasts.shape[-1] == 1:
@@ -37,14 +42,27 @@ class Task:
     def by_class(self, values: Float[Tensor, "batch rivals"]) -> Float[Tensor, "batch *classes"]:
         if self.contrasts.shape[-1] == 1:
             return values[:, 0]
+        if self.targets is not None:
+            return values
         return torch.einsum("nro,nr->no", (-self.contrasts).relu(), values)
+
+    def misfit(self, margins: Float[Tensor, "... batch outputs"]) -> Float[Tensor, "..."]:
+        """‖outputs − targets‖ / ‖targets‖."""
+        assert self.targets is not None
+        return torch.linalg.matrix_norm(margins - self.targets) / self.targets.norm()
 
 
 def read_task(
-    x: Inputs, y: ArrayLike, group: SampledGroup, in_channels: int | None, classes: int, device: Device | None
+    x: Inputs,
+    y: ArrayLike,
+    vectors: Vectors,
+    in_channels: int | None,
+    outputs: int,
+    device: Device | None,
+    is_regression: bool = False,
 ) -> Task:
     """`in_channels` and `device` are read from x where they are None."""
-    data, vectors = read_inputs(x), vectors_on(group)
+    data = read_inputs(x)
     axes = ("samples", in_channels) if in_channels and in_channels > 1 else ("samples",)
     if isinstance(data, Tensor) and not data.numel():
         raise vectors.wrong_shape(data, axes)
@@ -55,20 +73,48 @@ def read_task(
         raise vectors.wrong_shape(data, axes)
     # A copy, since a tensor that was made under inference mode cannot enter a backward pass.
     signals = signals.detach().to(device or signals.device, copy=True)
-    if broken := (~signals.isfinite()).flatten(1).any(dim=1).nonzero().flatten().tolist():
-        raise ValueError(f"x has NaN or infinite entries in {name_samples(broken)}. Remove or repair them.")
-    contrasts = torch.from_numpy(_contrasts(y, len(signals), classes)).to(signals)
+    check_finite(signals, "x")
+    check_entries(len(signals) * outputs**2, "The margins", "Use fewer samples or classes.")
+    if is_regression:
+        targets = _targets(y, len(signals), outputs).to(signals, copy=True)
+        contrasts = torch.eye(outputs, device="cpu").to(signals).expand(len(signals), -1, -1)
+    else:
+        targets, contrasts = None, torch.from_numpy(_contrasts(y, len(signals), outputs)).to(signals)
     floor = default_floor(template_of(data).dtype)
-    if isinstance(data, Tensor) and not isinstance(group, FiniteGroup):
-        measured = spectrum(data.detach(), group)
+    if isinstance(data, Tensor) and vectors.is_band_limited:
+        measured = spectrum(data.detach(), vectors.space)
         if outside := (measured.beyond_band >= 1 - (100 * floor) ** 2).nonzero().flatten().tolist():
             raise ValueError(f"x lies wholly beyond the band in {name_samples(outside)}. Use a wider band.")
         for note in measured._notes:
             warnings.warn(note, GbiasWarning, stacklevel=5)
-    return Task(signals, contrasts, floor)
+    return Task(signals, contrasts, floor, targets)
 
 
-def _contrasts(y: ArrayLike, samples: int, classes: int) -> Float[np.ndarray, "batch rivals outputs"]:
+def check_finite(samples: Tensor, name: str) -> None:
+    if broken := (~samples.isfinite()).reshape(len(samples), -1).any(dim=1).nonzero().flatten().tolist():
+        raise ValueError(
+            f"{name} has NaN or infinite entries in {name_samples(broken)}. Remove or repair them."
+        )
+
+
+def _targets(y: ArrayLike, samples: int, outputs: int) -> Float[Tensor, "batch outputs"]:
+    given = as_tensor(y, "y").detach()
+    if given.is_complex():
+        raise ValueError(f"The targets y must be real, received {given.dtype}.")
+    if given.shape[:1] != (samples,) or given.numel() != samples * outputs:
+        expected = f"({samples},)" if outputs == 1 else f"({samples}, {outputs})"
+        raise ValueError(
+            f"y must hold one target for each sample and output: expected shape {expected}, received "
+            f"{tuple(given.shape)}. A network of gbias.linear takes its number of outputs as outputs=."
+        )
+    targets = given.reshape(samples, outputs)
+    check_finite(targets, "y")
+    if not targets.any():
+        raise ValueError("Every target is zero, so β = 0 fits them and there is nothing to learn.")
+    return targets
+
+
+def _contrasts(y: ArrayLike, samples: int, outputs: int) -> Float[np.ndarray, "batch rivals outputs"]:
     given = as_tensor(y, "y").detach()
     if given.is_complex():
         raise ValueError(f"The labels y must be real, received {given.dtype}.")
@@ -80,14 +126,15 @@ def _contrasts(y: ArrayLike, samples: int, classes: int) -> Float[np.ndarray, "b
     values = np.unique(labels)
     found = f"{len(values)} value{'s' * (len(values) > 1)} ({', '.join(f'{v:g}' for v in values[:6])}"
     found += ", ...)" if len(values) > 6 else ")"
-    if classes == 2:
+    if outputs <= 2:
         if len(values) != 2 or not np.isfinite(values).all():
-            remedy = " For more classes, pass classes= to the network or to solve." if len(values) > 2 else ""
+            remedy = _MORE_VALUES if len(values) > 2 else ""
             raise ValueError(
                 f"The labels must be two classes, such as 0/1 or -1/+1, but y has {found}.{remedy}"
             )
-        return np.where(labels == values[1], 1.0, -1.0)[:, None, None]
-    check_entries(samples * classes**2, "The margins", "Use fewer samples or classes.")
+        signs = np.where(labels == values[1], 1.0, -1.0)[:, None, None]
+        return signs if outputs == 1 else signs * [-1, 1]
+    classes = outputs
     if not np.isin(values, np.arange(classes)).all() or len(values) < 2:
         raise ValueError(f"The labels must be classes from 0 to {classes - 1}, two or more, but y has {found}.")
     own = labels.astype(np.int64)[:, None]

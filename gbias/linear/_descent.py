@@ -1,4 +1,4 @@
-"""Step rules. Each moves several networks at once, given the log-loss and its gradient."""
+"""Step rules. Each moves several networks at once, given the logarithm of the objective and its gradient."""
 
 import math
 from abc import ABC, abstractmethod

@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 
 from gbias.common import Device, whole_number
-from gbias.groups import GroupLike
 from gbias.linear._network import Network, Predictor, Signals, Weights
+from gbias.linear._vectors import vectors_in
+from gbias.spaces import SpaceLike
 
 
 class FullyConnected(Network):
     """The paper's baseline with no symmetry. Its figures are taken under the group.
 
-    On a band-limited group it takes the band's real Fourier coordinates. Pooling takes the mean of each
-    channel's units. The other arguments are those of `GCNN`.
+    On a band-limited group, or in another space, it takes the real coordinates of the blocks. Pooling takes the
+    mean of each channel's units. The other arguments are those of `GCNN`.
 
     Args:
         width: The units in each hidden channel. The default is the group's order, or the number of those
@@ -26,13 +27,14 @@ class FullyConnected(Network):
 
     def __init__(
         self,
-        group: GroupLike,
+        group: SpaceLike,
         depth: int = 3,
         *,
         width: int | None = None,
         channels: int | None = None,
         in_channels: int = 1,
         classes: int = 2,
+        outputs: int | None = None,
         relu: bool = False,
         pooling: bool = False,
         init_scale: float = 1.0,
@@ -40,7 +42,7 @@ class FullyConnected(Network):
         dtype: torch.dtype | None = None,
         device: Device | None = None,
     ) -> None:
-        super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
+        super().__init__(vectors_in(group), depth, channels, in_channels, classes, outputs, relu, pooling)
         self.width = self._vectors.size if width is None else whole_number(width, "width")
         sizes = [self.in_channels * self._vectors.size, *[self.channels * self.width] * (self.depth - 1)]
         shapes = [

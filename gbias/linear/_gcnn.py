@@ -4,14 +4,17 @@ from collections.abc import Set
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from gbias.common import ArrayLike, Constant, Device, as_tensor, one_of, to_working_dtype
-from gbias.fourier import Coordinates, RealFourier, real_fourier
-from gbias.groups import FiniteGroup, GroupLike, SampledGroup, as_finite_group, cyclic
+from gbias.common import ArrayLike, Constant, Device, as_tensor, one_of, positive_number, to_working_dtype
+from gbias.fourier import Coordinates, RealTransform
+from gbias.groups import FiniteGroup, as_finite_group, cyclic
 from gbias.linear._algebra import compose, correlate
-from gbias.linear._network import Network, Predictor, Signals, Weights
-from gbias.linear._vectors import vectors_on
+from gbias.linear._network import Network, Predictor, Signals, Weights, flatten
+from gbias.linear._prices import Prices
+from gbias.linear._vectors import InSpace, OnGroup, Vectors, vectors_in, vectors_on
+from gbias.spaces import SpaceLike
 
 
 class GCNN(Network):
@@ -20,18 +23,23 @@ class GCNN(Network):
     It takes signals (..., *grid_shape), with an axis of channels first if there are several. On a band-limited
     group the sums are integrals, the layers are linear, and the filters are held in Fourier space.
 
+    In any other space each hidden channel is a copy of that space, and each hidden layer may be any equivariant
+    linear map. The squared length of its weights is that of its matrix over |G|, as for a correlation.
+
     Args:
-        group: A group or its name.
+        group: A group or its name, or any other space. One that takes any size needs `.bind(x.shape)`.
         depth: L, the number of layers.
         channels: The number of hidden channels. By default there are enough for any linear predictor.
         in_channels: The number of input channels.
         classes: Two classes have one output, and more have one each.
+        outputs: Their number, in place of `classes`, for regression.
         relu: Whether a ReLU follows each correlation.
         pooling: With `relu`, replaces the inner product by a mean over the group and a linear map of the
             channels.
         support: The indices of the elements on which w_1 to w_{L-1} may be non-zero.
         filters: Where the parameters are held, "group" or "fourier". Descent takes the same steps on either.
         init_scale: The root mean square length of each output's Gaussian initial weights.
+        initial_gap: On an abelian group, a λ > 0 with which the start meets the condition of Theorem 5.3.
         seed: Fixes those weights. Without one they come from torch's global stream.
         dtype: That of the weights.
         device: Where the weights live.
@@ -45,39 +53,44 @@ class GCNN(Network):
         True
     """
 
+    _descended_to: Tensor | None = None
+    """The weights that `train` reached from a start that met the condition of Theorem 5.3."""
+
     def __init__(
         self,
-        group: GroupLike,
+        group: SpaceLike,
         depth: int = 3,
         *,
         channels: int | None = None,
         in_channels: int = 1,
         classes: int = 2,
+        outputs: int | None = None,
         relu: bool = False,
         pooling: bool = False,
         support: ArrayLike | Set[int] | None = None,
         filters: str | None = None,
         init_scale: float = 1.0,
+        initial_gap: float | None = None,
         seed: int | None = None,
         dtype: torch.dtype | None = None,
         device: Device | None = None,
     ) -> None:
-        super().__init__(group, depth, channels, in_channels, classes, relu, pooling)
-        self._domain = self._choose_domain()
-        self._domain_vectors = vectors_on(self._domain)
-        size, usual = self._vectors.size, "group" if isinstance(self.group, FiniteGroup) else "fourier"
+        super().__init__(vectors_in(group), depth, channels, in_channels, classes, outputs, relu, pooling)
+        self._domain_vectors = self._choose_domain()
+        size, usual = self._vectors.size, "group" if isinstance(self._vectors, OnGroup) else "fourier"
         self.filters = one_of(usual if filters is None else filters, ("group", "fourier"), "filters")
         for option, is_used in (("relu", self.relu), ("support", support is not None)):
             if is_used:
-                as_finite_group(self.group, f"A G-CNN with {option}=, which leaves any band,")
+                self._finite_group(f"A G-CNN with {option}=")
         if self.filters == "group":
-            as_finite_group(self.group, 'filters="group"')
+            self._finite_group('filters="group"')
         self.support = None if support is None else _read_support(support, size)
         if self.support is not None and self.filters == "fourier":
             raise ValueError('A bounded support is a property of filters on the group. Use filters="group".')
         self._support = Constant(np.array(self.support or (), dtype=np.int64))
         *hidden, last = self._layer_channels()
-        shapes = [(*pair, len(self.support or range(size))) for pair in hidden]
+        width = self._fourier.maps.size if isinstance(self._vectors, InSpace) else size
+        shapes = [(*pair, len(self.support or range(width))) for pair in hidden]
         self._draw_weights([*shapes, last if self.pooling else (*last, size)], init_scale, seed, dtype, device)
         if self.filters == "fourier":
             # Its key keeps these weights from loading as filters on the group, whose shapes are the same.
@@ -86,9 +99,16 @@ class GCNN(Network):
             with torch.no_grad():
                 for weight in self._filters_among(list(self.weights)):
                     weight.copy_(self._domain_vectors.to_fourier(weight.double()))
+        if initial_gap is not None:
+            self._open_gap(positive_number(initial_gap, "initial_gap"))
 
     def signals(self) -> list[Tensor]:
         """The filters w_1, w_2, ... as signals, each (out, in, *grid_shape). Pooling has no w_L."""
+        if isinstance(self._vectors, InSpace):
+            raise ValueError(
+                f"The layers on {self.space.name} are matrices on the copies of each irrep, and no signals. "
+                "Use features(x) or linearization()."
+            )
         filters = self._filters_among(list(self.weights))
         if self.filters == "fourier":
             return [self._fourier.signal(to_working_dtype(w)).to(w.dtype) for w in filters]
@@ -98,22 +118,83 @@ class GCNN(Network):
         held = ', filters="fourier"' if self.filters == "fourier" else ""
         return super().extra_repr() + held + (f", support={self.support}" if self.support else "")
 
-    def _choose_domain(self) -> SampledGroup:
-        """The group that the layers correlate over."""
-        return self.group
+    def _choose_domain(self) -> Vectors:
+        """The space in which the layers are equivariant."""
+        return self._vectors
+
+    def _finite_group(self, purpose: str) -> FiniteGroup:
+        if isinstance(self._vectors, InSpace):
+            raise ValueError(f"{purpose} needs signals on a finite group, received {self.space.name}.")
+        return as_finite_group(self.group, purpose)
 
     def _correlates_over_its_group(self) -> bool:
         return True
 
     def _assumptions(self) -> dict[str, bool]:
-        return super()._assumptions() | {
-            "a G-CNN over the group": self._correlates_over_its_group(),
-            "full-width filters": self.support is None or len(self.support) == self._vectors.size,
+        is_on_group = not isinstance(self._vectors, InSpace)
+        assumptions = super()._assumptions() | {
+            "a G-CNN over the group": is_on_group and self._correlates_over_its_group(),
+            "full-width filters": self._is_full_width(),
         }
+        if self.depth == 2 and self._had_a_gap([weight.detach() for weight in self.weights]):
+            del assumptions["depth above 2"]
+            assumptions["the start of Theorem 5.3"] = True
+        return assumptions
+
+    def _prices(self) -> Prices | str:
+        if self.depth > 1 and not self._is_full_width():
+            return "narrow filters tie the irreps together"
+        if self.depth > 1 and not self._correlates_over_its_group():
+            return "the layers are equivariant under another group"
+        return Prices.of_the_paper(self._vectors.fourier, self.depth)
+
+    def _is_full_width(self) -> bool:
+        return self.support is None or len(self.support) == self._vectors.size
+
+    def _outside_theorem_5_3(self) -> str | None:
+        if self.relu or self.depth < 2 or max(self._layer_channels()) > (1, 1):
+            return "Theorem 5.3 is about a linear GCNN with one channel, two classes and depth 2 or more."
+        if isinstance(self._vectors, InSpace) or any(section.dim > 1 for section in self._fourier.sections):
+            return f"Theorem 5.3 is about signals on abelian groups, received {self.space.name}. Use certify."
+        return None
+
+    def _powers(self, weights: Weights) -> Float[Tensor, "depth frequencies"]:
+        """|F w_l|², for the unitary transform F of (6)."""
+        filters = torch.stack(self._coordinates(self._for_descent([weight.double() for weight in weights])))
+        return torch.cat(self._fourier.blocks(filters), dim=1).abs().square().flatten(1) / self._fourier.mass
+
+    def _had_a_gap(self, weights: Weights) -> bool:
+        """Whether these weights meet the condition of Theorem 5.3, or were trained from some that did."""
+        if self._outside_theorem_5_3():
+            return False
+        if self._descended_to is not None and self._descended_to.equal(flatten(weights).cpu().float()):
+            return True
+        powers = self._powers(weights)
+        return bool((powers[:-1] - powers[-1]).min() > torch.finfo(weights[0].dtype).eps * powers.max())
+
+    def _note_descent(self, start: Weights) -> None:
+        """The gap that descent keeps is lost in round-off once the weights have grown."""
+        self._descended_to = (
+            flatten(list(self.weights)).detach().cpu().float() if self._had_a_gap(start) else None
+        )
+
+    @torch.no_grad()
+    def _open_gap(self, gap: float) -> None:
+        """Keeps the hidden filters' phases, and gives them the last one's power plus the gap."""
+        if reason := self._outside_theorem_5_3():
+            raise ValueError(f"{reason} Leave initial_gap out.")
+        if self.support is not None:
+            raise ValueError("Theorem 5.3 is about full-width filters. Leave support or initial_gap out.")
+        *hidden, last = self._double_weights()
+        sizes = [(b.abs().square() + gap * self._fourier.mass).sqrt() for b in self._fourier.blocks(last)]
+        lifted = (
+            [b.sgn() * size for b, size in zip(self._fourier.blocks(w), sizes, strict=True)] for w in hidden
+        )
+        self._load([*map(self._fourier.from_blocks, lifted), last])
 
     @property
-    def _fourier(self) -> RealFourier:
-        return real_fourier(self._domain)
+    def _fourier(self) -> RealTransform:
+        return self._domain_vectors.fourier
 
     def _predictor(self, x: Signals) -> Predictor:
         first = self._domain_vectors.to_fourier(x)
@@ -163,6 +244,13 @@ class GCNN(Network):
         filters = self._filters_among(weights)
         return filters if self.support is None else list(map(self._fourier.coordinates, self._padded(filters)))
 
+    def _from_coordinates(self, filters: Weights) -> Weights:
+        """Undoes `_coordinates` for full-width filters, whose support may list the elements in any order."""
+        if self.support is None:
+            return filters
+        *hidden, last = map(self._fourier.signal, filters)
+        return [*(w.index_select(-1, self._support.like(w)) for w in hidden), last]
+
     def _filters_among(self, weights: Weights) -> list[Tensor]:
         return list(weights[:-1] if self.pooling else weights)
 
@@ -188,11 +276,11 @@ class CNN(GCNN):
         torch.Size([5])
     """
 
-    def _choose_domain(self) -> SampledGroup:
-        return cyclic(as_finite_group(self.group, "The cyclic CNN").order)
+    def _choose_domain(self) -> Vectors:
+        return vectors_on(cyclic(self._finite_group("The cyclic CNN").order))
 
     def _correlates_over_its_group(self) -> bool:
-        group = as_finite_group(self.group, "The cyclic CNN")
+        group = self._finite_group("The cyclic CNN")
         elements = np.arange(group.order)
         return np.array_equal(group._multiply(np.array(1 % group.order), elements), np.roll(elements, -1))
 

@@ -9,11 +9,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from gbias.common import html_lines, html_table
-from gbias.fourier import real_fourier
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task
 from gbias.linear._network import Network, Weights
-from gbias.spectra import DOUBLE_PRECISION_FLOOR, spectrum
+from gbias.spectra import spectrum
 
 Curve = Float[Tensor, "records *networks"]
 
@@ -28,9 +27,12 @@ class History:
     step: Int[Tensor, " records"]
     log_loss: Curve
     margin: Curve
-    """The least margin on the data."""
+    """The least margin on the data. It is NaN in regression."""
     norm: Curve
-    """The Schatten norm at margin 1, which problem (10) minimises. It is inf until the margin is positive."""
+    """The Schatten norm at margin 1, which problem (10) minimises. It is inf until the margin is positive.
+
+    In regression it is that of β as it stands.
+    """
     fourier_norm: Curve
     """The Schatten norm of β / ‖β‖."""
     real_norm: Curve
@@ -57,6 +59,8 @@ class History:
 
     def _rows(self) -> list[list[str]]:
         names = ["log_loss", "margin", "norm", "fourier_norm", "real_norm"]
+        if self.margin.isnan().all():
+            names.remove("margin")
         return [["step", *names]] + [
             [
                 f"{self.step[index]:,}",
@@ -71,7 +75,11 @@ def record(
 ) -> Float[Tensor, "curves networks"]:
     """The figures in the order of History's fields."""
     fourier, real, length = _log_norms(model, _linearizations(model, task, weights))
-    norm = (fourier.exp().mean(dim=1) / margin).where(margin > 0, math.inf)
+    norm = fourier.exp().mean(dim=1)
+    if task.targets is None:
+        norm = (norm / margin).where(margin > 0, math.inf)
+    else:
+        margin = torch.full_like(margin, math.nan)
     unit_norms = [(figure - length).exp().nanmean(dim=1) for figure in (fourier, real)]
     return torch.stack([log_loss, margin, norm, *unit_norms]).cpu()
 
@@ -82,18 +90,21 @@ def _linearizations(
     if not model.relu:
         return model._linearize(weights)[:, None]
     x = task.x.expand(len(weights[0]), *task.x.shape).clone().requires_grad_()
-    (gradient,) = torch.autograd.grad(task.margins(model._evaluate(weights, x)).amin(dim=-1).sum(), x)
-    return gradient[:, :, None]
+    margins = task.margins(model._evaluate(weights, x))
+    rows = [margins.amin(dim=-1)] if task.targets is None else margins.unbind(-1)
+    return torch.stack([torch.autograd.grad(row.sum(), x, retain_graph=True)[0] for row in rows], dim=2)
 
 
 def _log_norms(model: Network, beta: Float[Tensor, "... outputs channels size"]) -> tuple[Tensor, ...]:
     """The logarithms of β's Schatten and real-space norms at p = 2/depth, and of its length."""
     p, flat = 2 / model.depth, beta.flatten(0, -4)
-    measured = spectrum(model._vectors.to_signal(flat), model.group)
+    measured = spectrum(model._vectors.to_signal(flat), model.space, floor=model._floor)
     schatten = measured.log_norm(p)
     if beta.shape[-3] > 1:
         # A spectrum takes further signals as columns, and a model's outputs are rows.
         coordinates = model._vectors.to_fourier(flat)
-        schatten = log_schatten_norm(real_fourier(model.group), coordinates, p, DOUBLE_PRECISION_FLOOR)
-    length = measured.log_norm(2) - math.log(model.group._mass) / 2
+        schatten = log_schatten_norm(model._vectors.fourier, coordinates, p, model._floor)
+    length = (
+        measured.log_norm(2) - math.log(model._vectors.fourier.mass) / 2 - math.log(model._vectors.fourier.gain)
+    )
     return torch.stack([schatten, measured.log_real_norm(p), length]).view(3, *beta.shape[:-3]).unbind()

@@ -1,6 +1,7 @@
-"""Problem (11), the least weights with margins of at least 1, by an augmented Lagrangian.
+"""Problem (11), the least weights with margins of at least 1 or an exact fit, by an augmented Lagrangian.
 
 The function ½‖W‖² + Σ max(0, α + c(1 − margin))² / 2c is minimised, α is updated, and c grows if need be.
+For a fit the targets stand in place of 1, and nothing is clipped at 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,10 +10,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from gbias.fourier import Coordinates, RealFourier
-from gbias.linear._algebra import compose
+from gbias.fourier import Coordinates
+from gbias.linear._constraints import Constraints
 from gbias.linear._lbfgs import QuasiNewton, Vector
-from gbias.linear._network import flatten, unflatten
+from gbias.linear._network import Weights, flatten, unflatten
+from gbias.linear._separability import FITTED
 from gbias.linear._stationarity import fit_multipliers
 
 TOLERANCE, _ENOUGH, _ACCEPTABLE = 1e-9, 1e-7, 1e-6
@@ -20,12 +22,13 @@ _ROUNDS, _STEPS_A_ROUND = 400, 50
 
 
 class Lagrangian:
-    """`rows` are the constraints in Fourier coordinates, and `start` holds filters that about meet them."""
+    """`start` holds one tensor a layer, whose β about meets the constraints."""
 
     def __init__(
-        self, fourier: RealFourier, rows: Float[Tensor, "margins size"], start: Sequence[Tensor]
+        self, constraints: Constraints, beta_of: Callable[[Weights], Coordinates], start: Sequence[Tensor]
     ) -> None:
-        self._fourier, self._rows = fourier, rows
+        rows = constraints.rows
+        self._constraints, self._rows, self._beta_of = constraints, rows, beta_of
         self._shapes = [filters.shape for filters in start]
         self._weights = flatten(start)
         self.multipliers = rows.new_zeros(len(rows))
@@ -36,17 +39,28 @@ class Lagrangian:
     def beta(self) -> Coordinates:
         return self._compose(self._weights)
 
-    def converge(self) -> bool:
+    @property
+    def layers(self) -> list[Tensor]:
+        return unflatten(self._weights, self._shapes)
+
+    def stay_near(self, firmness: float) -> None:
+        """For a start near a minimum. Under a weak penalty the weights shrink, and grow back elsewhere."""
+        self.refit_multipliers()
+        self._penalty *= firmness
+
+    def converge(self, noise: Callable[[Tensor], Tensor]) -> bool:
         """Whether a KKT point was reached."""
         search, target, last_error = QuasiNewton(self._weights), 1e-2, 1.0
-        is_slow = False
-        for _ in range(_ROUNDS):
+        # Beyond depth 2 an irrep that has died stays dead, however much a fit needs it.
+        is_slow, can_stall = False, self._constraints.is_exact and len(self._shapes) > 2
+        acceptable, rounds = (FITTED, _ROUNDS // 4) if can_stall else (_ACCEPTABLE, _ROUNDS)
+        for _ in range(rounds):
             gradient_target = target * self._weights.norm().item()
             self._weights, is_done = search.minimise(
                 self._value_and_gradient, self._weights, self._preconditioner(), gradient_target, _STEPS_A_ROUND
             )
             # On a thin margin, round-off keeps the gradient above any such target.
-            if is_slow and last_error <= _ACCEPTABLE and self._kkt_fit()[0] <= _ENOUGH:
+            if is_slow and last_error <= acceptable and self._kkt_fit()[0] <= _ENOUGH:
                 return True
             if is_slow := not is_done:
                 continue
@@ -57,6 +71,9 @@ class Lagrangian:
                 return True
             if is_slow := error > max(last_error / 3, TOLERANCE):
                 self._penalty *= 2
+                if can_stall and error > max(0.9 * last_error, acceptable):
+                    size = self._weights.square().mean().sqrt() * min(error, 0.01) ** (1 / len(self._shapes))
+                    self._weights = self._weights + size * noise(self._weights)
                 search = QuasiNewton(self._weights)
             target, last_error = max(min(target / 2, error / 3), TOLERANCE), error
         return self.refit_multipliers() <= _ACCEPTABLE
@@ -68,18 +85,19 @@ class Lagrangian:
 
     def _kkt_fit(self) -> tuple[float, Float[Tensor, " margins"]]:
         """The residual and the multipliers, for the weights scaled to margin 1."""
-        margins, depth = self._rows @ self.beta.flatten(), len(self._shapes)
-        if not margins.min() > 0:
+        beta, depth, constraints = self.beta, len(self._shapes), self._constraints
+        if not (scale := constraints.scale_of(beta)) > 0:
             return 1.0, self.multipliers
-        weights = self._weights / margins.min() ** (1 / depth)
-        total, slack = weights.square().sum().item() / depth, margins / margins.min() - 1
+        weights = self._weights / scale ** (1 / depth)
+        total = weights.square().sum().item() / depth
+        slack = None if constraints.is_exact else -constraints.shortfall(beta / scale)
         return fit_multipliers(self._jacobian(self._rows, weights), weights, slack, total)
 
     def _compose(self, weights: Float[Tensor, "... size"]) -> Coordinates:
-        return compose(self._fourier, unflatten(weights, self._shapes))
+        return self._beta_of(unflatten(weights, self._shapes))
 
     def _pulls(self, beta: Coordinates) -> Float[Tensor, " margins"]:
-        return (self.multipliers + self._penalty * (1 - self._rows @ beta.flatten())).relu()
+        return self._constraints.clip(self.multipliers + self._penalty * self._constraints.shortfall(beta))
 
     def _value_and_gradient(self, weights: Vector) -> tuple[float, Vector]:
         leaf = weights.detach().requires_grad_()
@@ -96,7 +114,7 @@ class Lagrangian:
 
     def _preconditioner(self) -> Callable[[Vector], Vector]:
         """(I + c JᵀJ)⁻¹ for the active margins, which takes the data's conditioning out of the search."""
-        rows = self._rows[self._pulls(self.beta) > 0]
+        rows = self._rows[self._pulls(self.beta) != 0]
         if not len(rows):
             return lambda gradient: gradient
         jacobian = self._jacobian(rows, self._weights)

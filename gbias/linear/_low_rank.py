@@ -5,7 +5,6 @@ from jaxtyping import Bool
 from torch import Tensor, nn
 
 from gbias.common import to_working_dtype
-from gbias.fourier import real_fourier
 from gbias.linear._network import Network, Predictor, Signals, Weights
 from gbias.linear._vectors import Inputs
 
@@ -23,7 +22,7 @@ class LowRank(Network):
     def __init__(
         self, model: Network, factors: list[Factors], kept: list[Bool[Tensor, "irreps values"]]
     ) -> None:
-        super().__init__(model.group, model.depth, None, model.in_channels, model.classes, False, False)
+        super().__init__(model._vectors, model.depth, None, model.in_channels, 2, model._outputs, False, False)
         weights, owners = [], []
         for (u, values, v_adjoint), mask in zip(factors, kept, strict=True):
             roots = values[mask].sqrt()[:, None]
@@ -45,7 +44,7 @@ class LowRank(Network):
         raise TypeError("A compressed network cannot be trained or certified here. Pass the original.")
 
     def _linearize(self, weights: Weights) -> Tensor:
-        fourier, matrices = real_fourier(self.group), []
+        fourier, matrices = self._vectors.fourier, []
         owners = self.get_buffer("irreps").long().split([len(left) for left in weights[::2]])
         for section, left, right, owner in zip(
             fourier.sections, weights[::2], weights[1::2], owners, strict=True

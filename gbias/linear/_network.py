@@ -10,10 +10,21 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias.common import Device, full_precision, positive_number, to_working_dtype, truth_value, whole_number
-from gbias.groups import GroupLike, as_group, check_entries
-from gbias.linear._vectors import Inputs, read_inputs, template_of, vectors_on
+from gbias.common import (
+    Device,
+    full_precision,
+    positive_number,
+    to_working_dtype,
+    torch_internals,
+    truth_value,
+    whole_number,
+)
+from gbias.groups import SampledGroup, check_entries
+from gbias.linear._prices import Prices
+from gbias.linear._vectors import Inputs, InSpace, Vectors, read_inputs, template_of
 from gbias.models import Declared
+from gbias.spaces import Action
+from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 Weights = Sequence[Tensor]
 """One tensor a layer. Axes before a layer's own stand for several networks at once."""
@@ -31,25 +42,28 @@ class Network(Declared, ABC):
     """Layers without biases, so that the output is homogeneous of degree `depth` in the weights."""
 
     weights: nn.ParameterList
+    _floor = DOUBLE_PRECISION_FLOOR
+    """The round-off in the β that `_linearize` gives for weights in double precision."""
 
     def __init__(
         self,
-        group: GroupLike,
+        vectors: Vectors,
         depth: int,
         channels: int | None,
         in_channels: int,
         classes: int,
+        outputs: int | None,
         relu: bool,
         pooling: bool,
     ) -> None:
         super().__init__()
-        self.group, self.depth = as_group(group), read_count(depth, "depth", MAX_DEPTH)
-        self._vectors = vectors_on(self.group)
+        self.group, self.depth = vectors.group, read_count(depth, "depth", MAX_DEPTH)
+        self._vectors = vectors
         self.in_channels = whole_number(in_channels, "in_channels")
-        self.classes = whole_number(classes, "classes", minimum=2)
+        self._outputs = count_outputs(classes, outputs)
+        self.classes = max(self._outputs, 2)
         self.relu, self.pooling = truth_value(relu, "relu"), truth_value(pooling, "pooling")
-        self._outputs = 1 if self.classes == 2 else self.classes
-        enough = max(_POOLED_CHANNELS, self._outputs) if self.pooling else min(self.in_channels, self._outputs)
+        enough = max(_POOLED_CHANNELS, self._outputs) if self.pooling else self._channels_for_any_beta()
         self.channels = enough if channels is None else whole_number(channels, "channels")
         if self.relu and self.depth == 1:
             raise ValueError("At depth 1 there is no hidden layer for a ReLU. Use depth 2 or more.")
@@ -60,8 +74,13 @@ class Network(Declared, ABC):
                 "One pooled ReLU channel gives every input the same class. Use channels=2 or more."
             )
 
+    @property
+    def space(self) -> Action:
+        """How the group acts on the input. The network's figures are taken in it."""
+        return self._vectors.space
+
     def forward(self, x: Inputs) -> Tensor:
-        """The outputs, with the leading axes of x and a last axis of classes if there are more than two.
+        """The outputs, with the leading axes of x and a last axis if there are several.
 
         Args:
             x: Signals or their coefficients, after an axis of channels if there are several.
@@ -91,7 +110,12 @@ class Network(Declared, ABC):
     def extra_repr(self) -> str:
         usual = {"channels": 1, "in_channels": 1, "classes": 2, "relu": False, "pooling": False}
         options = [f"{name}={getattr(self, name)}" for name in usual if getattr(self, name) != usual[name]]
-        return ", ".join([repr(self.group), f"depth={self.depth}", *options])
+        if self._outputs == 2:
+            options.append("outputs=2")
+        return ", ".join([repr(self._input_space()), f"depth={self.depth}", *options])
+
+    def _input_space(self) -> Action | SampledGroup:
+        return self.space if isinstance(self._vectors, InSpace) else self.group
 
     def _evaluate(self, weights: Weights, x: Signals) -> Float[Tensor, "... batch outputs"]:
         if self.relu:
@@ -116,9 +140,37 @@ class Network(Declared, ABC):
             "linear layers": not self.relu,
             "full-width filters": True,
             "one channel": self.channels == self.in_channels == 1,
-            "two classes": self.classes == 2,
+            "two classes": self._outputs == 1,
             "depth above 2": self.depth > 2,
         }
+
+    def _prices(self) -> Prices | str:
+        """What the weights pay for each irrep, or why they have no such prices."""
+        return (
+            Prices.of_the_paper(self._vectors.fourier, 1)
+            if self.depth == 1
+            else "the layers are not equivariant"
+        )
+
+    def _inputs(self, x: Inputs) -> Inputs:
+        """A user's data, as `_vectors` reads it."""
+        return x
+
+    def _note_descent(self, start: Weights) -> None:
+        """Tells the network that descent has led from these weights to its present ones."""
+
+    def _notify_hooks(self, weights: Weights, x: Signals) -> None:
+        """Training computes without calling the network, which a probe would never notice."""
+        if torch_internals.pre_hooks_of(self)[0]:
+            self._load(weights)
+            self(self._vectors.to_signal(x.squeeze(1)).to(self.weights[0]))
+
+    def _channels_for_any_beta(self) -> int:
+        """A block of β has at most this rank, in units of a channel's copies."""
+        if not isinstance(self._vectors, InSpace):
+            return min(self.in_channels, self._outputs)
+        shapes = (section.shape for section in self._vectors.fourier.sections)
+        return min(self.in_channels, max(math.ceil(self._outputs * dim / copies) for dim, copies in shapes))
 
     def _shown(self, hidden: Tensor) -> Tensor:
         """A hidden layer as a user gets it."""
@@ -208,11 +260,20 @@ def read_count(value: int, name: str, limit: int) -> int:
     return count
 
 
+def count_outputs(classes: int, outputs: int | None) -> int:
+    classes = whole_number(classes, "classes", minimum=2)
+    if outputs is None:
+        return 1 if classes == 2 else classes
+    if classes not in (2, count := whole_number(outputs, "outputs")):
+        raise ValueError(f"{classes} classes have {classes} outputs, not {count}. Pass only one of the two.")
+    return count
+
+
 def read_network(model: object) -> Network:
     if not isinstance(model, Network):
         raise TypeError(
             f"model must be a GCNN, CNN or FullyConnected of gbias.linear, received {type(model).__name__}. "
-            "For any other model use gbias.analyze or gbias.attach."
+            "For any other model use gbias.survey."
         )
     return model
 

@@ -1,4 +1,4 @@
-"""Whether any β gives every sample a positive margin."""
+"""Whether any β gives every sample a positive margin, or fits every target."""
 
 import torch
 from jaxtyping import Float
@@ -11,18 +11,35 @@ from gbias.linear._stationarity import nonnegative_fit
 
 _THINNEST = 1e-7
 """The least margin, for unit samples and a unit β, that the exact test can tell from 0."""
+FITTED = 1e-5
+"""The misfit that counts as none. Targets that were computed in single precision pass."""
 
 
-class NotSeparable(ValueError):
+class Infeasible(ValueError):
     pass
 
 
-def is_separable(task: Task) -> bool:
+def is_feasible(task: Task) -> bool:
     try:
-        check_separable(task)
-    except NotSeparable:
+        check_separable(task) if task.targets is None else independent_equations(task)
+    except Infeasible:
         return False
     return True
+
+
+def independent_equations(task: Task) -> Task:
+    """A regression task with the same exact fits, and orthonormal samples."""
+    assert task.targets is not None
+    left, values, right = torch.linalg.svd(task.x.flatten(1), full_matrices=False)
+    rank = int((values > task.floor * values[0]).sum())
+    reached = left[:, :rank].T @ task.targets
+    if (misfit := task.misfit(left[:, :rank] @ reached)) > FITTED:
+        raise Infeasible(
+            f"No β fits the targets exactly: the best misses them by {misfit:.2g} of their length. These "
+            "networks have no bias. Use fewer samples, or train with weight_decay= for a penalised fit."
+        )
+    x = right[:rank].unflatten(1, task.x.shape[1:])
+    return Task(x, task.contrasts[:rank], task.floor, reached / values[:rank, None])
 
 
 def check_separable(task: Task) -> None:
@@ -45,7 +62,7 @@ def separator(task: Task, rows: Float[Tensor, "margins size"]) -> Float[Tensor, 
     if (unit @ direction).min() > _THINNEST**2:
         return direction / (rows @ direction).min()
     involved = (mixture > 1e-9 * mixture.max()).view(len(task.x), -1).any(dim=1).nonzero().flatten()
-    raise NotSeparable(
+    raise Infeasible(
         f"The data is not linearly separable: no single β classifies {name_samples(involved.tolist())} rightly "
         "by more than round-off. These networks have no bias, so the boundary passes through 0. "
         "Check the labels, centre the data, or use fewer samples."

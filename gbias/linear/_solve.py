@@ -1,20 +1,28 @@
 """Problem (10), solved directly, as a G-CNN."""
 
+import copy
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
 
 import torch
+from torch import nn
 
-from gbias.common import ArrayLike, GbiasWarning, to_working_dtype, whole_number
-from gbias.groups import GroupLike, as_group
-from gbias.linear._algebra import balanced_factors
-from gbias.linear._data import read_task
+from gbias.common import ArrayLike, GbiasWarning, as_tensor, to_working_dtype, whole_number
+from gbias.fourier import Coordinates
+from gbias.linear._adapted import as_network
+from gbias.linear._algebra import balanced_filters
+from gbias.linear._bounded import BoundedFilters
+from gbias.linear._data import Task, read_task
 from gbias.linear._gcnn import GCNN
-from gbias.linear._max_margin import MaxMargin, Point
-from gbias.linear._network import MAX_DEPTH, read_count
+from gbias.linear._least_norm import LeastNorm, Point
+from gbias.linear._losses import read_loss
+from gbias.linear._network import MAX_DEPTH, Network, count_outputs, read_count
+from gbias.linear._prices import Prices
 from gbias.linear._stationarity import check_jacobian
-from gbias.linear._vectors import Inputs, read_inputs, template_of, vectors_on
+from gbias.linear._vectors import Inputs, read_inputs, template_of, vectors_in
+from gbias.spaces import SpaceLike
 
 _MOST_RESTARTS = 10_000
 _SAME_POINT = 1e-4
@@ -22,50 +30,69 @@ _SAME_POINT = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class StationaryPoint:
-    """A balanced G-CNN at margin 1, its Schatten norm, and the number of starts that ended there."""
+    """A balanced G-CNN at margin 1, its Schatten norm, and the number of starts that ended there.
+
+    `cost` is what the search minimises: ‖W‖² of this network, or of one with the prices that were given.
+    """
 
     model: GCNN
     norm: float
     starts: int
+    cost: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """What `solve` returns. `points` are the distinct stationary points found, the least norm first.
+    """What `solve` returns. `points` are the distinct stationary points found, the least cost first.
 
-    At depth 1 and 2 no β has a norm below `lower_bound`. Deeper there is no such bound, and it is None.
+    At depth 1 and 2 no β has a norm below `lower_bound`. It is None where the norm is not what is
+    minimised, as with `support` or `prices`, and deeper, where there is no such bound.
     """
 
     points: tuple[StationaryPoint, ...]
     lower_bound: float | None
     converged: bool
+    _is_optimum: bool
+    _is_fit: bool
+    _shows_cost: bool
 
     @property
     def model(self) -> GCNN:
-        """The network at the point of least norm."""
+        """The network at the point of least cost."""
         return self.points[0].model
 
     @property
     def norm(self) -> float:
-        """The least Schatten norm found, at margin 1."""
+        """Its Schatten norm, at margin 1."""
         return self.points[0].norm
 
+    @property
+    def cost(self) -> float:
+        """The least squared length of the weights that was found."""
+        return self.points[0].cost
+
     def __repr__(self) -> str:
-        setting = f"on {self.model.group!r} at depth {self.model.depth}"
+        setting = f"on {self.model._input_space()!r} at depth {self.model.depth}"
         if not self.converged:
-            return f"No stationary point was reached {setting}. The best norm at margin 1 is {self.norm:.8g}."
-        if self.lower_bound is not None:
-            return f"Optimum {setting}: norm {self.norm:.8g} at margin 1, lower bound {self.lower_bound:.8g}"
+            return f"No stationary point was reached {setting}. The best has {self._describe(self.points[0])}."
+        if self._is_optimum:
+            bound = "" if self.lower_bound is None else f", lower bound {self.lower_bound:.8g}"
+            return f"Optimum {setting}: {self._describe(self.points[0])}{bound}"
         lines = [
-            f"  norm {p.norm:.8g} at margin 1, from {p.starts} start{'s' * (p.starts > 1)}" for p in self.points
+            f"  {self._describe(p)}, from {p.starts} start{'s' if p.starts > 1 else ''}" for p in self.points
         ]
-        return "\n".join([f"Stationary points {setting}. There may be others of less norm.", *lines])
+        figure = "cost" if self._shows_cost else "norm"
+        return "\n".join([f"Stationary points {setting}. There may be others of less {figure}.", *lines])
+
+    def _describe(self, point: StationaryPoint) -> str:
+        cost = f"cost {point.cost:.8g} and " if self._shows_cost else ""
+        return f"{cost}norm {point.norm:.8g} {'at an exact fit' if self._is_fit else 'at margin 1'}"
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
 def solve(
-    group: GroupLike,
+    group: SpaceLike,
     x: Inputs,
     y: ArrayLike,
     depth: int = 2,
@@ -73,18 +100,28 @@ def solve(
     classes: int = 2,
     restarts: int = 8,
     seed: int = 0,
+    loss: str = "exponential",
+    support: ArrayLike | Set[int] | None = None,
+    channels: int | None = None,
+    start: nn.Module | ArrayLike | None = None,
+    prices: Mapping[str, float] | None = None,
 ) -> Solution:
     """A stationary point of problem (10): the least 2/depth-Schatten norm of β with every margin at least 1.
 
     Args:
-        group: A group or its name.
+        group: A group or its name, or any other space.
         x: The data, as for `train`.
-        y: The labels, (samples,).
+        y: The labels or targets.
         depth: L. Up to 2 the problem is convex, and the point is its optimum.
         classes: The number of classes.
-        restarts: Beyond depth 2, the number of searches. They start from the optimum of depth 2, and from
-            random separators.
-        seed: Fixes those separators.
+        restarts: The number of searches, beyond depth 2 or with `support`.
+        seed: Fixes their starts.
+        loss: With "squared", β must fit the targets exactly. The other losses share one limit.
+        support: As for `GCNN`. The search is then for the least weights, problem (11), which is not convex.
+        channels: With `support`, the number of hidden channels.
+        start: A linear model or its β, for one search from there in place of the restarts. With `support` it
+            is a `GCNN` with that support.
+        prices: One for each irrep by its label, as from `certify`, in place of the paper's.
 
     Returns:
         The distinct stationary points that were found, each with its network and its norm.
@@ -95,34 +132,76 @@ def solve(
         4.0
     """
     depth, restarts = read_count(depth, "depth", MAX_DEPTH), read_count(restarts, "restarts", _MOST_RESTARTS)
-    group, classes, data = as_group(group), whole_number(classes, "classes", minimum=2), read_inputs(x)
-    check_jacobian(data, classes, depth * vectors_on(group).size)
-    task = read_task(data, y, group, None, classes, None)
-    problem = MaxMargin(task, group, whole_number(seed, "seed", minimum=0))
-    found = [problem.optimum(min(depth, 2))]
-    if depth > 2:
-        found = [problem.stationary_point(depth, start) for start in (found[0].beta, *[None] * (restarts - 1))]
-    found.sort(key=lambda point: point.log_norm)
+    is_regression, data = read_loss(loss) == "squared", read_inputs(x)
+    vectors, like = vectors_in(group, data), to_working_dtype(template_of(data))
+    outputs = count_outputs(classes, max(math.prod(as_tensor(y, "y").shape[1:]), 1) if is_regression else None)
+    check_jacobian(data, outputs if is_regression else max(outputs - 1, 1), depth * vectors.size)
+    task = read_task(data, y, vectors, None, outputs, None, is_regression)
+    fourier, paid = vectors.fourier, Prices.of_the_paper(vectors.fourier, depth)
+    if prices is not None:
+        paid = Prices.from_labels(prices, vectors.group, fourier, depth)
+    blank = GCNN(
+        vectors.space,
+        depth,
+        channels=channels,
+        in_channels=task.x.shape[1],
+        outputs=outputs,
+        support=support,
+        seed=0,
+        dtype=like.dtype,
+        device=like.device,
+    )
+    is_bounded = isinstance(blank._prices(), str)
+    if is_bounded and prices is not None:
+        raise ValueError("Narrow filters have no prices. Leave support or prices out.")
+    if not is_bounded and blank.channels < (enough := blank._channels_for_any_beta()):
+        raise ValueError(f"Full-width filters need {enough} channels to give any β. Leave channels out.")
+    in_units = replace(task, x=paid.times_units(vectors.to_fourier(task.x)))
+    problem = LeastNorm(in_units, fourier, whole_number(seed, "seed", minimum=0))
+    if is_bounded:
+        found = BoundedFilters(problem, blank).points(restarts, start)
+    else:
+        beta = None if start is None else paid.over_units(_read_start(start, x, blank, task))
+        found = problem.points(depth, restarts, beta)
+    found.sort(key=lambda point: point.log_cost)
     stationary = [point for point in found if point.is_stationary]
     if not stationary:
         message = (
             "The search reached no stationary point. certify(solution.model, x, y) says how far off it is."
         )
         warnings.warn(message, GbiasWarning, stacklevel=4)
-    like, points = to_working_dtype(template_of(data)), []
+    points = []
     for point, starts in _distinct(stationary or found[:1]):
-        model = GCNN(
-            group,
-            depth,
-            in_channels=task.x.shape[1],
-            classes=classes,
-            seed=0,
-            dtype=like.dtype,
-            device=like.device,
+        model, beta = copy.deepcopy(blank), paid.times_units(point.beta)
+        model._load(
+            point.weights or model._from_coordinates(balanced_filters(fourier, beta, depth, model.channels))
         )
-        model._load(balanced_factors(problem.fourier, point.beta, depth))
-        points.append(StationaryPoint(model, math.exp(point.log_norm), starts))
-    return Solution(tuple(points), found[0].lower_bound, bool(stationary))
+        points.append(
+            StationaryPoint(model, math.exp(problem.log_norm(beta, depth)), starts, math.exp(point.log_cost))
+        )
+    is_optimum = bool(stationary) and found[0].lower_bound is not None
+    bound = found[0].lower_bound if prices is None else None
+    return Solution(
+        tuple(points), bound, bool(stationary), is_optimum, is_regression, is_bounded or prices is not None
+    )
+
+
+def _read_start(start: nn.Module | ArrayLike, x: Inputs, blank: GCNN, task: Task) -> Coordinates:
+    shape = (blank._outputs, blank.in_channels, *blank.space.shape)
+    if isinstance(start, nn.Module):
+        network = as_network(start, x, None if isinstance(start, Network) else blank.space)
+        if network.relu:
+            raise ValueError("A ReLU network has no single β to start from. Pass a linear one.")
+        start = network._vectors.to_signal(network._linearize(network._double_weights()))
+    beta = as_tensor(start, "start").detach()
+    if beta.is_complex() or beta.squeeze().shape != tuple(length for length in shape if length > 1):
+        raise ValueError(
+            "start must be a linear model or its real β, for this task: expected the shape "
+            f"{tuple(blank.linearization().shape)}, received {tuple(beta.shape)}."
+        )
+    if not beta.isfinite().all():
+        raise ValueError("start has NaN or infinite entries. Leave it out.")
+    return blank._vectors.fourier.coordinates(beta.to(task.x).reshape(shape))
 
 
 def _distinct(points: list[Point]) -> list[tuple[Point, int]]:

@@ -1,28 +1,32 @@
 """The training loop."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor, nn
 from tqdm.auto import trange
 
 from gbias.common import (
     ArrayLike,
     GbiasWarning,
-    one_of,
     positive_number,
     real_number,
     truth_value,
     whole_number,
 )
-from gbias.linear._data import read_task
-from gbias.linear._descent import DEFAULT_MOMENTUM, Adaptive, Descent, Plain
+from gbias.linear._adapted import as_network
+from gbias.linear._data import Task, read_task
+from gbias.linear._descent import DEFAULT_MOMENTUM, Adaptive, Descent, Flat, Plain
 from gbias.linear._ensemble import Ensemble
 from gbias.linear._history import History, record
-from gbias.linear._losses import LOG_LOSSES
-from gbias.linear._network import Network, read_network
-from gbias.linear._separability import check_separable
+from gbias.linear._losses import LOG_LOSSES, read_loss
+from gbias.linear._network import Network
+from gbias.linear._optimizer import ByOptimizer, OptimizerLike
+from gbias.linear._separability import check_separable, is_feasible
 from gbias.linear._vectors import Inputs
+from gbias.spaces import SpaceLike
 
 _LARGEST_MARGIN = 1e6
 
@@ -30,7 +34,7 @@ _LARGEST_MARGIN = 1e6
 @torch.inference_mode(False)
 @torch.enable_grad()
 def train(
-    model: Network | Sequence[Network],
+    model: nn.Module | Sequence[Network],
     x: Inputs,
     y: ArrayLike,
     steps: int = 3000,
@@ -40,19 +44,29 @@ def train(
     momentum: float | None = None,
     every: int | None = None,
     progress: bool = True,
+    optimizer: OptimizerLike | None = None,
+    weight_decay: float | None = None,
+    space: SpaceLike | None = None,
 ) -> History:
     """Full-batch descent, in place. By default the steps adapt to the loss.
 
     Args:
         model: A network, or a list of networks that differ only in their weights, which train as one batch.
+            Or any other linear torch model, as for `certify`.
         x: (samples, *grid_shape), (samples, channels, *grid_shape), or the `Coefficients` of such signals.
-        y: The labels, (samples,). Of two the larger stands for +1, and more count from 0.
+        y: The labels, (samples,). Of two the larger stands for +1, and more count from 0. In regression
+            the targets, (samples,) or (samples, outputs).
         steps: How many to take.
-        loss: "exponential", "logistic" or "cross_entropy".
+        loss: "exponential", "logistic", "cross_entropy", or "squared" for regression. Each is a sum over the
+            samples.
         learning_rate: A number gives the paper's plain descent (7).
         momentum: Nesterov's. The default is 0.97 with adaptive steps and 0 with plain ones.
         every: The steps between records, by default a hundredth of them. The last step has one too.
         progress: Whether to show a bar once a run has taken a second.
+        optimizer: A torch optimizer on the model's parameters. Or its class, which is given whichever of
+            `learning_rate`, `momentum` and `weight_decay` you pass.
+        weight_decay: λ, which adds λ ‖W‖² / 2 to the loss.
+        space: As for `certify`.
 
     Returns:
         The curves of the loss, the margin and the norms.
@@ -66,23 +80,45 @@ def train(
     """
     steps = whole_number(steps, "steps", minimum=0)
     every = max(steps // 100, 1) if every is None else whole_number(every, "every")
-    log_loss_of = LOG_LOSSES[one_of(loss, tuple(LOG_LOSSES), "loss")]
-    ensemble = Ensemble(model if isinstance(model, list | tuple) else [read_network(model)])
+    loss = read_loss(loss)
+    ensemble = Ensemble(_read_models(model, x, space))
     network = ensemble.networks[0]
-    descent = _choose_descent(network, steps, learning_rate, momentum)
-    task = read_task(x, y, network.group, network.in_channels, network.classes, ensemble.weights.device)
-    if not network.relu:
-        check_separable(task)
+    task = read_task(
+        network._inputs(x),
+        y,
+        network._vectors,
+        network.in_channels,
+        network._outputs,
+        ensemble.weights.device,
+        loss == "squared",
+    )
     predict, records = network._predictor(task.x), {}
-    is_shown = truth_value(progress, "progress")
+
+    def margins_at(weights: Flat) -> Tensor:
+        return task.margins(predict(ensemble.layers(weights)))
+
+    def log_loss_of(margins: Tensor) -> Tensor:
+        return LOG_LOSSES[loss](margins if task.targets is None else margins - task.targets)
+
+    settings = _read_settings(learning_rate, momentum, weight_decay)
+    descent: Descent
+    if optimizer is None:
+        descent, decay = _choose_descent(network, task, steps, settings), settings.get("weight_decay", 0)
+        has_decay = decay > 0
+    else:
+        descent = ByOptimizer(optimizer, settings, ensemble, lambda weights: log_loss_of(margins_at(weights)))
+        decay, has_decay = 0, descent.has_decay
+    # With weight decay, as in regression, there is a least loss on any data.
+    if not (network.relu or has_decay) and task.targets is None:
+        check_separable(task)
+    is_shown, can_tune = truth_value(progress, "progress"), optimizer is not None or learning_rate is not None
     with ensemble.writing_back(), trange(steps + 1, desc="train", disable=not is_shown, delay=1) as bar:
         for step in bar:
             leaf = ensemble.weights.detach().requires_grad_()
-            margins = task.margins(predict(ensemble.layers(leaf)))
-            ensemble.weights, margins = descent.hold(ensemble.weights, margins)
+            ensemble.weights, margins = descent.hold(ensemble.weights, margins_at(leaf))
             log_loss = log_loss_of(margins)
             if not log_loss.isfinite().all():
-                raise _diverged(step, learning_rate)
+                raise _diverged(step, can_tune)
             if step % every == 0 or step == steps:
                 margin = margins.detach().amin(dim=(-2, -1))
                 records[step] = record(
@@ -91,49 +127,88 @@ def train(
             if is_shown and step % 50 == 0:
                 bar.set_postfix(log_loss=log_loss.max().item(), refresh=False)
             if step < steps:
-                ensemble.call_hooks(task.x)
+                ensemble.notify_hooks(task.x)
+                if decay:
+                    log_loss = log_loss.logaddexp((decay / 2 * leaf.square().sum(dim=1)).log())
                 (gradient,) = torch.autograd.grad(log_loss.sum(), leaf)
                 ensemble.weights = descent.step(step, ensemble.weights, log_loss.detach(), gradient)
         if not ensemble.fits_its_dtype():
-            raise _diverged(steps, learning_rate)
-    if concern := _concern(network, margin, steps, learning_rate is None):
+            raise _diverged(steps, can_tune)
+    if steps and not has_decay and (concern := _concern(network, task, margins.detach(), steps, not can_tune)):
         warnings.warn(concern, GbiasWarning, stacklevel=4)
     curves = torch.stack(list(records.values()), dim=1)
-    return History(torch.tensor(list(records), device="cpu"), *(curves[..., 0] if model is network else curves))
+    is_list = isinstance(model, list | tuple)
+    return History(torch.tensor(list(records), device="cpu"), *(curves if is_list else curves[..., 0]))
 
 
-def _choose_descent(
-    network: Network, steps: int, learning_rate: float | None, momentum: float | None
-) -> Descent:
-    if momentum is None:
-        momentum = DEFAULT_MOMENTUM if learning_rate is None else 0
-    if not 0 <= real_number(momentum, "momentum") < 1:
-        raise ValueError(f"momentum must be at least 0 and below 1, received {momentum!r}.")
+def _read_models(model: nn.Module | Sequence[Network], x: Inputs, space: SpaceLike | None) -> list[Network]:
+    if not isinstance(model, list | tuple):
+        return [as_network(model, x, space)]
+    if not all(isinstance(each, Network) for each in model):
+        raise TypeError("Only the networks of gbias.linear train as a list. Train other models one by one.")
+    return [as_network(each, x, space) for each in model]
+
+
+def _read_settings(
+    learning_rate: float | None, momentum: float | None, weight_decay: float | None
+) -> dict[str, float]:
+    """Those that were given, by torch's names."""
+    settings = {}
     if learning_rate is not None:
-        return Plain(positive_number(learning_rate, "learning_rate"), float(momentum))
-    return Adaptive(steps, network.depth, float(momentum), _largest_margin(network))
+        settings["lr"] = positive_number(learning_rate, "learning_rate")
+    if momentum is not None:
+        settings["momentum"] = real_number(momentum, "momentum")
+        if not 0 <= settings["momentum"] < 1:
+            raise ValueError(f"momentum must be at least 0 and below 1, received {momentum!r}.")
+    if weight_decay is not None:
+        settings["weight_decay"] = real_number(weight_decay, "weight_decay")
+        if not 0 <= settings["weight_decay"] < math.inf:
+            raise ValueError(f"weight_decay must be finite and at least 0, received {weight_decay!r}.")
+    return settings
+
+
+def _choose_descent(network: Network, task: Task, steps: int, settings: dict[str, float]) -> Descent:
+    if "lr" in settings:
+        return Plain(settings["lr"], settings.get("momentum", 0))
+    if task.targets is None:
+        return Adaptive(
+            steps, network.depth, settings.get("momentum", DEFAULT_MOMENTUM), _largest_margin(network)
+        )
+    # A fit ends where the path takes it, and momentum would overshoot and so forget a small start.
+    usual = DEFAULT_MOMENTUM if settings.get("weight_decay") else 0
+    return Adaptive(steps, network.depth, settings.get("momentum", usual), math.inf)
 
 
 def _largest_margin(network: Network) -> float:
     return min(_LARGEST_MARGIN, torch.finfo(network.weights[0].dtype).max / 256)
 
 
-def _concern(network: Network, margins: torch.Tensor, steps: int, is_adaptive: bool) -> str | None:
-    def who(found: torch.Tensor) -> str:
+def _concern(network: Network, task: Task, margins: Tensor, steps: int, is_adaptive: bool) -> str | None:
+    def who(found: Tensor) -> str:
         return f"{found.sum()} of the {len(found)} networks" if len(found) > 1 else "The network"
 
-    if steps and (margins <= 0).any():
-        remedy = "more steps, more channels or another seed" if network.relu else "more steps"
-        return f"{who(margins <= 0)} did not separate the data in {steps:,} steps. Try {remedy}."
     # Nobody expects the limit of a short run or of plain descent.
-    if is_adaptive and steps >= 1000 and (is_slow := margins < _largest_margin(network) / 1000).any():
+    expects_limit = is_adaptive and steps >= 1000
+    remedy = "more steps, more channels or another seed" if network.relu else "more steps"
+    if task.targets is not None:
+        if expects_limit and (is_off := task.misfit(margins) > 0.01).any() and is_feasible(task):
+            return (
+                f"{who(is_off)} did not fit the targets in {steps:,} steps, though some β does. Try {remedy}."
+            )
+        return None
+    least = margins.amin(dim=(-2, -1))
+    if (least <= 0).any():
+        return f"{who(least <= 0)} did not separate the data in {steps:,} steps. Try {remedy}."
+    if expects_limit and (is_slow := least < _largest_margin(network) / 1000).any():
         return (
-            f"{who(is_slow)} ended far from the limit, at a margin of only {margins.min():.3g}. The classes "
+            f"{who(is_slow)} ended far from the limit, at a margin of only {least.min():.3g}. The classes "
             "lie close together: take more steps, or use solve. certify says how far it is."
         )
     return None
 
 
-def _diverged(step: int, learning_rate: float | None) -> ValueError:
-    remedy = "Lower learning_rate, or leave it out" if step and learning_rate else "Scale x or the weights down"
+def _diverged(step: int, has_rate: bool) -> ValueError:
+    remedy = (
+        "Lower learning_rate, or the optimizer's own" if step and has_rate else "Scale x or the weights down"
+    )
     return ValueError(f"The outputs overflowed at step {step:,}, and the network is left as it was. {remedy}.")

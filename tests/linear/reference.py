@@ -1,5 +1,7 @@
 """The paper's network and problem, written with a multiplication table and no transform."""
 
+import cvxpy as cp
+import numpy as np
 import torch
 
 
@@ -18,6 +20,19 @@ def dense_outputs(model, x, table):
     if model.pooling:
         return (hidden.mean(-1) @ model.weights[-1].T).squeeze(-1)
     return torch.einsum("ncu,ocu->no", hidden, filters[-1]).squeeze(-1)
+
+
+def convex_optimum(norm, scores, y, loss="exponential"):
+    """The least of a cvxpy expression, given one expression of all samples for each output."""
+    y = np.asarray(y)
+    if loss == "squared":
+        constraints = [score == target for score, target in zip(scores, y.reshape(len(y), -1).T, strict=True)]
+    elif len(scores) == 1:
+        constraints = [cp.multiply(np.where(y == y.max(), 1, -1), scores[0]) >= 1]
+    else:
+        rivals = [(n, own, rival) for n, own in enumerate(y) for rival in range(len(scores)) if rival != own]
+        constraints = [scores[own][n] - scores[rival][n] >= 1 for n, own, rival in rivals]
+    return cp.Problem(cp.Minimize(norm), constraints).solve(cp.SCS, eps=1e-9)
 
 
 def weights_of(model):

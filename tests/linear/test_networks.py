@@ -10,10 +10,11 @@ from torch import nn
 
 import gbias
 from gbias import groups
-from gbias.linear import CNN, GCNN, FullyConnected
+from gbias.linear import CNN, GCNN, FullyConnected, certify, train
 from tests.cases import GAP_GROUPS, GROUP_NAMES, group_named
 from tests.linear.reference import dense_outputs, gaussian_task, weights_of
 from tests.reference import assert_close, gradients_one_by_one, left_translates
+from tests.test_pickles import MODELS
 
 DOUBLE = {"dtype": torch.float64}
 SQUARE = groups.dihedral(4)
@@ -151,3 +152,14 @@ def test_a_seed_leaves_the_global_stream_alone():
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.filterwarnings("ignore::gbias.GbiasWarning")
+def test_the_networks_of_earlier_releases_train_and_are_certified():
+    stored = [entry for entry in MODELS.values() if type(entry[0]) in (GCNN, CNN, FullyConnected)]
+    assert len(stored) > 3
+    for model, x, *_ in copy.deepcopy(stored):
+        y = torch.arange(len(x)) % 2
+        history = train(model, x, y, 5, progress=False)
+        assert history.log_loss[-1] < history.log_loss[0]
+        assert certify(model, x, y).margin == pytest.approx(history.margin[-1].item(), rel=1e-3)

@@ -1,35 +1,27 @@
 import itertools
 
 import cvxpy as cp
-import numpy as np
 import pytest
 import torch
 
 import gbias
 from gbias import groups
-from gbias.linear import certify, solve
+from gbias.linear import GCNN, certify, solve, train
 from tests.cases import group_named
-from tests.linear.reference import gaussian_task
+from tests.linear.reference import convex_optimum, gaussian_task
 from tests.reference import assert_close, left_translates
 
 SQUARE = groups.dihedral(4)
 
 
-def convex_optimum(group, x, y, classes=2):
+def least_nuclear_norm(group, x, y, classes=2):
     """The least nuclear norm of β's orbit matrix, with outputs as further rows and channels as columns."""
     x = x.reshape(len(x), -1, group.order).numpy()
     table, outputs = group.table().numpy(), 1 if classes == 2 else classes
     beta = [[cp.Variable(group.order) for _ in range(x.shape[1])] for _ in range(outputs)]
     orbit = cp.bmat([[cp.vstack([signal[row] for row in table]) for signal in channels] for channels in beta])
     scores = [sum(x[:, c] @ signal for c, signal in enumerate(channels)) for channels in beta]
-    if classes == 2:
-        constraints = [cp.multiply(np.where(y == y.max(), 1, -1), scores[0]) >= 1]
-    else:
-        pairs = [
-            (n, own, rival) for n, own in enumerate(y.tolist()) for rival in range(classes) if rival != own
-        ]
-        constraints = [scores[own][n] - scores[rival][n] >= 1 for n, own, rival in pairs]
-    return cp.Problem(cp.Minimize(cp.normNuc(orbit)), constraints).solve(cp.SCS, eps=1e-9)
+    return convex_optimum(cp.normNuc(orbit), scores, y)
 
 
 @pytest.mark.slow
@@ -48,10 +40,10 @@ def convex_optimum(group, x, y, classes=2):
         ("D4", 6, 3, 2),
     ],
 )
-def test_depth_2_is_the_convex_optimum(name, samples, classes, channels):
+def test_depth_2_is_the_least_nuclear_norm(name, samples, classes, channels):
     group = group_named(name)
     x, y = gaussian_task(group, samples, classes, channels)
-    best, expected = solve(group, x, y, depth=2, classes=classes), convex_optimum(group, x, y, classes)
+    best, expected = solve(group, x, y, depth=2, classes=classes), least_nuclear_norm(group, x, y, classes)
     assert best.norm == pytest.approx(expected, rel=1e-6)
     assert best.norm * (1 - 1e-6) <= best.lower_bound <= best.norm * (1 + 1e-12)
     certificate = certify(best.model, x, y)
@@ -63,7 +55,7 @@ def test_symmetric_and_repeated_samples_reach_the_optimum_too():
     x = left_translates(gaussian_task(SQUARE, 2)[0][0], SQUARE)
     x, y = x.repeat(2, 1), (torch.arange(16) // 4 % 2)
     best = solve(SQUARE, x, y)
-    assert best.norm == pytest.approx(convex_optimum(SQUARE, x, y), rel=1e-6)
+    assert best.norm == pytest.approx(least_nuclear_norm(SQUARE, x, y), rel=1e-6)
     assert certify(best.model, x, y).residual < 1e-6
 
 
@@ -126,3 +118,76 @@ def test_the_form_of_the_data_and_the_surrounding_mode_change_nothing():
             assert best.norm == expected
             assert certify(best.model, x.clone(), y).residual < 1e-6
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "samples", "seed"), [("C2^4", 8, 217), ("D6", 6, 208)])
+def test_it_does_not_lose_to_descent_and_stays_where_it_is_started(name, samples, seed):
+    """On these the searches from separators alone all end at a worse point."""
+    x, y = gaussian_task(groups.from_name(name), samples, seed=seed)
+    models = [GCNN(name, seed=seed, dtype=torch.float64) for seed in range(24)]
+    norms = train(models, x, y, 900, every=900).norm[-1]
+    assert solve(name, x, y, 3).norm <= norms.min() * (1 + 1e-7)
+    for index in (norms.argmin(), norms.argmax()):
+        for start in (models[index], models[index].linearization()):
+            (point,) = solve(name, x, y, 3, start=start).points
+            assert 0.99 * norms[index] < point.norm <= norms[index] * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("loss", ["exponential", "squared"])
+def test_a_filter_of_one_entry_pays_for_the_euclidean_length(loss):
+    x, y = gaussian_task(SQUARE, 5)
+    best = solve(SQUARE, x, y, support=[3], loss=loss, restarts=1)
+    shortest = solve(SQUARE, x, y, 1, loss=loss).model.linearization()
+    assert_close(best.model.linearization(), shortest, 1e-5)
+    assert (best.cost, best.lower_bound) == (pytest.approx(2 * shortest.norm().item()), None)
+    assert "ptim" not in str(best)
+
+
+@pytest.mark.slow
+def test_bounded_filters_with_enough_channels_reach_the_semidefinite_optimum():
+    """With many channels, ‖W‖² is the trace of any positive matrix whose corner gives β."""
+    (x, y), support, table = gaussian_task(SQUARE, 6), [0, 1, 4], SQUARE.table()
+    gram = cp.Variable((11, 11), PSD=True)
+    scores = x[:, table[:, support]].flatten(1).numpy() @ cp.vec(gram[3:, :3], order="C")
+    best = solve(SQUARE, x, y, support=support, channels=3, restarts=1)
+    assert best.cost == pytest.approx(convex_optimum(cp.trace(gram), [scores], y), rel=1e-6)
+    assert certify(best.model, x, y).residual < 1e-6
+    with torch.no_grad():
+        best.model.weights[1].add_(0.02)
+    again = solve(SQUARE, x, y, support=support, channels=3, start=best.model.float())
+    assert again.cost == pytest.approx(best.cost, rel=1e-6)
+
+
+def test_a_support_of_every_element_is_the_full_problem():
+    x, y = gaussian_task(SQUARE, 5)
+    best = solve(SQUARE, x, y, support=list(range(7, -1, -1)), channels=2)
+    assert best.norm == pytest.approx(solve(SQUARE, x, y).norm)
+    assert certify(best.model, x, y).residual < 1e-6
+
+
+@pytest.mark.parametrize("start", [torch.zeros(4), -torch.ones(4)])
+@pytest.mark.parametrize("depth", [2, 3])
+def test_a_start_need_not_meet_the_constraints(start, depth):
+    assert solve("C4", torch.eye(4)[:2], [1, 0], depth, start=start).converged
+
+
+ONE_EACH = {"k=0": 1, "k=1": 1, "k=-1": 1}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"start": torch.ones(4)}, r"expected the shape \(3,\)"),
+        ({"start": GCNN("C3", relu=True)}, "no single β"),
+        ({"start": torch.ones(3), "support": [0]}, "a network like"),
+        ({"prices": {"k=0": 1}}, "none for k=1"),
+        ({"prices": ONE_EACH | {"k=1": 2}}, "conjugate"),
+        ({"prices": ONE_EACH | {"k=0": 0}}, "positive"),
+        ({"prices": ONE_EACH, "support": [0]}, "no prices"),
+        ({"prices": {"k=0": 1, "k=1": torch.inf, "k=-1": torch.inf}}, "not linearly separable"),
+    ],
+)
+def test_bad_input_names_its_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        solve("C3", torch.eye(3)[:2], [0, 1], **options)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gbias import fourier, groups
-from gbias.linear import GCNN, data_tensor, initial_gap, uncertainty
+from gbias.linear import GCNN, certify, data_tensor, initial_gap, solve, train, uncertainty
 from tests.cases import GROUP_NAMES, group_named
 from tests.linear.reference import gaussian_task
 from tests.reference import assert_close
@@ -42,6 +42,29 @@ def test_a_gaussian_start_seldom_meets_theorem_5_3(order, depth, chance):
     assert met == pytest.approx(600 * chance, abs=3.5 * (600 * chance) ** 0.5)
 
 
+@pytest.mark.parametrize("group", ["C28", "C2 x C6", "SO(2)"])
+@pytest.mark.parametrize("depth", [2, 4])
+def test_a_start_can_meet_theorem_5_3_by_construction(group, depth):
+    model = GCNN(group, depth, initial_gap=0.3, seed=0, dtype=torch.float64)
+    assert initial_gap(model) == pytest.approx(0.3)
+    assert_close(model.weights[-1], GCNN(group, depth, seed=0, dtype=torch.float64).weights[-1])
+
+
+@pytest.mark.slow
+def test_theorem_5_3_covers_depth_2_from_such_a_start_and_from_no_other():
+    x, y = gaussian_task(groups.cyclic(12), 5)
+    met, gaussian = GCNN("C12", 2, initial_gap=0.1, seed=0), GCNN("C12", 2, seed=0)
+    assert certify(met, x, y).assumptions["the start of Theorem 5.3"]
+    for _ in range(2):
+        train([met, gaussian], x, y, 400, every=400)
+    certificate = certify(met.double(), x, y)
+    assert "The theorem covers" in str(certificate)
+    assert certificate.gap < 0.01
+    met.load_state_dict(gaussian.state_dict())
+    for model in (met, gaussian, solve("C12", x, y).model):
+        assert "Outside the theorem, which assumes: depth above 2." in str(certify(model, x, y))
+
+
 @pytest.mark.parametrize("name", GROUP_NAMES)
 def test_cosets_of_subgroups_meet_the_uncertainty_bound(name):
     group = group_named(name)
@@ -71,6 +94,8 @@ def test_every_signal_obeys_the_uncertainty_principle(name, values):
         (lambda: data_tensor(torch.ones(3), groups.cyclic(4), 2), "expected shape"),
         (lambda: initial_gap(GCNN(groups.dihedral(3))), "abelian"),
         (lambda: initial_gap(GCNN(groups.cyclic(3), channels=2)), "one channel"),
+        (lambda: GCNN("D3", initial_gap=1), "abelian.*Leave initial_gap out"),
+        (lambda: GCNN("C3", initial_gap=0), "positive"),
         (lambda: uncertainty([[1, 0], [0, 0]], groups.cyclic(2)), "zero.*sample 1"),
     ],
 )

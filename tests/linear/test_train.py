@@ -182,8 +182,8 @@ def test_networks_that_cannot_be_trained_are_refused():
         train([GCNN(SQUARE), CNN(SQUARE)], X, Y)
     with pytest.raises(ValueError, match="frozen"):
         train(GCNN(SQUARE).requires_grad_(False), X, Y)
-    with pytest.raises(TypeError, match=r"gbias\.attach"):
-        train(torch.nn.Linear(8, 1), X, Y)
+    with pytest.raises(TypeError, match="one by one"):
+        train([torch.nn.Linear(8, 1, bias=False)], X, Y)
 
 
 @pytest.mark.slow

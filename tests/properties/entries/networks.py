@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from gbias import linear
+from gbias import linear, spaces
 from tests.properties.entries.table import (
     BROKEN,
     D4,
@@ -23,6 +23,8 @@ from tests.properties.entries.table import (
     refusing,
     whole,
 )
+
+TURNED = spaces.image("p4").bind((1, 2, 2))
 
 
 def trained(x, y=LABELS, **options):
@@ -48,6 +50,19 @@ def optimum():
 def certified(x, y=LABELS):
     certificate = linear.certify(copy.deepcopy(optimum()).to(like(x)["device"]), x, y[: len(x)])
     return [certificate.residual + 1, certificate.norm * certificate.margin, certificate.balance]
+
+
+def certified_from_outside(x):
+    model = fitted(torch.nn.Sequential(copy.deepcopy(optimum())), x)
+    model = model if model[0].weights[0].dtype == torch.float64 else model.float()
+    certificate = linear.certify(model, x, LABELS[: len(x)])
+    return [certificate.residual + 1, certificate.balance, certificate.prices["k=1"]]
+
+
+def fitted_in_a_space(x):
+    targets = torch.tensor([1.0, -2, 3], device="cpu")[: len(x)]
+    solution = linear.solve(TURNED, x.reshape(len(x), 2, 2), targets, loss="squared")
+    return [1 / solution.norm, 1 / solution.model.linearization().double().abs().max()]
 
 
 def compressed(x):
@@ -94,6 +109,24 @@ def add_linear():
         **whole_task,
     )
     add("linear.certify", certified, whole(3, 4), 0, task, **whole_task)
+    add("linear.certify any model", certified_from_outside, whole(3, 4), 0, task | NOT_EMPTY, **whole_task)
+    add(
+        "linear.solve regression",
+        fitted_in_a_space,
+        whole(3, 4),
+        1,
+        {"empty": "Wrong shape"} | REAL | FINITE,
+        {"bool": "No β fits"},
+        **whole_task,
+    )
+    add(
+        "linear.GCNN.forward in a space",
+        lambda x: fitted(linear.GCNN(TURNED, seed=0, device="cpu"), x)(x),
+        whole(3, 2, 2),
+        1,
+        REAL,
+        SPREADING,
+    )
     add("linear.compress", compressed, whole(3, 8), 0, task, **whole_task)
     add(
         "linear.certify labels",
