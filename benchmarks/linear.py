@@ -1,5 +1,6 @@
 """The linear networks beside a dense peer and beside the optimum."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -72,6 +73,22 @@ def solver() -> Iterator[str]:
             solve = partial(linear.solve, group, x, y, depth)
             residual = linear.certify(solve().model, x, y).residual
             yield row(f"`solve`, order {group.order:,}, depth {depth}", first_call(solve), error=residual)
+
+
+def against_descent() -> Iterator[str]:
+    names, ratios = ("S4", "D8", "C16", "D12", "C24", "Q8 x C3", "A4", "C2^4", "D6", "C32"), []
+    for name, samples in itertools.product(names, (6, 10)):
+        group = groups.from_name(name)
+        x, y = gaussian_task(group, samples)
+        models = [linear.GCNN(group, seed=seed) for seed in range(40)]
+        norms = linear.train(models, x, y, 3000, every=3000, progress=False).norm[-1]
+        ratios.append(linear.solve(group, x, y, depth=3).norm / norms.min().item())
+    yield row(
+        f"`solve` at depth 3 beside the best of 40 runs of descent, {len(ratios)} tasks",
+        None,
+        Figure("Tasks lost", sum(ratio > 1 + 1e-6 for ratio in ratios), at_most=0),
+        Figure("Tasks won by over 0.1%", sum(ratio < 0.999 for ratio in ratios)),
+    )
 
 
 def convergence() -> Iterator[str]:

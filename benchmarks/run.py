@@ -18,7 +18,7 @@ TABLES = {
     "spectra": ["signals", "images", "large_images", "discs", "tables", "import_time"],
     "symmetric": ["s8", "s9", "s10"],
     "lie": ["set_up", "so3", "wigner", "sphere"],
-    "linear": ["training_step", "solver", "convergence"],
+    "linear": ["training_step", "solver", "against_descent", "convergence"],
     "hooks": ["analyze", "attach", "escnn_memory", "e3nn_memory"],
     "surveys": ["blocks"],
     "orbits": ["images", "points"],

@@ -61,7 +61,7 @@ def singular_values(model: nn.Module) -> Tensor:
     return torch.cat([values[0] for values in gbias.spectrum(beta, SPACE).singular_values.values()])
 
 
-def rank_of(values: Tensor) -> int:
+def values_left(values: Tensor) -> int:
     return int((values > 0.02 * values.max()).sum())
 
 
@@ -70,9 +70,9 @@ def panel(axes: Axes, name: str, seeds: int, steps: int) -> None:
     best = singular_values(linear.solve(SPACE, X, Y, prices=prices).model)
     places, shown = torch.arange(len(best)), ", ".join(f"{price:.2f}" for price in prices.values())
     axes.bar(places, best, color="0.85", label="optimum for its prices")
-    print(f"| {name}: {shown} | optimum | 0 | {rank_of(best)} |")
+    print(f"| {name}: {shown} | optimum | 0 | {values_left(best)} |")
     for index, (training, options) in enumerate(TRAININGS.items()):
-        gaps, ranks, style = torch.zeros(seeds), [], {"ms": 4, "color": COLOURS[index], "clip_on": False}
+        gaps, counts, style = torch.zeros(seeds), [], {"ms": 4, "color": COLOURS[index], "clip_on": False}
         for seed in range(seeds):
             torch.manual_seed(seed)
             model = NETWORKS[name]()
@@ -80,11 +80,11 @@ def panel(axes: Axes, name: str, seeds: int, steps: int) -> None:
                 model, X, Y, steps, loss="logistic", every=steps, space=SPACE, progress=False, **options
             )
             gaps[seed], values = 100 * linear.certify(model, X, Y, space=SPACE).gap, singular_values(model)
-            ranks.append(str(rank_of(values)))
+            counts.append(str(values_left(values)))
             axes.plot(
                 places + (index - 1.5) / 5, values, "ov^s"[index], label=None if seed else training, **style
             )
-        print(f"| | {training} | {describe_spread(gaps)} | {', '.join(ranks)} |", flush=True)
+        print(f"| | {training} | {describe_spread(gaps)} | {', '.join(counts)} |", flush=True)
     ticks = [f"l={degree}" for degree, copies in enumerate(COPIES) for _ in range(min(copies, 2 * degree + 1))]
     axes.set(
         title=f"{name}: prices {shown}", xticks=places, xticklabels=ticks, xlabel="the values of each degree"
@@ -97,7 +97,7 @@ def main() -> None:
     seeds, steps = (1, 150) if arguments.quick else (3, 2000)
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     panels = figure.subplots(1, len(NETWORKS), sharey=True)
-    print("| Network and prices | Training | Per cent above its optimum | Rank |\n|---|---|---|---|")
+    print("| Network and prices | Training | Per cent above its optimum | Values left |\n|---|---|---|---|")
     for axes, name in zip(panels, NETWORKS, strict=True):
         panel(axes, name, seeds, steps)
     panels[0].set_ylabel("singular values of β at margin 1")
