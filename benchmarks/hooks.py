@@ -35,7 +35,8 @@ def trainer(model: nn.Module, inputs: Any) -> Callable[[], None]:
     return step
 
 
-def analyze_row(name: str, model: nn.Module, inputs: Any, most_with_layers: float) -> str:
+def analyze_row(name: str, model: nn.Module, inputs: Any, most_with_layers: float | None) -> str:
+    """A model whose pass takes a few milliseconds has no targets, since nobody waits on it."""
     # Frozen, so that the bare pass records nothing for the weights either.
     model.requires_grad_(False).eval()
     jobs = [
@@ -44,13 +45,13 @@ def analyze_row(name: str, model: nn.Module, inputs: Any, most_with_layers: floa
         lambda: gbias.analyze(model, inputs, layers="all").norm,
     ]
     bare, at_input, everywhere = costs(jobs, rounds=15)
-    figure = slowdown(at_input, bare, "the bare pass", at_most=1.15)
+    figure = slowdown(at_input, bare, "the bare pass", at_most=1.15 if most_with_layers else None)
     layers = Figure('The same with `layers="all"`', everywhere.seconds / bare.seconds, "×", most_with_layers)
     error = relative_error(gbias.analyze(model, inputs).linearization, bare_gradient(model, inputs))
     return row(f"`analyze`, {name}", at_input, figure, layers, error=error)
 
 
-def attach_row(name: str, model: nn.Module, inputs: Any, steps: int = 2 * EVERY) -> str:
+def attach_row(name: str, model: nn.Module, inputs: Any, most: float | None, steps: int = 2 * EVERY) -> str:
     """So small a share drowns in the noise between runs, so the probe is timed within one, in CPU time."""
     step, marks = trainer(model, inputs), []
     with gbias.attach(model, every=EVERY):
@@ -64,7 +65,7 @@ def attach_row(name: str, model: nn.Module, inputs: Any, steps: int = 2 * EVERY)
         total = time.process_time() - start
     probing = sum(marks[1::2]) - sum(marks[::2])
     label = f"Added to a step ({duration((total - probing) / steps)})"
-    return row(f"`attach`, {name}", None, Figure(label, 100 * probing / (total - probing), "%", at_most=3))
+    return row(f"`attach`, {name}", None, Figure(label, 100 * probing / (total - probing), "%", at_most=most))
 
 
 def memory_row(name: str, model: nn.Module, inputs: Any) -> str:
@@ -78,11 +79,11 @@ def memory_row(name: str, model: nn.Module, inputs: Any) -> str:
 
 
 def analyze() -> Iterator[str]:
-    yield from (analyze_row(*case, most) for case, most in zip(cases(), (2, 1.4, 4, 1.4), strict=True))
+    yield from (analyze_row(*case, most) for case, most in zip(cases(), (2, 1.4, None, None), strict=True))
 
 
 def attach() -> Iterator[str]:
-    yield from (attach_row(*case) for case in cases())
+    yield from (attach_row(*case, most) for case, most in zip(cases(), (1.5, 1.5, None, None), strict=True))
 
 
 def escnn_memory() -> Iterator[str]:

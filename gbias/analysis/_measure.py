@@ -25,7 +25,7 @@ from gbias.models import (
     padded,
     weighted_layers,
 )
-from gbias.spaces import Action
+from gbias.spaces import Action, Space
 from gbias.spectra import measure, row_peaks
 from gbias.symmetry import LayoutCheck, OrbitSpectrum, check_layouts
 
@@ -128,7 +128,9 @@ def _linearize(
             _is_at_input=True,
         )
     at_layers, present = trace.layer_gradients(targets, gradients[len(first) :]), set()
-    checks = _check_layouts(replica, trace, list(at_layers))
+    checks = _check_layouts(
+        replica, trace, list(at_layers), options.space if at_input is None else at_input.space
+    )
     for tap, gradient in at_layers.items():
         name, site, check = tap.place.name, (targets[tap].owners, tap.layout.action), checks.get(tap)
         if check is not None and check.moves_channels and tap.layout.is_assumed:
@@ -150,11 +152,13 @@ def _linearize(
     return at_input, {"layers": layers, "activations": activations}, notes
 
 
-def _check_layouts(replica: Replica, trace: Trace, taps: list[Tap]) -> dict[Tap, LayoutCheck | None]:
-    """None for a tap that should be checked, and cannot be. A probe repeats only a check that was asked for."""
-    runner, options, x = replica.runner, replica.runner.options, trace.x
+def _check_layouts(
+    replica: Replica, trace: Trace, taps: list[Tap], space: Space | None
+) -> dict[Tap, LayoutCheck | None]:
+    """`space` is the input's. None for a tap that should be checked, and cannot be. A probe repeats only a
+    check that was asked for."""
+    runner, options = replica.runner, replica.runner.options
     wanted = [tap for tap in taps if options.check or (options.check is None and tap.layout.is_assumed)]
-    space = options.space if x is None else trace.input_action(x)[0]
     if wanted and space is None:
         raise ValueError("check=True transforms the model's input, and none is differentiated. Leave it out.")
     if options.check and replica.is_first:

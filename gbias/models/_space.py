@@ -11,7 +11,7 @@ from gbias.models._runner import Runner
 from gbias.models._samples import EDGE_VECTORS, POSITIONS, Samples
 from gbias.models._sites import Arrival
 from gbias.models._trees import Leaf
-from gbias.spaces import Action, Space, as_space, from_irreps
+from gbias.spaces import Action, GridMover, Space, as_space, from_irreps
 
 
 def cannot_read(cause: str) -> ValueError:
@@ -44,9 +44,16 @@ def _positions() -> Space:
 
 
 def read_space(
-    x: Tensor, arrivals: list[Arrival], counter: DepthCounter, runner: Runner
+    x: Tensor,
+    arrivals: list[Arrival],
+    counter: DepthCounter,
+    runner: Runner,
+    arrivals_for: Callable[[Tensor], list[Arrival]],
 ) -> tuple[Action, Callable[[Tensor], Tensor], list[str]]:
-    """The action on the input x, what lays out a (rows, outputs, ...) gradient for it, and any assumption."""
+    """The action on the input x, what lays out a (rows, outputs, ...) gradient for it, and any assumption.
+
+    `arrivals_for` runs the model on another input.
+    """
     arrival = next((a for a in arrivals if counter.longest(x, a.tensor) is not None), None)
     if arrival is None:
         raise cannot_read("the input reaches no module that declares its type")
@@ -62,15 +69,38 @@ def read_space(
         action = space._bind(shape, narrow=True)
     except ValueError as error:
         raise cannot_read(f"the type of {arrival.module} does not fit the input ({error})") from error
-    assumption = (
-        f"The input is changed before it reaches {arrival.module}, whose type is taken for the input's. "
-        "If that change does not commute with the group, pass space=."
-    )
+    notes = []
+    if not is_rearranged and order != tuple(range(x.ndim)):
+        # A grid is told by its axes, and may well be masked or padded. Other layouts must show that they fit.
+        if not isinstance(action._mover, GridMover) and not _commutes(
+            action, x.detach(), arrival, arrivals_for
+        ):
+            raise cannot_read(f"the input is changed before it reaches {arrival.module}, and not equivariantly")
+        notes.append(
+            f"The input is changed before it reaches {arrival.module}, whose type is taken for the input's."
+        )
 
     def arrange(gradient: Tensor) -> Tensor:
         return gradient.permute(0, 1, *axes).reshape(*gradient.shape[:2], *shape[1:])
 
-    return action, arrange, [] if is_rearranged or order == tuple(range(x.ndim)) else [assumption]
+    return action, arrange, notes
+
+
+def _commutes(
+    action: Action, x: Tensor, arrival: Arrival, arrivals_for: Callable[[Tensor], list[Arrival]]
+) -> bool:
+    """Whether what reaches the module moves with the input."""
+    mover, seen = action._mover, arrival.tensor.detach()
+    for element in mover.trials(2):
+        again = (
+            each.tensor
+            for each in arrivals_for(mover(element, x).requires_grad_())
+            if each.module == arrival.module
+        )
+        expected = mover(element, seen)
+        if not any(y.shape == seen.shape and (y - expected).norm() <= 0.02 * seen.norm() for y in again):
+            return False
+    return True
 
 
 def _order_of_axes(x: Tensor, seen: Tensor) -> tuple[int, ...] | None:

@@ -20,7 +20,7 @@ from gbias.models._output import any_scores, select_output
 from gbias.models._precision import Roundings, with_rounded_constants
 from gbias.models._replica import Replica
 from gbias.models._samples import POSITIONS
-from gbias.models._sites import Layer, Output, Place, Visit
+from gbias.models._sites import Arrival, Layer, Output, Place, Visit
 from gbias.models._space import known_action, read_space
 from gbias.models._submodules import weights_of
 from gbias.models._trees import Leaf, Path, leaves
@@ -117,7 +117,12 @@ class Trace:
         """The action on the input, what lays out a (rows, outputs, ...) tensor for it, and any assumption."""
         if self._action is not None:
             return self._action, lambda tensor: tensor, []
-        return read_space(x, self._arrivals, self._counter, self._replica.runner)
+
+        def arrivals_for(other: Tensor) -> list[Arrival]:
+            self._run(self.call, other, None, KeepGraph())
+            return self._replica.sites.arrivals
+
+        return read_space(x, self._arrivals, self._counter, self._replica.runner, arrivals_for)
 
     def input_target(self, x: Tensor) -> Target:
         edge, nodes, leaf = get_gradient_edge(x), self.call.samples.nodes, self.call.input

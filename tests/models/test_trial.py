@@ -185,3 +185,10 @@ def test_forces_are_not_summed_over_their_graph(output):
     assert_close(
         gbias.analyze(model, data, depth=2, output=eval(line)).linearization, 6 * data["pos"] ** 5, 1e-5
     )
+
+
+def test_a_layers_type_is_not_taken_for_an_input_that_is_laid_out_otherwise():
+    norm, x = o3.Norm("2x1o", squared=True), torch.randn(4, 6)
+    assert gbias.analyze(lambda x: norm(x / x.norm(dim=1, keepdim=True))[:, 0], x, depth=2).group.name == "O(3)"
+    with pytest.raises(ValueError, match=r"not equivariantly.*space="):
+        gbias.analyze(lambda x: norm(2 * x.view(-1, 3, 2).mT.flatten(1))[:, 0], x, depth=2)

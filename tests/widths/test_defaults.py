@@ -172,18 +172,15 @@ def test_surveys_of_other_layers_or_outputs_are_not_merged():
 
 
 def test_a_model_is_not_copied_saved_or_exported_without_its_cut():
-    model, _ = exported()
-    model.train()
-    cut = gbias.survey(model, torch.randn(16, 1, 3, 3), layers="1").cut(0.5)
-    with cut.applied(model):
-        for call in (
-            lambda: copy.deepcopy(model),
-            lambda: torch.save(model, io.BytesIO()),
-            lambda: model.export(),
-        ):
+    model, steerable = mlp(), exported()[0]
+    with gbias.survey(model, torch.randn(80, 8), layers="1").cut(0.5).applied(model):
+        for call in (copy.deepcopy, lambda model: torch.save(model, io.BytesIO())):
             with pytest.raises(TypeError, match=r"inside cut\.applied"):
-                call()
-    assert len(model.export()) == 3
+                call(model)
+    cut = gbias.survey(steerable, torch.randn(16, 1, 3, 3), layers="1").cut(0.5)
+    with cut.applied(steerable), pytest.raises(TypeError, match=r"inside cut\.applied"):
+        steerable.export()
+    assert len(steerable.export()) == len(copy.deepcopy(model)) == 3
 
 
 LOSSES = {
