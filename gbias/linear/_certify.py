@@ -37,7 +37,7 @@ class Certificate:
     fourier_residual: float | None
     """Of the stationarity of (10). Up to depth 2 it is at least `gap`, since a stationary point is optimal."""
     gap: float | None
-    """Up to depth 2, an upper bound on norm / optimum − 1. It is at least `misfit`."""
+    """Up to depth 2, an upper bound on norm / optimum − 1. For a fit it is unsigned, and at least `misfit`."""
     norm: float | None
     """The paper's Schatten norm at margin 1, and in regression that of β as it stands."""
     margin: float | None
@@ -45,6 +45,7 @@ class Certificate:
     balance: float | None
     """The least squared length of weights that give this β, over ‖W‖²."""
     layer_norms: Float[Tensor, " depth"]
+    """Of each tensor of weights."""
     multipliers: Float[Tensor, "samples *classes"]
     """α of (12) at margin 1. With several classes there is one for each rival, and 0 for a sample's own."""
     support_vectors: tuple[int, ...]
@@ -196,23 +197,18 @@ def _figures_of_beta(
     beta = network._vectors.to_fourier(network._linearize(weights))
     floor = network._floor
     if scale > 0 or slack is None:
-        figures.norm = math.exp(
-            log_schatten_norm(fourier, beta, 2 / depth, floor).item() - math.log(scale or 1)
-        )
+        figures.norm = (log_schatten_norm(fourier, beta, 2 / depth, floor) - math.log(scale or 1)).exp().item()
     has_balance = not isinstance(prices, str) or network._assumptions().get("a G-CNN over the group")
     if isinstance(prices, str):
         if isinstance(network, Adapted):
             return figures
         prices = Prices.of_the_paper(fourier, depth)
-    beta, task = (
-        prices.over_units(beta),
-        replace(task, x=prices.times_units(network._vectors.to_fourier(task.x))),
-    )
+    beta = prices.over_units(beta)
+    task = replace(task, x=prices.times_units(network._vectors.to_fourier(task.x)))
     log_norm = log_schatten_norm(fourier, beta, 2 / depth, floor).item()
     if has_balance:
-        figures.balance = (
-            (log_least_weights(fourier, depth, log_norm) - flatten(weights).square().sum().log()).exp().item()
-        )
+        least = math.exp(log_least_weights(fourier, depth, log_norm))
+        figures.balance = (least / flatten(weights).square().sum()).item()
     figures.residual, figures.gap = 1.0, math.inf if depth <= 2 else None
     if not scale > 0:
         return figures
@@ -222,6 +218,6 @@ def _figures_of_beta(
     if depth <= 2 and is_feasible(task):
         bound = LeastNorm(task, fourier).optimum(depth).lower_bound
         # Too little β to fit the targets must not pass for the optimum.
-        figures.gap = max(math.exp(log_norm) / scale / bound - 1, misfit) if bound and bound > 0 else math.inf
+        figures.gap = max(abs(math.exp(log_norm) / scale / bound - 1), misfit) if bound else math.inf
         figures.residual = max(figures.residual, min(figures.gap, 1))
     return figures

@@ -34,6 +34,10 @@ class Vectors(ABC):
     def fourier(self) -> RealTransform:
         return real_fourier(self.group)
 
+    def __deepcopy__(self, memo: dict[int, object]) -> "Vectors":
+        """They never change, so the copies of a network share theirs."""
+        return self
+
     @property
     def is_band_limited(self) -> bool:
         """Whether a signal may have a part that the vectors leave out."""

@@ -104,7 +104,7 @@ def test_descent_on_e3nn_finds_the_optimum_for_its_own_prices_and_not_the_papers
     assert best.cost == pytest.approx(least, rel=1e-6)
     assert best.norm > 1.005 * solve(IRREPS, x, y, loss=loss).norm
     excess = weights_of(model).square().sum().item() / (certificate.margin or 1) / least - 1
-    assert certificate.gap == pytest.approx(max(excess, certificate.misfit or 0), abs=1e-4)
+    assert certificate.gap == pytest.approx(max(abs(excess), certificate.misfit or 0), abs=1e-4)
     assert max(certificate.gap, certificate.residual, certificate.fourier_residual) < 0.02
     assert certify(model, x, y, loss=loss, space=IRREPS).prices == certificate.prices
 

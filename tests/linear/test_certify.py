@@ -108,3 +108,12 @@ def test_it_says_which_assumptions_hold(model, unmet):
 
 def test_inseparable_data_is_named_among_the_assumptions():
     assert not certify(GCNN(GROUP), X[[0, 0]], [0, 1]).assumptions["separable data"]
+
+
+def test_a_norm_beyond_double_precision_is_inf():
+    model = GCNN("C8", 1000, dtype=torch.float64)
+    with torch.no_grad():
+        for weight in model.weights:
+            weight.copy_(torch.eye(8)[0])
+    certificate = certify(model, torch.eye(8)[[0, 0]] * torch.tensor([[1], [-1]]), [1, 0])
+    assert (certificate.norm, certificate.balance) == pytest.approx((math.inf, 1))

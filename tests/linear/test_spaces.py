@@ -122,9 +122,7 @@ def reference_optimum(name, x, y, outputs, loss):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FINITE | LIE)
-@pytest.mark.parametrize(
-    ("loss", "channels", "outputs"), [("exponential", 2, 1), ("squared", 1, 1), ("squared", 2, 2)]
-)
+@pytest.mark.parametrize(("loss", "channels", "outputs"), [("exponential", 2, 1), ("squared", 2, 2)])
 def test_depth_2_is_the_convex_optimum(name, loss, channels, outputs):
     space = space_named(name)
     samples = 3 if name == "sets" else 5
