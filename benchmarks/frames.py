@@ -1,4 +1,4 @@
-"""The frames and the MACE on which benchmarks/potentials.py runs."""
+"""The frames and the MACE on which benchmarks/shrink_potentials.py runs."""
 
 from pathlib import Path
 

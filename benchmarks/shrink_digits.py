@@ -114,7 +114,9 @@ def pruned(model: nn.Module, x: Tensor, keep: float) -> nn.Module:
     return model
 
 
-def trial(build: type[nn.Module], seed: int, keep: float) -> dict[str, tuple[float, float]]:
+def trial(
+    build: type[nn.Module], seed: int, keep: float, figure: Path | None
+) -> dict[str, tuple[float, float]]:
     """Each model's accuracy, and its share of the parameters, in %."""
     x, y, *test = digits()
     torch.manual_seed(seed)
@@ -138,6 +140,9 @@ def trial(build: type[nn.Module], seed: int, keep: float) -> dict[str, tuple[flo
             tuned = train(copy.deepcopy(models[name]), x, y, lambda step: step / 300, 0.003)
             models[f"{name}, then 300 steps with labels"] = tuned
 
+    if figure and not seed and build is SteerableResNet:
+        gbias.report.plot_shrunk(small).figure.savefig(figure, dpi=110)
+
     def size(model: nn.Module) -> int:
         return sum(parameter.numel() for parameter in model.parameters())
 
@@ -151,6 +156,7 @@ def main() -> None:
     builds = {"escnn": SteerableResNet, "plain": PlainResNet}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--figure", type=Path, help="where to save the plot of the first seed")
     parser.add_argument("--keep", type=float, default=0.5)
     parser.add_argument("--models", nargs="+", choices=builds, default=list(builds))
     arguments = parser.parse_args()
@@ -158,7 +164,7 @@ def main() -> None:
     for name in arguments.models:
         rows = defaultdict(list)
         for seed in range(arguments.seeds):
-            for row, figures in trial(builds[name], seed, arguments.keep).items():
+            for row, figures in trial(builds[name], seed, arguments.keep, arguments.figure).items():
                 rows[row].append(figures)
         print(f"\n| {name}, keep={arguments.keep} | Accuracy, % | Parameters, % |\n|---|---|---|")
         for row, found in rows.items():

@@ -87,7 +87,12 @@ def ties_in(module: Any) -> list[Tie]:
     blocks = range(len(module.interactions))
     names = [
         name.format(b)
-        for name in ("interactions.{}.linear_up", "interactions.{}.linear", "products.{}.linear")
+        for name in (
+            "interactions.{}.linear_up",
+            "interactions.{}.linear",
+            "interactions.{}.skip_tp",
+            "products.{}.linear",
+        )
         for b in blocks
     ]
     depths = range(len(module.interactions[0].radial_MLP))

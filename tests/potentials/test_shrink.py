@@ -212,6 +212,19 @@ def test_analyze_and_survey_take_a_calculator_and_frames(tmp_path, framework):
     assert list(gbias.survey(calculator, frames).layers) == list(potential.layers)
 
 
+def test_the_general_call_keeps_the_one_width_of_a_mace():
+    from mace import data, tools
+    from mace.tools.scripts_utils import extract_config_mace_model
+
+    table, frames = tools.AtomicNumberTable([1, 6, 7, 8]), [shaken(molecule("CH3CH2OH"), s) for s in range(20)]
+    graphs = [data.AtomicData.from_config(data.config_from_atoms(atoms), table, 3.0) for atoms in frames]
+    small = gbias.shrink(small_mace(), tools.torch_geometric.DataLoader(graphs, 10), steps=2)
+    tied = [counts["0e"] for name, counts in small.widths.items() if name.endswith(("linear", "skip_tp"))]
+    assert len(set(tied)) == 1
+    assert small.unchanged == {}
+    type(small.model)(**extract_config_mace_model(small.model)).load_state_dict(small.model.state_dict())
+
+
 def test_the_end_of_each_trajectory_is_held_out():
     frames = [shaken(molecule(name), seed) for name in ("H2O", "CH4") for seed in range(10)] + [molecule("NH3")]
     fitted, held_out = _frames.split(frames)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gbias.common import GbiasWarning, positive_number, truth_value, whole_number
+from gbias.common import GbiasWarning, positive_number, torch_internals, truth_value, whole_number
 from gbias.spaces import SpaceLike
 from gbias.widths.shrinking._batches import count_samples, read_batches
 from gbias.widths.shrinking._equivariance import equivariance_errors
@@ -54,7 +54,7 @@ def shrink(
     `tolerance`.
 
     Args:
-        model: A trained torch module.
+        model: A trained torch module. If it is compiled or made parallel, the one inside is shrunk.
         inputs: A batch or a loader, as for `survey`. A fifth of the samples is held out.
         space: How the group acts on the input, for the check of equivariance. By default it is read from the
             model.
@@ -82,6 +82,8 @@ def shrink(
         >>> small.model[0].out_features, small.error < 1e-4
         (2, True)
     """
+    model = getattr(model, torch_internals.COMPILED_CHILD, model)
+    model = model.module if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) else model
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise TypeError(
             f"shrink rebuilds a torch module that is not scripted, and received {type(model).__name__}."

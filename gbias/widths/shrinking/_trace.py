@@ -138,12 +138,17 @@ class Trace(TorchFunctionMode):
         stage = max((self._stages[id(x)] for x in inputs), default=0)
         layer.stage, layer.calls = max(layer.stage, stage), layer.calls + 1
         for x, fields in zip(outputs, rule.outputs, strict=True):
-            self._tag(x, Tag(rule.output_axis % x.ndim, layer.channels(fields)), 1 + rule.extra_work)
+            if len(fields) > 1:
+                self._tag(x, Tag(rule.output_axis % x.ndim, layer.channels(fields)), 1 + rule.extra_work)
+            else:  # One field, such as an energy, cannot be narrowed and need not be followed.
+                self.fixed.append((layer.channels(fields), ""))
+                self._tags.pop(id(x), None)
+                self._alive.append(x)
             self._stages[id(x)] = stage + isinstance(rule, LinearRule)
         if isinstance(rule, LinearRule) and not isinstance(rule, RadialRule) and rule.is_output_linear:
             self._makers[id(outputs[0])] = name
         layer.sites += outputs[0].numel() // max(outputs[0].shape[rule.output_axis], 1)
-        for buffer in rule.output_masks:
+        for buffer in rule.output_masks if len(rule.outputs[0]) > 1 else ():
             self._tag(getattr(rule.module, buffer), Tag(0, layer.channels(rule.outputs[0])))
 
     def _tag(self, x: Tensor, tag: Tag, work: float = 1) -> None:
@@ -228,16 +233,17 @@ class Trace(TorchFunctionMode):
     def _shared(self, inputs: list[Tensor], out: Tensor) -> Tag | None:
         """The channels of the operands are joined. One that is the same in every channel joins nothing."""
         tags = [(tag.axis - x.ndim, tag.numbers) for x in inputs if (tag := self._tags.get(id(x)))]
-        tags = [(axis, numbers) for axis, numbers in tags if len(numbers) > 1] or tags[:1]
         if not tags or any(axis != tags[0][0] for axis, _ in tags):
             return None
         axis, numbers = tags[0]
+        if len(numbers) != out.shape[axis]:
+            return None
         for x in inputs:
             has_channels = id(x) not in self._tags and x.ndim >= -axis and x.shape[axis] > 1
             if has_channels and (isinstance(x, nn.Parameter) or not (x == x.narrow(axis, 0, 1)).all()):
                 return None
         self.joined += [(numbers, others) for _, others in tags[1:]]
-        return Tag(out.ndim + axis, numbers.expand(out.shape[axis]))
+        return Tag(out.ndim + axis, numbers)
 
     def _spread(self, x: Tensor) -> Tensor:
         """The number of each entry."""
