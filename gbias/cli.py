@@ -81,7 +81,7 @@ def _add_potentials(commands: "argparse._SubParsersAction[argparse.ArgumentParse
     target = shrink.add_mutually_exclusive_group()
     target.add_argument("--speedup", type=float, help="on about 200 atoms and one thread")
     target.add_argument("--force-error", type=float, help="in meV/A, by default 3%% of the forces' size")
-    shrink.add_argument("--steps", type=int, help="of distillation, by default 1000; 0 only refits")
+    shrink.add_argument("--steps", type=int, help="of distillation, by default 300 to 1000; 0 only refits")
     shrink.add_argument("--equal-widths", action="store_true", help="one width, as suits cuEquivariance")
     shrink.add_argument("--temperature", type=float, default=500.0, help="of shaking and dynamics, in K")
     shrink.set_defaults(run=_shrink)

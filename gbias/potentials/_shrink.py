@@ -56,7 +56,7 @@ def shrink(
         path: The new file. It must not exist.
         speedup: How many times as fast it must be, on about 200 atoms and one thread.
         force_error: Or the largest mean absolute error, in eV/Å. With no target, 3% of the forces' size.
-        steps: Of distillation. By default 1,000, or fewer for large frames.
+        steps: Of distillation. By default 300 to 1,000, fewer for large frames and wide models.
         equal_widths: Whether all irreps and blocks get one number of channels, as suits cuEquivariance.
         temperature: Of the shaken frames and of the dynamics, in K.
         modal: SevenNet's fidelity or MACE's head, if the model has several.
@@ -99,11 +99,14 @@ def shrink(
             potential.calculator(copy_of(potential.model)), held_out, expected, "restricted to its elements"
         )
         shrinker, timer = teacher.shrinker(equal_widths, progress), _Timer(large, held_out[0], potential.cutoff)
-        steps = teacher.usual_steps() if steps is None else steps
         trials = _Trials(teacher, shrinker, steps, held_out, expected)
         if speedup:
-            timed = lambda size: timer.speedup(potential.calculator(shrinker.sliced(size)))  # noqa: E731
-            small = trials.best(shrinker.fast_enough(1.02 * speedup, timed))
+            # Timings vary, and distilling makes a margin cheap.
+            aim = speedup * (1.02 if steps == 0 else 1.1)
+            size = shrinker.fast_enough(
+                aim, lambda at: timer.speedup(potential.calculator(shrinker.sliced(at)))
+            )
+            small = trials.best(size)
         else:
             force_error = force_error or _USUAL_ERROR * size_of_forces
             small = trials.accurate_enough(force_error)
@@ -196,7 +199,7 @@ class _Trials:
         self,
         teacher: Teacher,
         shrinker: Shrinker,
-        steps: int,
+        steps: int | None,
         frames: Sequence[Atoms],
         expected: Sequence[Values],
     ) -> None:
@@ -214,9 +217,10 @@ class _Trials:
 
     def best(self, size: int) -> nn.Module:
         refitted, error = self._refitted(size)
-        if not self._steps:
+        if self._steps == 0:
             return refitted
-        self._teacher.distil(self._shrinker, small := copy_of(refitted), self._steps)
+        steps = self._steps or self._teacher.usual_steps(self._shrinker.work(size))
+        self._teacher.distil(self._shrinker, small := copy_of(refitted), steps)
         return small if self._error(small) < error else refitted
 
     def accurate_enough(self, most: float) -> nn.Module:
@@ -225,7 +229,7 @@ class _Trials:
         If distilling gains less than usual, it tries again.
         """
         sizes = sorted({self._shrinker.first(self._shrinker.work, 0.8**power) for power in range(1, 20)})
-        gain, bad = _GAIN_OF_DISTILLING if self._steps >= 300 else 1.0, len(sizes)
+        gain, bad = _GAIN_OF_DISTILLING if self._steps is None or self._steps >= 300 else 1.0, len(sizes)
         for _ in range(3):
             good = -1
             while bad - good > 1:

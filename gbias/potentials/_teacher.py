@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Amounts of data are counted in edges, which is what they cost.
 _BATCH, _TO_REFIT, _GIVEN, _TO_DISTIL, _OWN = 1000, 36_000, 80_000, 110_000, 60_000
-_MOST_OWN_FRAMES, _STEPS_A_FRAME = 100, 12
+_MOST_OWN_FRAMES, _STEPS_A_FRAME = 100, 8
 _NUDGE = 0.02
 _RATE = 0.01
 _BOLTZMANN = 8.617333e-5
@@ -83,8 +83,9 @@ class Teacher:
         ties = self.potential.equal_widths() if is_equal else ()
         return Shrinker(task, ties=ties, likely_share=0.2, judged=lambda: self._forces(few), progress=progress)
 
-    def usual_steps(self) -> int:
-        return max(300, min(1000, 1_300_000 // self.edges))
+    def usual_steps(self, work: float) -> int:
+        """Fewer for large frames, and for a model that keeps much of the work and so starts nearer."""
+        return round(max(300, 1000 * min(1, 1300 / self.edges) * min(1, 0.06 / work) ** 0.7))
 
     def distil(self, shrinker: Shrinker, small: nn.Module, steps: int) -> None:
         """A fifth of the way in, frames from the small model's own dynamics join the data."""

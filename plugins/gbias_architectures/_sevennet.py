@@ -14,6 +14,7 @@ from sevenn import util
 from sevenn.calculator import SevenNetCalculator
 from sevenn.model_build import build_E3_equivariant_model
 from sevenn.nn.sequential import AtomGraphSequential
+from sevenn.train.optim import optim_dict
 from torch import Tensor
 from torch.nn import Module
 
@@ -171,7 +172,11 @@ class SevenNet(Potential):
                     columns = [column for column, path in enumerate(theirs) if path in ours]
                 weight[torch.tensor(rows)[:, None], columns] = old
             rule.set_weights(weights)
-        torch.save({"config": config, "model_state_dict": stock.state_dict(), "epoch": 0}, path)
+        # Fine-tuning loads an optimizer's state, unless it is told to reset that.
+        trained = [parameter for parameter in stock.parameters() if parameter.requires_grad]
+        optimizer = optim_dict[config.get("optimizer", "adam").lower()](trained, lr=1e-3)
+        fresh = {"optimizer_state_dict": optimizer.state_dict(), "scheduler_state_dict": {}, "epoch": 0}
+        torch.save({"config": config, "model_state_dict": stock.state_dict(), **fresh}, path)
 
     def load(self, path: Path) -> SevenNetCalculator:
         return _calculator(str(path), device=next(self.model.parameters()).device)

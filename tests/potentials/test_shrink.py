@@ -110,6 +110,12 @@ def test_a_sevennet_from_one_structure(tmp_path):
     assert result.is_shaken
     assert result.errors.forces <= 0.15 * size
     check_is_a_potential(result, large, shaken(atoms))
+    from sevenn.train.trainer import Trainer
+    from sevenn.util import load_checkpoint
+
+    saved = load_checkpoint(result.path)
+    trainer = Trainer(saved.build_model(), [], torch.optim.Adam, device="cpu")
+    trainer.load_state_dicts(saved.model_state_dict, saved.optimizer_state_dict, saved.scheduler_state_dict)
     deploy(str(result.path), str(tmp_path / "lammps.pt"))
     assert torch.jit.load(tmp_path / "lammps.pt", _extra_files=(extra := {"chemical_symbols_to_index": ""}))
     assert extra["chemical_symbols_to_index"].split() == [b"C", b"H", b"O"]
