@@ -2,13 +2,12 @@
 
 Usage: python benchmarks/shrink_potentials.py FOLDER [ROW ...] [--acetylacetone FOLDER] [--no-control]
 
-FOLDER keeps the frames and the trained MACE for later runs. The acetylacetone frames are those of
+FOLDER keeps the frames and the models for later runs. The acetylacetone frames are those of
 davkovacs/BOTNet-datasets: train_300K.xyz, test_MD_300K.xyz and test_MD_600K.xyz.
 """
 
 import argparse
 import itertools
-import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -54,7 +53,6 @@ def inputs(row: str, folder: Path, molecules: Path) -> tuple[str, list[Atoms], d
 
 def from_a_random_start(model: str, small: Path, given: list[Atoms], seconds: float) -> Any:
     """The same widths, data, loss and optimizer, for as many steps as fit into the time."""
-    end = time.process_time() + seconds
     elements = sorted(set(given[0].numbers.tolist()))
     teacher = _teacher.Teacher(
         read_potential(model, None).restricted(elements), _frames.split(given)[0], 500, 0
@@ -65,7 +63,7 @@ def from_a_random_start(model: str, small: Path, given: list[Atoms], seconds: fl
         potential.model, [Arguments(tuple(g), {}) for g in graphs], lambda e: [e], call=potential.energies
     )
     shrinker = Shrinker(task, judged=lambda: torch.zeros(1), progress=False)
-    end += time.process_time() - (end - seconds)  # Setting up does not count.
+    end = time.process_time() + seconds  # Setting up does not count.
 
     def start(steps: int) -> float:
         for name, weight in potential.model.named_parameters():
@@ -124,15 +122,17 @@ def main() -> None:
     arguments.folder.mkdir(exist_ok=True)
     for row in arguments.rows:
         model, given, tests = inputs(row, arguments.folder, arguments.acetylacetone)
-        with tempfile.TemporaryDirectory() as folder:
+        path, note = arguments.folder / f"{row}.small", arguments.folder / f"{row}.seconds"
+        if not path.exists():
             start = time.process_time()
-            small = potentials.shrink(model, given, Path(folder, "small"), progress=False, **ROWS[row][2])
-            spent = time.process_time() - start
-            print(f"\n## {row}, made in {spent:.0f} s of one core\n{small}\n", flush=True)
-            calculators = {"shrink": small.calculator}
-            if arguments.control:
-                calculators["a random start"] = from_a_random_start(model, small.path, given, spent)
+            small = potentials.shrink(model, given, path, progress=False, **ROWS[row][2])
+            note.write_text(f"{time.process_time() - start:.0f}")
+            print(f"\n{small}")
+        print(f"\n{row}: made in {note.read_text()} s of one core", flush=True)
         large = read_potential(model, None)
+        calculators = {"shrink": large.load(path)}
+        if arguments.control:
+            calculators["a random start"] = from_a_random_start(model, path, given, float(note.read_text()))
         compare(calculators, large.calculator(large.model), tests)
 
 

@@ -174,7 +174,7 @@ class SevenNet(Potential):
             rule.set_weights(weights)
         # Fine-tuning loads an optimizer's state, unless it is told to reset that.
         trained = [parameter for parameter in stock.parameters() if parameter.requires_grad]
-        optimizer = optim_dict[config.get("optimizer", "adam").lower()](trained, lr=1e-3)
+        optimizer = optim_dict[self._config.get("optimizer", "adam").lower()](trained, lr=1e-3)
         fresh = {"optimizer_state_dict": optimizer.state_dict(), "scheduler_state_dict": {}, "epoch": 0}
         torch.save({"config": config, "model_state_dict": stock.state_dict(), **fresh}, path)
 
