@@ -46,11 +46,17 @@ def _callback_classes() -> list[type]:
 class ProbeCallback(*_callback_classes()):  # type: ignore[misc]
     """Attaches a probe for the length of `Trainer.fit`, and sends its figures to the Trainer's loggers.
 
+    A fit from a checkpoint goes on counting, and appends to the run at `path`. Figures are logged at the
+    `global_step` at which they were taken. A Trainer's second such callback logs under "gbias_2/", and so on.
+
     Args:
         *arguments: Those of `gbias.attach` after the model.
         module: The submodule that `training_step` calls. The default is the LightningModule, or its only child
             with weights if it has no `forward`.
         **options: Keyword arguments of `gbias.attach`.
+
+    Attributes:
+        probe: The probe of the latest fit. None before a fit, and after one under `ddp_spawn`.
 
     Examples:
         >>> import gbias

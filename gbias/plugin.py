@@ -33,6 +33,9 @@ class Plugin:
     Name the subclass in your package's entry points, under "gbias.plugins". The entry's name is the library
     whose objects make gbias load it.
 
+    In each method, `module` is any torch module of the model, and `value` any object that a user passed or a
+    model made. A `feature_type` is the framework's own, such as a `FieldType` or `Irreps`.
+
     Examples:
         >>> import gbias
         >>> from gbias import groups
@@ -57,7 +60,7 @@ class Plugin:
         return None
 
     def wrap(self, tensor: Tensor, feature_type: Foreign) -> Foreign:
-        """The inverse of `unwrap`."""
+        """The inverse of `unwrap`: the framework's wrapper around a plain `tensor`."""
         return tensor
 
     def is_constant(self, value: Foreign) -> bool:
@@ -109,11 +112,12 @@ class Plugin:
     def update_widths(self, module: Module, inputs: Tensor | None, outputs: Tensor | None) -> None:
         """Updates what a module with no rule says of its widths, after the layers in it were narrowed.
 
-        It may be any module of the model. The masks tell which channels of its first input and output stayed.
+        It may be any module of the model. The masks `inputs` and `outputs` tell which channels of its first
+        input and output stayed.
         """
 
     def potential(self, value: object, head: str | None) -> Potential | None:
-        """For a calculator or a model of atoms, or a checkpoint's name.
+        """The `Potential` for an ASE calculator, a model of atoms, or a checkpoint's name.
 
         `head` picks one of several fidelities.
         """
@@ -123,6 +127,9 @@ class Plugin:
 class Potential:
     """A framework's model of atoms, as `gbias.potentials` needs it. A subclass sets the attributes.
 
+    A method's `model` is this one or a narrower version of it, and `path` is a file in the framework's own
+    format.
+
     Examples:
         >>> from gbias.plugin import Potential
         >>> class MyPotential(Potential):
@@ -130,17 +137,18 @@ class Potential:
     """
 
     model: Module
+    """The torch module."""
     elements: Sequence[int]
     """The atomic numbers that it knows."""
     cutoff: float
-    """In Å."""
+    """The largest distance between neighbours, in Å."""
     layers: Sequence[str]
     """The modules whose outputs are its hidden features."""
 
     def energies(self, model: Module, numbers: Tensor, edges: Tensor, vectors: Tensor) -> Tensor:
-        """Each atom's in eV, from this model or a narrower one.
+        """Each atom's energy in eV, given the atomic `numbers`.
 
-        `vectors` lead from `edges[0]` to `edges[1]`.
+        `edges` is (2, edges), and `vectors` lead from `edges[0]` to `edges[1]`.
         """
         raise NotImplementedError
 
@@ -149,11 +157,11 @@ class Potential:
         raise NotImplementedError
 
     def restricted(self, elements: Sequence[int]) -> Potential:
-        """The same function as a new model, which knows only these elements and the chosen head."""
+        """The same function as a new model, which knows only these `elements` and the chosen head."""
         raise NotImplementedError
 
     def widths(self, model: Module) -> dict[str, str]:
-        """Of this model or a narrower one, as its constructor takes them."""
+        """The model's widths, as its constructor takes them."""
         raise NotImplementedError
 
     def equal_widths(self) -> Sequence[Tie]:

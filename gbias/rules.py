@@ -63,7 +63,7 @@ class Block:
     scale: Tensor | float = 1.0
 
     def select(self, kept: Kept) -> tuple[list[int], list[int]]:
-        """The places of the features and of the outputs that stay."""
+        """The indices of the features and of the outputs that stay, given the labels that are `kept`."""
         features = [place for place, labels in enumerate(self.inputs) if all(each in kept for each in labels)]
         return features, [place for place, label in enumerate(self.outputs) if label in kept]
 
@@ -93,6 +93,8 @@ class Rule:
     """The rule of a layer that treats each field by itself, such as a norm or a gate.
 
     A subclass sets `inputs` and `outputs` in its constructor, and writes `narrowed`.
+
+    In its methods, `kept` holds the labels of the fields that stay.
 
     Args:
         module: The layer.
@@ -136,6 +138,9 @@ class LinearRule(Rule):
 
     A subclass also sets `blocks`, and writes `features` and `built` in place of `narrowed`.
 
+    In its methods, `inputs` are the tensors that the layer took, and `sites` are indices into the output's axes
+    other than the channels, flattened.
+
     Args:
         module: The layer.
 
@@ -152,7 +157,7 @@ class LinearRule(Rule):
     """False if the layer applies an activation after its map."""
 
     def features(self, inputs: Sequence[Tensor], sites: Tensor) -> list[Tensor]:
-        """For each block (sites, size, features). `sites` counts along the output's other axes, flattened."""
+        """For each block, its features as (sites, size, features)."""
         raise NotImplementedError
 
     def built(self, kept: Kept) -> nn.Module:
@@ -160,7 +165,7 @@ class LinearRule(Rule):
         raise NotImplementedError
 
     def gradients(self, inputs: Sequence[Tensor], sites: Tensor, gradient: Tensor) -> list[Tensor]:
-        """For each block (sites, size, outputs), from the output's gradient as (sites, channels)."""
+        """For each block (sites, size, outputs), from the output's `gradient` as (sites, channels)."""
         return [gradient[:, block.channels.T] for block in self.blocks]
 
     def weights(self) -> list[Tensor]:
@@ -169,7 +174,7 @@ class LinearRule(Rule):
         return [flat[block.index] * block.scale for block in self.blocks]
 
     def set_weights(self, weights: Sequence[Tensor]) -> None:
-        """The inverse of `weights`."""
+        """Sets the parameters from a list such as `weights` returns."""
         parameters = list(self.module.parameters())
         sizes = [parameter.numel() for parameter in parameters]
         flat = torch.zeros(sum(sizes), dtype=torch.float64)
@@ -208,7 +213,10 @@ class RadialRule(LinearRule):
         return self.built(kept)
 
     def folded(self, weights: Tensor, mixings: Sequence[Tensor], kept: Kept) -> Tensor:
-        """The narrowed layer's rows of weights for this one's. A mixing is (copies that stay, copies)."""
+        """The narrowed layer's rows of weights, from this one's `weights`.
+
+        Each of `mixings` is (copies that stay, copies).
+        """
         raise NotImplementedError
 
 
@@ -239,8 +247,8 @@ def patches(
         padded: Its input (batch, channels, ...), after padding.
         sites: Places in the output's (batch, ...), flattened.
         kernel: The size along each axis.
-        stride: Likewise.
-        dilation: Likewise.
+        stride: The stride along each axis.
+        dilation: The dilation along each axis.
 
     Returns:
         The values (sites, channels, points of the kernel).

@@ -46,32 +46,64 @@ def analyze(
 ) -> Analysis:
     """The spectrum of the gradient of each sample's output with respect to that sample's input.
 
-    A copy of the model runs in evaluation mode, so the model itself is only read.
+    A copy of the model runs in evaluation mode, so the model itself is only read. A model that is random in
+    evaluation mode, or that mixes the samples of a batch, is refused.
 
     Args:
-        model: A module, a method of one, or a function that calls some.
-        inputs: A tensor (batch, ...), a tuple of arguments, a dict, a batch of graphs, or a DataLoader of
-            those.
-        space: How the group acts on the input. By default it is read from escnn and e3nn modules.
-        depth: L, so that p = 2/L. The default is the most weighted layers on a path from input to output.
-        output: What is differentiated, as an index, a key, a function of the model's output, or "all". The
-            default is the only output, or the winning logit less the runner-up.
-        layers: Modules at whose outputs the gradient is measured too, in the same backward pass. They are
-            names, patterns, "all", or a dict from those to spaces.
+        model: A module, a method of one, or a function that calls modules. `layers` and `watch` use the names
+            inside the one module that a function refers to. SevenNet's and MACE's ASE calculators work too,
+            with frames as the inputs.
+        inputs: What the model is called on. A tensor (batch, ...), array or `GeometricTensor` gives
+            `model(inputs)`, and a tuple gives `model(*inputs)`. A dict or torch_geometric `Data` is passed by
+            keyword if its keys name the parameters of `forward`, and otherwise whole. A `DataLoader`, an
+            iterator, or a list of tuples, dicts or `Data` gives one call for each batch, on the model's device.
+            Of a loader's tuples the model gets as many items as `forward` requires, and the rest are labels.
+            Batches may differ in channels or nodes, but not in the size of their images.
+        space: How the group acts on the input, as `as_space` reads it. The default is the type of the first
+            escnn or e3nn module that the input reaches.
+        depth: The number of layers L, which sets the exponent p = 2/L. The default is the most weighted layers
+            on a path from input to output, where a norm layer adds none and attention adds two. Pass it for a
+            scripted model, for weights in a layer of unknown kind or used without calling their layer, for
+            layers inside a reentrant checkpoint, and where no input is differentiated.
+        output: What is differentiated. An index picks that number of each sample, and a key that entry of a
+            dict or named tuple. A function maps the model's output to one number a sample. "all" takes the
+            whole Jacobian, at one backward pass an output, and `("all", key_or_function)` that of a part. The
+            default is the only output, or the largest logit minus the second largest. From a dict or tuple it
+            is read from "energy", "total_energy" or "logits", or else from the only entry with a row for each
+            sample. One number a node is summed over each graph.
+        layers: Modules at whose outputs the gradient is measured too, in the same backward pass. Give names
+            from `named_modules()`, shell patterns in which `*` also matches dots, "all", or a dict from those
+            to a space or None. A layer with no given space uses its own escnn or e3nn type, or else `space`,
+            and is then marked "assumed". A layer that cannot be measured is refused if named in full, and left
+            out with a note if matched by a pattern.
         activations: Whether to measure those layers' outputs as well.
-        watch: Parameters or buffers to measure, by name, or a dict from names to spaces.
-        wrt: The input to differentiate by, as a parameter of `forward` or a key, or False for none. The default
-            is a graph's positions, or else the first tensor of real numbers.
-        batch: The input that gives each node's graph, by default "batch". False if there are no graphs.
+        watch: Tensors to measure, each as one sample. Give names of parameters or buffers, which are read in
+            `space`, a dict from names to spaces, or `{label: (function, space)}` for a function of the model or
+            a tensor. A module's name stands for its weight. The group acts on an embedding's rows, of which up
+            to eight extra ones at the end are left out. Under translations a kernel is read as a filter on its
+            input's grid. In any other tensor the group acts on the last axes, or on the rows of a matrix if
+            only they fit.
+        wrt: The input to differentiate by, as a parameter of `forward` or a key. The default is a graph's
+            positions (`pos`, `positions`, `coords` or `coordinates`), or else the first tensor of real numbers.
+            With False, or with integer inputs, no input is differentiated, and the result's own figures are
+            those of the first layer or watched tensor.
+        batch: The name of the input that gives each node's graph, by default "batch". A sample is then a graph.
+            False if there are no graphs.
         kwargs: Further keyword arguments of the model.
-        floor: As for `spectrum`. The default follows the lowest precision that the pass used.
+        floor: The round-off floor, as for `spectrum`. The default follows the lowest precision that the pass
+            used, including autocast inside `forward` and products in TF32.
         progress: Whether to show a bar over a loader. By default one appears after a second.
-        gather: Whether to join the samples of all ranks. By default that is done if given the DDP wrapper.
-        check: Whether to try each layer's space on transformed inputs. By default that is done where the space
-            is assumed.
-        neurons: Whether to measure each channel of a watched tensor as a sample of its own too.
-        control: An untrained model, or True or a seed for the model with its weights shuffled. The result then
-            has `.control` and `.data`, and shows both beside chance.
+        gather: Under torch.distributed, whether every rank gets the samples of all ranks. By default it does if
+            `model` is the DistributedDataParallel wrapper. Call `analyze` on every rank.
+        check: Whether to test each layer's space on up to four transformed copies of the first four samples,
+            and mark the layer "equivariant", "not equivariant" or "unchecked". By default only assumed spaces
+            are tested.
+        neurons: Whether to add an entry such as "embed.weight/neurons" for each watched tensor, with each
+            channel as a sample of its own.
+        control: An untrained model that is built like this one. Or True or a seed, for a copy of the model with
+            the entries of each parameter shuffled and each batch norm made to treat its channels alike. True is
+            seed 0. Shuffled weights keep their trained scale, so compare their ranks and not their norms. The
+            result then has `.control` and `.data`, and shows both beside chance. It about doubles the time.
 
     Returns:
         Figures with one value a sample, which print as a table. `.layers`, `.activations` and `.watched` hold

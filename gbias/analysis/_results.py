@@ -50,22 +50,29 @@ _ONE_DRAW = "The control is one draw, and others may differ widely. gbias.compar
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Measurement:
-    """The spectrum of one tensor a sample. Figures are at p = 2/depth, one value a sample.
-
-    `subject` says which tensor, and `output` what was differentiated. `skipped` gives the cause for each
-    sample whose figures are NaN, and `notes` anything else that a reader must know. `layers`, `activations`,
-    `watched` and a probe's `orbits` hold further results of the same class, by name.
-    """
+    """The spectrum of one tensor a sample. Figures are at p = 2/depth, one value a sample."""
 
     spectrum: Spectrum
+    """The singular values, for figures at any other p."""
     depth: int
+    """The number of layers L, whether given or read from the model."""
     subject: str
+    """Which tensor was measured, in words."""
     output: str
+    """What was differentiated, in words."""
     skipped: dict[int, str]
+    """By index, the cause for each sample whose figures are NaN, such as a zero or infinite gradient."""
     layers: dict[str, Any] = field(default_factory=dict)
+    """For each of `layers=`, a result of this class for the gradient at its output.
+
+    A module's second call is named "block#2", and one of several tensors "block[0]" or "block[key]".
+    """
     activations: dict[str, Any] = field(default_factory=dict)
+    """With `activations=True`, a result of this class for each layer's output, by name."""
     watched: dict[str, Any] = field(default_factory=dict)
+    """For each tensor of `watch=`, a result of this class, by name."""
     orbits: dict[str, Any] = field(default_factory=dict)
+    """In a record, a result of this class for each orbit spectrum of `attach(orbits=...)`, by name."""
     equivariance_error: float | None = None
     """In a probe's `orbits`, the layer's `invariance_error` from the same passes, if the layer has a space."""
     _kind: str = "gradient"  # or "value", "activation", "tensor", "neuron" or "orbit"
@@ -102,7 +109,10 @@ class Measurement:
 
     @property
     def data(self: Result) -> Result | None:
-        """With `control=`, the spectrum of what was differentiated by: the inputs, or a layer's output."""
+        """With `control=`, the result for the data itself: the inputs as given, or a layer's activations.
+
+        Stacked outputs and orbits have none.
+        """
         return self._whole("data")
 
     @property
@@ -117,7 +127,7 @@ class Measurement:
 
     @cached_property
     def relative_norm(self) -> PerSample:
-        """`norm` over the norm at p = 2, which is free of scale."""
+        """`norm` divided by the norm at p = 2. It does not depend on the scale."""
         return self.spectrum.relative_norm(self.p)
 
     @cached_property
@@ -127,7 +137,11 @@ class Measurement:
 
     @cached_property
     def effective_rank_p1(self) -> PerSample:
-        """The effective rank at p = 1, (Σ σ)² / Σ σ². At great depth p = 2/depth counts every value alike."""
+        """The effective rank at p = 1, (Σ σ)² / Σ σ².
+
+        Use it for deep models, and to compare models of different depths. At a small p = 2/depth, small
+        singular values count almost as much as large ones.
+        """
         return self.spectrum.effective_rank(1)
 
     @cached_property
@@ -136,7 +150,7 @@ class Measurement:
         return exp_or_warn(self._log_real(), "Use a smaller depth.")
 
     def summary(self, figure: str = "effective_rank") -> Summary:
-        """The median and the spread of a figure over the samples that have one, and the count of the others.
+        """The median and the spread of a figure over the samples, leaving out those that were skipped.
 
         Args:
             figure: The name of a figure, as for `gbias.compare`.
@@ -246,9 +260,10 @@ class Measurement:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Analysis(Measurement):
-    """What `gbias.analyze` returns. `linearization` holds the gradients, where there was only one batch."""
+    """What `gbias.analyze` returns. Figures are at p = 2/depth, one value a sample. It prints as a table."""
 
     linearization: Tensor | None = None
+    """The gradients, with the outputs on axis 1 for `output="all"`. None if there were several batches."""
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -256,13 +271,12 @@ class Analysis(Measurement):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Record(Measurement):
-    """One entry of a probe's history, taken after `step` training passes. It lives on the CPU.
-
-    `survey` is there if `attach` was asked for one.
-    """
+    """One entry of a probe's history. It has the figures of an `Analysis`, on the CPU."""
 
     step: int
+    """The number of training passes before it was taken."""
     survey: Survey | None = None
+    """The survey at this step, if `attach(survey=...)` asked for one."""
     _model: str = ""  # its class
     _theorem: dict[str, bool] | None = None
 

@@ -23,6 +23,7 @@ class Coefficients:
     """
 
     group: SampledGroup
+    """The group that the signals are on."""
     _stacks: tuple[Stack, ...]  # One for each family of irreps.
     is_real: bool = False
     """Whether they are a real signal's, so that `inverse` returns a real tensor."""

@@ -54,7 +54,9 @@ class Group(ABC):
     """A finite group or a compact Lie group, whose order is infinite."""
 
     name: str
+    """What the group prints as."""
     order: float
+    """The number of elements, which is inf for a Lie group."""
 
     @property
     @abstractmethod
@@ -99,9 +101,12 @@ class SampledGroup(Group):
     def limited_to(self, *irreps: IrrepNames) -> SampledGroup:
         """The same group on the same grid, with only these irreps, which keep their order.
 
+        Signals keep their shape, and transforms and spectra see only their part in this band. A real signal
+        that has an irrep also has its conjugate, so keep both `k=1` and `k=-1` for real results.
+
         Args:
             *irreps: Labels, one by one or as a list. A number stands for the one in a label such as `l=2`,
-                `k=-3` or `j=1/2`.
+                `k=-3` or `j=1/2`, and never for a position.
 
         Examples:
             >>> from gbias import groups

@@ -87,6 +87,9 @@ def direct_product(*factors: GroupLike) -> SampledGroup: ...
 def direct_product(*factors: GroupLike) -> SampledGroup:
     """The group of tuples, with one element from each factor.
 
+    Irreps have labels such as "k=(1,0) x E1". With a Lie group among the factors the measure has mass 1, so a
+    sum over a finite factor becomes a mean, and calls that move an input refuse the product.
+
     Args:
         *factors: Finite groups, band-limited Lie groups, or their names.
 
@@ -111,7 +114,8 @@ def from_name(name: str) -> SampledGroup:
     """A group by its name. Case, spaces, underscores and braces do not matter.
 
     Args:
-        name: Cn or Zn, Dn of order 2n, Sn, An, Q8, a Lie group, or their direct products and powers.
+        name: Cn or Zn, Dn of order 2n, Sn up to 10, An up to 7, Q8, a Lie group such as "SO(3) up to degree 8",
+            or their direct products and powers, as in "C28^2 x D4".
 
     Returns:
         The group. A Lie group goes up to degree 4 unless its name says otherwise.

@@ -39,12 +39,16 @@ Change = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True, repr=False)
 class Ablation:
-    """The loss of the unchanged model, with only the chosen part `kept`, and with that part `removed`."""
+    """What `gbias.ablate` returns: the loss with and without a part of the spectrum."""
 
     full: float
+    """The loss of the unchanged model."""
     kept: float
+    """The loss with only the chosen part."""
     removed: float
+    """The loss with everything but the chosen part."""
     description: str
+    """Which part was chosen, and of which tensor."""
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -87,15 +91,24 @@ def ablate(
 ) -> Ablation:
     """Tests whether a model needs a part of the spectrum, by running it on only that part and on only the rest.
 
-    The part is what `project` gives. The arguments not listed below are those of `analyze`.
+    The part is what `project` gives.
 
     Args:
-        loss: Maps the model's output to a number, or to numbers of which the mean is taken. Over a loader it
-            may take the labels too.
-        space: That of the tensor which is replaced.
+        model: As for `analyze`.
+        inputs: As for `analyze`.
+        loss: Maps the model's output to a number, or to numbers of which the mean is taken. If it requires more
+            arguments, as `cross_entropy` does, it gets a loader's labels, or the dict or graph itself. Over a
+            loader, a loss of one number is called on all the outputs joined, which are kept until then. One of
+            many numbers, as with `reduction="none"`, keeps nothing.
+        space: How the group acts on the tensor that is replaced. By default it is read from escnn and e3nn
+            modules.
         irreps: As for `project`.
         rank: As for `project`.
-        layer: A module, whose output is replaced, or a weight. The default is the input.
+        layer: The name of a module, whose output is replaced in every call, or of a weight such as
+            "embed.weight", whose axes are read as for `analyze(watch=...)`. The default is the input.
+        wrt: The input to replace, chosen as for `analyze`.
+        batch: As for `analyze`.
+        kwargs: As for `analyze`.
 
     Returns:
         The three losses, as `full`, `kept` and `removed`.

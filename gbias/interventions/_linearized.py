@@ -29,13 +29,23 @@ def linearization_penalty(
 ) -> Float[Tensor, " batch"]:
     """`schatten_penalty` of each sample's local linearization, differentiable in the model's weights.
 
-    The model runs in evaluation mode, and its buffers and the random streams stay as they are. The arguments
-    not listed below are those of `analyze`.
+    The model runs in evaluation mode, and its buffers and the random streams stay as they are.
+
+    The inputs are constants, so a module that made them gets no gradient. Checkpoints inside the model save no
+    memory in this pass, and a reentrant one is refused. Under DistributedDataParallel or FSDP2, add the penalty
+    to the loss, since a backward pass of its own is not synchronised.
 
     Args:
+        model: As for `analyze`.
+        inputs: As for `analyze`.
+        space: As for `analyze`.
         p: As for `schatten_penalty`.
+        output: As for `analyze`, but not "all".
         relative: As for `schatten_penalty`.
         smoothing: As for `schatten_penalty`.
+        wrt: As for `analyze`.
+        batch: As for `analyze`.
+        kwargs: As for `analyze`.
 
     Returns:
         One penalty a sample. Add a multiple of their mean to the loss.

@@ -20,15 +20,17 @@ def schatten_penalty(
     relative: bool = False,
     smoothing: float = 0.0,
 ) -> Float[Tensor, " batch"]:
-    """Σ d_ρ Σ σ^p, which is norm(p)^p, with a finite gradient everywhere.
+    """The Schatten penalty Σ d_ρ Σ σ^p, which is norm(p)^p, with a finite gradient everywhere.
+
+    Singular values below the round-off floor count as zero, and have no gradient.
 
     Args:
         x: (batch, ..., *axes), or an escnn `GeometricTensor`.
         space: How the group acts on it.
         p: A positive exponent.
         relative: Whether to divide by norm(2)^p, so that shrinking x gains nothing.
-        smoothing: ε, for (σ² + ε² norm(2)²)^(p/2) − (ε norm(2))^p in the place of σ^p. Below p = 1 small values
-            pull hardest, and this tempers them.
+        smoothing: ε, which replaces σ^p by (σ² + ε² norm(2)²)^(p/2) − (ε norm(2))^p. Below p = 1 the smallest
+            values have the largest gradients, and this limits them.
 
     Returns:
         One penalty a sample.

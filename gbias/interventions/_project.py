@@ -24,15 +24,18 @@ def project(
 ) -> Any:
     """The part of each sample that lies in some irreps, or in its top singular directions.
 
+    Give either `irreps` or `rank`. Gradients pass through, with the singular directions held constant.
+
     Args:
         x: (batch, ..., *axes), or an escnn `GeometricTensor`.
         space: How the group acts on it.
         irreps: The labels to keep. A real tensor stays real, so a complex irrep brings its conjugate.
-        rank: How many directions to keep, counted as in `Spectrum.rank`. It is rounded up so that equal values
-            stay together.
+        rank: How many directions to keep, counted as in `Spectrum.rank`. The result is the best approximation
+            of the sample's orbit matrix at that rank. It is rounded up so that equal singular values stay
+            together.
 
     Returns:
-        A tensor like x. The rest of x is x less this.
+        A tensor like x. The residual is `x - result`.
 
     Examples:
         >>> import gbias

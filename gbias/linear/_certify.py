@@ -28,36 +28,56 @@ _PRICES_SHOWN = 8
 class Certificate:
     """What `certify` returns. Residuals are 0 at a stationary point, and 1 if the margin is not positive.
 
-    Figures that need one β for all inputs are None for a ReLU network. Where the network has `prices`, the
-    Fourier residual, the gap and the balance are for those.
+    A figure that does not apply is None, as those that need one β for all inputs are for a ReLU network. Where
+    the network has `prices`, the Fourier residual, the gap and the balance are for those. Numbers in brackets
+    are the paper's equations.
     """
 
     residual: float
-    """Of (12) with complementary slackness, relative to the weights."""
+    """How far the weights are from the KKT conditions (12), from 0 to 1.
+
+    It is the least √(‖W − Σ α ∇margin‖²/‖W‖² + s²) over α ≥ 0, where s = L Σ α (margin − 1)/‖W‖² measures
+    complementary slackness.
+    """
     fourier_residual: float | None
-    """Of the stationarity of (10). Up to depth 2 it is at least `gap`, since a stationary point is optimal."""
+    """The same for problem (10), in Fourier space. Up to depth 2 it is at least `gap`."""
     gap: float | None
-    """Up to depth 2, an upper bound on norm / optimum − 1. For a fit it is unsigned, and at least `misfit`."""
+    """Up to depth 2, an upper bound on norm / optimum − 1. For a fit it is unsigned, and at least `misfit`.
+
+    It exposes a saddle point, at which `residual` is 0. The optimum is that with enough hidden copies, which a
+    narrower model may not reach.
+    """
     norm: float | None
     """The paper's Schatten norm at margin 1, and in regression that of β as it stands."""
     margin: float | None
-    """The least on the data. None in regression."""
+    """The least margin on the data, before scaling. None in regression."""
     balance: float | None
-    """The least squared length of weights that give this β, over ‖W‖²."""
+    """The least squared length of weights that give this β, divided by ‖W‖². It is 1 at best."""
     layer_norms: Float[Tensor, " depth"]
-    """Of each tensor of weights."""
+    """The length of each tensor of weights."""
     multipliers: Float[Tensor, "samples *classes"]
-    """α of (12) at margin 1. With several classes there is one for each rival, and 0 for a sample's own."""
+    """The multipliers α of (12) at margin 1.
+
+    With several classes there is one for each other class, and 0 for a sample's own. In regression they have
+    either sign.
+    """
     support_vectors: tuple[int, ...]
+    """The samples whose multiplier exceeds min(`residual`, 0.01) times the largest."""
     assumptions: dict[str, bool]
-    """Those of the theorem that can be seen in a network and its data."""
+    """Which of the theorem's assumptions hold, of those that can be seen in a network and its data."""
     misfit: float | None
     """In regression, ‖outputs − targets‖ / ‖targets‖. The residuals include it."""
     prices: dict[str, float] | None
-    """w_ρ by label, for which the least ‖W‖² is L Σ w_ρ Σ σ(B_ρ)^(2/L). It is inf for an irrep out of reach."""
+    """What each irrep costs in weight norm, by label.
+
+    With these w_ρ, the least ‖W‖² is L Σ w_ρ Σ σ(B_ρ)^(2/L). An irrep that the model cannot reach costs inf. It
+    is None where the cost has no such form, as with narrow filters, shared weights or a model that is not
+    equivariant.
+    """
     why_no_prices: str | None
+    """The reason, if `prices` is None."""
     space: Action
-    """The one in which the prices and the norm are taken."""
+    """The space in which the prices and the norm are taken."""
 
     def __repr__(self) -> str:
         lines = (f"  {name:<26}{value:<14}{note}".rstrip() for name, value, note in self._rows())
@@ -109,11 +129,14 @@ def certify(
 
     Args:
         model: A `GCNN`, `CNN` or `FullyConnected`. Or any torch model, such as one of escnn or e3nn, that is
-            linear in its input and homogeneous in its weights. Both are checked, on a copy.
+            linear in its input and homogeneous in its weights, so with no biases or shortcuts. Both are
+            checked, on a copy. It must map one tensor to one, in float32 or float64.
         x: Its training data, as for `train`.
         y: The labels or targets.
-        loss: That of the training. With "squared" the constraints are an exact fit. The others are alike.
-        space: How the group acts on the input of a model that does not declare it.
+        loss: The loss that it was trained with. With "squared" the constraints are an exact fit. The other
+            losses all give the same certificate.
+        space: How the group acts on the input of a model that does not declare it. With neither, the group is
+            the trivial one.
 
     Returns:
         The residuals, the support vectors, each irrep's price, and which of the theorem's assumptions hold.

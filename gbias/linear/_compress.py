@@ -15,18 +15,22 @@ from gbias.spectra import DOUBLE_PRECISION_FLOOR
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Compression:
-    """What `compress` returns. Sizes count the numbers in a state_dict, indices included.
-
-    `error` is ‖β − β'‖ / ‖β‖, and `rank` is that of β'. The accuracies are None if no data was given.
-    """
+    """What `compress` returns."""
 
     model: nn.Module
+    """The small model, which computes ⟨x, β'⟩."""
     rank: int
+    """The rank of β'."""
     error: float
+    """‖β − β'‖ / ‖β‖."""
     size: int
+    """How many numbers the small model's state_dict holds, indices included."""
     original_size: int
+    """The same for the original."""
     accuracy: float | None
+    """The small model's accuracy on x and y. None if no data was given."""
     original_accuracy: float | None
+    """The same for the original."""
 
     def __repr__(self) -> str:
         sizes = f"{self.original_size:,} numbers -> {self.size:,} ({self.size / self.original_size:.2%})"

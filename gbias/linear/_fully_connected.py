@@ -13,11 +13,23 @@ class FullyConnected(Network):
     """The paper's baseline with no symmetry. Its figures are taken under the group.
 
     On a band-limited group, or in another space, it takes the real coordinates of the blocks. Pooling takes the
-    mean of each channel's units. The other arguments are those of `GCNN`.
+    mean of each channel's units.
 
     Args:
+        group: As for `GCNN`.
+        depth: As for `GCNN`.
         width: The units in each hidden channel. The default is the group's order, or the number of those
             coordinates.
+        channels: As for `GCNN`.
+        in_channels: As for `GCNN`.
+        classes: As for `GCNN`.
+        outputs: As for `GCNN`.
+        relu: As for `GCNN`.
+        pooling: As for `GCNN`.
+        init_scale: As for `GCNN`.
+        seed: As for `GCNN`.
+        dtype: As for `GCNN`.
+        device: As for `GCNN`.
 
     Examples:
         >>> from gbias import linear

@@ -32,17 +32,19 @@ class GCNN(Network):
         channels: The number of hidden channels. By default there are enough for any linear predictor.
         in_channels: The number of input channels.
         classes: Two classes have one output, and more have one each.
-        outputs: Their number, in place of `classes`, for regression.
+        outputs: The number of outputs, in place of `classes`, for regression.
         relu: Whether a ReLU follows each correlation.
         pooling: With `relu`, replaces the inner product by a mean over the group and a linear map of the
-            channels.
+            channels, which makes the network invariant. The default is then four channels, since one has only
+            one sign.
         support: The indices of the elements on which w_1 to w_{L-1} may be non-zero.
         filters: Where the parameters are held, "group" or "fourier". Descent takes the same steps on either.
         init_scale: The root mean square length of each output's Gaussian initial weights.
-        initial_gap: On an abelian group, a λ > 0 with which the start meets the condition of Theorem 5.3.
-        seed: Fixes those weights. Without one they come from torch's global stream.
-        dtype: That of the weights.
-        device: Where the weights live.
+        initial_gap: On an abelian group, a λ > 0 with which the start meets the condition of Theorem 5.3. Each
+            hidden filter keeps its phases, and gets the last one's power plus λ.
+        seed: Fixes the initial weights. Without one they come from torch's global random stream.
+        dtype: The weights' dtype.
+        device: The weights' device.
 
     Examples:
         >>> import torch
@@ -267,7 +269,22 @@ class GCNN(Network):
 class CNN(GCNN):
     """The paper's baseline: a G-CNN over the cyclic group of G's order. Its figures are taken under G.
 
-    The arguments are those of `GCNN`.
+    Args:
+        group: As for `GCNN`.
+        depth: As for `GCNN`.
+        channels: As for `GCNN`.
+        in_channels: As for `GCNN`.
+        classes: As for `GCNN`.
+        outputs: As for `GCNN`.
+        relu: As for `GCNN`.
+        pooling: As for `GCNN`.
+        support: As for `GCNN`.
+        filters: As for `GCNN`.
+        init_scale: As for `GCNN`.
+        initial_gap: As for `GCNN`.
+        seed: As for `GCNN`.
+        dtype: As for `GCNN`.
+        device: As for `GCNN`.
 
     Examples:
         >>> import torch

@@ -25,7 +25,9 @@ class History:
     """
 
     step: Int[Tensor, " records"]
+    """The step of each record."""
     log_loss: Curve
+    """The natural logarithm of the loss. Plot this, since `loss` soon underflows."""
     margin: Curve
     """The least margin on the data. It is NaN in regression."""
     norm: Curve

@@ -42,6 +42,7 @@ class Network(Declared, ABC):
     """Layers without biases, so that the output is homogeneous of degree `depth` in the weights."""
 
     weights: nn.ParameterList
+    """The parameters, from the first layer to the last."""
     _floor = DOUBLE_PRECISION_FLOOR
     """The round-off in the β that `_linearize` gives for weights in double precision."""
 

@@ -30,28 +30,31 @@ _SAME_POINT = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class StationaryPoint:
-    """A balanced G-CNN at margin 1, its Schatten norm, and the number of starts that ended there.
-
-    `cost` is what the search minimises: ‖W‖² of this network, or of one with the prices that were given.
-    """
+    """One entry of `Solution.points`."""
 
     model: GCNN
+    """A balanced G-CNN at margin 1. Its own prices are the paper's, whichever were given."""
     norm: float
+    """Its Schatten norm."""
     starts: int
+    """The number of searches that ended here."""
     cost: float
+    """What the search minimises: ‖W‖² of this network, or of one with the prices that were given."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """What `solve` returns. `points` are the distinct stationary points found, the least cost first.
-
-    At depth 1 and 2 no β has a norm below `lower_bound`. It is None where the norm is not what is
-    minimised, as with `support` or `prices`, and deeper, where there is no such bound.
-    """
+    """What `solve` returns."""
 
     points: tuple[StationaryPoint, ...]
+    """The distinct stationary points that were found, the least cost first.
+
+    Beyond depth 2, or with `support`, there may be others of lower cost.
+    """
     lower_bound: float | None
+    """At depth 1 and 2, a norm that no β is below. None if deeper, or with `support` or `prices`."""
     converged: bool
+    """Whether any search ended at a stationary point. If none did, `solve` warns."""
     _is_optimum: bool
     _is_fit: bool
     _shows_cost: bool
@@ -116,11 +119,13 @@ def solve(
         classes: The number of classes.
         restarts: The number of searches, beyond depth 2 or with `support`.
         seed: Fixes their starts.
-        loss: With "squared", β must fit the targets exactly. The other losses share one limit.
+        loss: With "squared", β must fit the targets, and those that no β fits to 1e-5 are refused. The other
+            losses all give the same problem.
         support: As for `GCNN`. The search is then for the least weights, problem (11), which is not convex.
         channels: With `support`, the number of hidden channels.
-        start: A linear model or its β, for one search from there in place of the restarts. With `support` it
-            is a `GCNN` with that support.
+        start: A linear model or its β, for one search from there in place of the restarts. It takes a trained
+            network to the stationary point that it was approaching. With `support` it is a `GCNN` with that
+            support.
         prices: One for each irrep by its label, as from `certify`, in place of the paper's.
 
     Returns:

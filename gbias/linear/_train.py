@@ -48,24 +48,30 @@ def train(
     weight_decay: float | None = None,
     space: SpaceLike | None = None,
 ) -> History:
-    """Full-batch descent, in place. By default the steps adapt to the loss.
+    """Full-batch gradient descent, in place. By default the step size adapts to the loss.
+
+    Adaptive steps follow the gradient of the loss's logarithm. Each has the length δ‖W‖, and δ falls to 0 over
+    the run, so a run is not the start of a longer one. An interrupted run keeps its progress, and one that
+    diverges leaves the network as it was.
 
     Args:
-        model: A network, or a list of networks that differ only in their weights, which train as one batch.
-            Or any other linear torch model, as for `certify`.
+        model: A network, or a list of networks that differ only in their weights, which train as one batch. Or
+            any other linear torch model, as for `certify`.
         x: (samples, *grid_shape), (samples, channels, *grid_shape), or the `Coefficients` of such signals.
-        y: The labels, (samples,). Of two the larger stands for +1, and more count from 0. In regression
-            the targets, (samples,) or (samples, outputs).
-        steps: How many to take.
+        y: The labels, (samples,). Of two the larger stands for +1, and more count from 0. In regression the
+            targets, (samples,) or (samples, outputs).
+        steps: The number of steps.
         loss: "exponential", "logistic", "cross_entropy", or "squared" for regression. Each is a sum over the
             samples.
         learning_rate: A number gives the paper's plain descent (7).
-        momentum: Nesterov's. The default is 0.97 with adaptive steps and 0 with plain ones.
+        momentum: Nesterov's. The default is 0.97 with adaptive steps and 0 with plain ones. The theorem is
+            about descent without momentum, so for that pass 0.
         every: The steps between records, by default a hundredth of them. The last step has one too.
         progress: Whether to show a bar once a run has taken a second.
-        optimizer: A torch optimizer on the model's parameters. Or its class, which is given whichever of
-            `learning_rate`, `momentum` and `weight_decay` you pass.
-        weight_decay: λ, which adds λ ‖W‖² / 2 to the loss.
+        optimizer: A torch optimizer on the model's parameters, which it steps in their own dtype. Or its class,
+            which is given whichever of `learning_rate`, `momentum` and `weight_decay` you pass.
+        weight_decay: λ, which adds λ ‖W‖² / 2 to the loss. The data then need not be separable, as it otherwise
+            must be.
         space: As for `certify`.
 
     Returns:

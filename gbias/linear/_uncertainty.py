@@ -11,11 +11,14 @@ from gbias.spectra import default_floor, read_floor, spectrum
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """The two sides of (14), support · rank ≥ bound, one value a signal. The bound is the group's order."""
+    """What `uncertainty` returns: the two sides of (14), support · rank ≥ bound, one value a signal."""
 
     support: Int[Tensor, "..."]
+    """The number of entries that are not zero."""
     rank: Int[Tensor, "..."]
+    """The rank in Fourier space, Σ d_ρ rank x̂(ρ)."""
     bound: int
+    """The group's order. Cosets of subgroups meet it."""
 
     @property
     def product(self) -> Int[Tensor, "..."]:

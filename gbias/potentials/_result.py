@@ -18,14 +18,14 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Errors:
-    """Mean absolute errors: in eV/Å a component, eV an atom and eV/Å³.
-
-    None where the frames have no such value.
-    """
+    """Mean absolute errors. Each is None where the frames have no such value."""
 
     forces: float | None
+    """In eV/Å a component."""
     energy: float | None
+    """In eV an atom."""
     stress: float | None
+    """In eV/Å³."""
 
 
 def calculated(calculator: Any, frames: Sequence[Any]) -> list[Values]:
@@ -79,11 +79,15 @@ class ShrunkPotential:
     """
 
     path: Path
+    """The file that was written."""
     calculator: Any
     """The framework's own, loaded from that file. Every figure of the small model is measured on it."""
     elements: tuple[str, ...]
+    """The elements that the small model knows, which are those of the frames."""
     widths: dict[str, tuple[str, str]]
+    """The widths of each part of the model, as text."""
     parameters: tuple[int, int]
+    """The number of parameters."""
     seconds: dict[int, tuple[float, float]]
     """By the number of atoms: about 200 first, then a frame's. On one thread, for the energy and forces."""
     errors: Errors
@@ -91,6 +95,7 @@ class ShrunkPotential:
     force_size: float
     """The root mean square of the large model's forces there, in eV/Å."""
     held_out: int
+    """The number of held-out frames."""
     is_shaken: bool
     """Whether the held-out frames are shaken copies, since the given ones were too few or at rest."""
     label_errors: tuple[Errors, Errors] | None
@@ -102,8 +107,9 @@ class ShrunkPotential:
     trajectory_errors: Errors
     """Against the large model, on that run."""
     femtoseconds: float
+    """The length of the trial run of dynamics."""
     temperature: float
-    """The mean over that run, in K."""
+    """The mean temperature of that run, in K."""
     missed: tuple[str, ...]
     """What was asked for and not reached."""
 

@@ -39,7 +39,7 @@ class Symmetry:
     energy: float
     """The spread over rotations, in eV an atom."""
     forces: float
-    """The spread over rotations of the forces, turned back, in eV/Å a component."""
+    """The spread of the forces over rotations, after rotating them back, in eV/Å a component."""
     net_force: float
     """The length of the forces' sum, in eV/Å."""
     torque: float | None
@@ -49,9 +49,11 @@ class Symmetry:
     asymmetry: float
     """The size of the antisymmetric part of the forces' Jacobian, over the whole. It is 0 for any gradient."""
     force_size: float
-    """In eV/Å a component."""
+    """The size of the forces themselves, in eV/Å a component."""
     frames: int
+    """The number of frames that were used."""
     rotations: int
+    """The number of random rotations of each frame."""
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -112,12 +114,12 @@ def symmetry(
     """How far a calculator is from the symmetries that dynamics relies on. It sees only energies and forces.
 
     Args:
-        calculator: Any of ASE's, or a model that `shrink` takes.
+        calculator: Any ASE calculator, or a model that `shrink` takes.
         frames: A file that ASE reads, or `Atoms`.
-        rotations: How many random ones each frame gets. Finite differences take 9 more calls a frame.
-        most_frames: Of more, evenly spaced ones are used.
+        rotations: The number of random rotations of each frame. Finite differences take 9 more calls a frame.
+        most_frames: The most frames to use. If there are more, evenly spaced ones are taken.
         modal: SevenNet's fidelity or MACE's head, for a model that is given by its name or file.
-        seed: Of the rotations and directions.
+        seed: Fixes the random rotations and directions.
         progress: Whether to show a bar. By default it appears after a second.
 
     Returns:

@@ -39,8 +39,9 @@ def write_page(runs: Shown | Sequence[Shown] | Mapping[str, Shown | Sequence[Sho
     """Writes one offline HTML page that compares runs, or shows surveys.
 
     Args:
-        runs: As for `plot_training`. The first name of each model is compared with its other names, and each
-            name with its recorded controls. Surveys or their files may take the place of all the runs.
+        runs: As for `plot_training`, so a dict may give a list of seeds for each name. A name is compared with
+            its recorded controls, and with the first name that has the same model class, depth and group. So
+            list each model before its controls. Surveys or their files may take the place of all the runs.
         path: A new file, or an earlier page.
 
     Returns:

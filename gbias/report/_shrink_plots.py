@@ -21,7 +21,7 @@ def plot_shrunk(
     Args:
         shrunk: What `gbias.shrink` returned.
         keep: The other sizes, as shares of the channels.
-        steps: Of their distillation.
+        steps: The number of distillation steps for each of those.
         ax: The axes to draw on, by default new ones.
 
     Returns:

@@ -31,17 +31,18 @@ Seed = Measurement | Sequence[Record] | HasHistory | FileName
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `gbias.compare` returns. `difference` is `first` less `second`, and `interval` its 95% interval.
-
-    The interval is None where there is no spread to find it from, as with one seed a side. `notes` says how it
-    was found, and what it leaves out.
-    """
+    """What `gbias.compare` returns."""
 
     first: float
+    """The first side's figure: the mean of its seeds' medians, or a smoothed median with `over="samples"`."""
     second: float
+    """The second side's figure."""
     difference: float
+    """`first - second`."""
     interval: tuple[float, float] | None
+    """The 95% confidence interval of the difference. None if there is no spread, as with one seed a side."""
     notes: tuple[str, ...]
+    """How the interval was found, and what it leaves out."""
     _heading: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -70,24 +71,28 @@ def compare(
     paired: bool | None = None,
     over: str = "seeds",
 ) -> Comparison:
-    """The difference in a figure, first less second, with its 95% interval.
+    """The difference in a figure, first minus second, with its 95% confidence interval.
 
-    The interval comes from the spread between seeds, so with one seed a side there is none.
+    The interval comes from the spread between seeds, so with one seed a side there is none. It is Welch's t, or
+    the paired t, or Student's t for one seed against several. Identical seeds count once. Results that differ
+    in their group or in what was measured are refused.
 
     Args:
-        first: An analysis, a record, a run, its file or a probe, or a list of those, one a seed.
+        first: An analysis, a record, a run or its file, a probe or its history, or a list of those, one a seed.
+            Records of one step count as seeds, and records of rising steps as a history.
         second: The same for the other side. The default is each seed's own control.
         figure: "effective_rank", which is the default, "effective_rank_p1", "norm", "log_norm",
             "relative_norm", "real_norm", "rank" or "beyond_band".
-        layer: A layer or a watched tensor by name, or "activations/NAME", in place of the input.
+        layer: A layer or a watched tensor by name, or "activations/NAME" or "orbits/NAME", in place of the
+            input.
         step: Picks a run's record, by default at the last step that all runs share. A pair gives one step for
             each side.
         irrep: A label, to compare that irrep's share of the energy in place of `figure`.
-        depth: Sets p = 2/depth for both sides.
-        paired: True pairs the seeds in order. With `over="samples"`, equally many samples are paired unless it
-            is False.
-        over: "samples" resamples the samples of one seed a side. That interval is about these two models, and
-            says nothing of other seeds.
+        depth: Sets p = 2/depth for both sides. It is needed if their depths differ and the figure depends on p.
+        paired: True pairs the seeds in order. Use it where they share their start or their run. With
+            `over="samples"`, equally many samples are paired by position unless it is False.
+        over: "seeds", or "samples" to bootstrap the Harrell-Davis median of the samples of one seed a side.
+            That interval is about these two models, and says nothing of other seeds.
 
     Returns:
         Each side's figure, their difference, and its interval as (low, high) or None.

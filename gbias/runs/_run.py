@@ -25,7 +25,7 @@ class Run(Sequence[Record]):
 
     Attributes:
         model: The name of the model's class.
-        versions: Those of the libraries that wrote each part of the run.
+        versions: The versions of the libraries that wrote each part of the run.
         theorem: Which of the theorem's assumptions the model meets, where it is one of `gbias.linear`.
 
     Examples:
@@ -73,29 +73,37 @@ class Run(Sequence[Record]):
     def to_frame(self, by: str = "sample", *, depth: int | None = None) -> pandas.DataFrame:
         """A tidy pandas DataFrame.
 
+        Every row has `run`, `step`, `section` and `name`. The section is "model", "layers", "activations",
+        "watched", "orbits" or "survey". With a control there are also columns such as `control_effective_rank`
+        and `data_energy`.
+
         Args:
-            by: Whether a record has a row for each "sample", "irrep", "value" or surveyed "copy".
-            depth: Gives the figures at another depth than the run's.
+            by: What a row stands for. "sample" has each sample's norms and ranks, with their chance levels.
+                "irrep" has `irrep`, `dim`, and the mean `energy` and `chance_energy`. "value" has `sample`,
+                `irrep`, `dim`, `index` and `singular_value`. "copy" has the rows of each record's
+                `Survey.to_frame`.
+            depth: Gives the figures at another depth than the run's, except `real_norm`, which is stored only
+                for the run's own.
         """
         return to_frame(_export.columns(self, self.name, by, depth))
 
     def to_csv(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
         """Writes the rows of `to_frame`. A name that a spreadsheet would take for a formula gets an apostrophe.
 
-        The other arguments are those of `to_frame`.
-
         Args:
-            path: A new file, or an earlier export.
+            path: A new file, or an earlier CSV export, which is replaced.
+            by: As for `to_frame`.
+            depth: As for `to_frame`.
         """
         to_csv(_export.columns(self, self.name, by, depth), path)
 
     def to_json(self, path: FileName, by: str = "sample", *, depth: int | None = None) -> None:
         """Writes the rows of `to_frame`, as a list of objects. NaN and inf are null.
 
-        The other arguments are those of `to_frame`.
-
         Args:
-            path: A new file, or an earlier export.
+            path: A new file, or an earlier JSON export, which is replaced.
+            by: As for `to_frame`.
+            depth: As for `to_frame`.
         """
         to_json(_export.columns(self, self.name, by, depth), path)
 
@@ -117,7 +125,8 @@ def load(path: FileName) -> Run:
         path: A file that `attach(path=...)` wrote or is writing, or one from `Run.save`.
 
     Returns:
-        The records that are complete.
+        The records that are complete. Their spaces and groups are descriptions, which cannot measure anything
+        new.
 
     Examples:
         >>> import torch, gbias

@@ -26,6 +26,7 @@ class Space(ABC):
     """
 
     name: str
+    """What the space prints as."""
     _grid_axes = 0
     """How many last axes it reads as a grid of any size."""
 
@@ -76,14 +77,17 @@ class Space(ABC):
 
 
 class Action(Space):
-    """A space whose `group` is settled, and the `shape` of the last axes that it acts on.
+    """A space with a fixed group and a fixed shape, as `Space.bind` returns it.
 
-    A subclass sets those two and `name`, and writes `split`. `notes` are printed with its figures.
+    A subclass sets `group`, `shape` and `name`, and writes `split`.
     """
 
     group: Group
+    """The group that acts."""
     shape: tuple[int, ...]
+    """The lengths of the last axes, on which it acts."""
     notes: tuple[str, ...] = ()
+    """Sentences that are printed with its figures."""
     frame: ArrayLike | None = None
     """For a Lie group: the matrix from its users' coordinates to those of its elements, if they differ."""
     _planar: PlanarAction | None = None
@@ -145,7 +149,9 @@ class Action(Space):
         """g·x. What lies beyond a band is dropped.
 
         Args:
-            element: An index of a finite group, or a matrix of a Lie group.
+            element: An index of a finite group, or a matrix of a Lie group. An element of a plane group rotates
+                about the pixel (0, 0) and then shifts. Without translations it rotates about the centre. On
+                irreps, a matrix acts as in e3nn's `D_from_matrix`.
             x: One sample of this `shape`, or a batch (batch, ..., *shape).
 
         Returns:

@@ -100,6 +100,9 @@ def disc(group: SpaceLike, max_degree: int | None = None) -> Space:
 
     The harmonics miss the corners and the finest detail. `Spectrum.beyond_band` gives that share of the energy.
 
+    The action is exact for rotations by 90° and the grid's mirrors. For other angles it is the true rotation of
+    an image that is smooth and vanishes at the rim. A side needs at least 4 pixels.
+
     Args:
         group: "SO(2)", "O(2)", a name such as "C8" or "D16", or a planar escnn `FieldType`, whose channels
             rotate too.

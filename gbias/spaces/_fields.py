@@ -167,8 +167,9 @@ def from_matrices(group: GroupLike, matrices: ArrayLike | Callable[[int], ArrayL
 
     Args:
         group: A finite group with all its irreps.
-        matrices: (order, size, size), or a function from an element's index to its matrix. They are orthogonal,
-            and multiply as the group does.
+        matrices: (order, size, size) in the order of the group's elements, or a function from an element's
+            index to its matrix. They must be orthogonal and multiply as the group does, to within 1e-4. Their
+            error raises the round-off floor.
 
     Returns:
         The action on (batch, ..., size).

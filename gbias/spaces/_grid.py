@@ -226,6 +226,9 @@ def _fibre(fields: Sequence[tuple[Callable[[T], ArrayLike], ArrayLike]], element
 def image(group: str) -> Space:
     """Images under exact symmetries of the pixel grid.
 
+    The irreps of a plane group are labelled by a frequency, as in "k=(1,2)", and then an irrep of the rotations
+    and mirrors that fix it. An oblong grid has no rotations by 90° and no diagonal mirrors.
+
     Args:
         group: With periodic translations, which suit a convolutional model, p1, p2, p4, pm, cm, pmm, cmm or
             p4m. Without them, C1, C2, C4, D1, D2 or D4. The mirror of pm and D1 swaps left and right, and that

@@ -31,7 +31,8 @@ def from_irreps(irreps: str | Foreign, group: str = "O(3)", *, layout: str = "mu
     Args:
         irreps: e3nn `Irreps`, or their text.
         group: "O(3)", or "SO(3)", under which the two parities of a degree are one irrep.
-        layout: Each entry lies as (copies, 2l + 1) with "mul_ir", and as (2l + 1, copies) with "ir_mul".
+        layout: Each entry is stored as (copies, 2l + 1) with "mul_ir", as in e3nn, and as (2l + 1, copies) with
+            "ir_mul", as in cuEquivariance.
 
     Returns:
         The action on (batch, ..., irreps.dim).

@@ -55,7 +55,7 @@ def _rearranged(space: Rearranged, sample: tuple[int, ...], narrow: bool) -> Act
 
 
 def rearranged(space: SpaceLike, pattern: str, **sizes: int) -> Space:
-    """A space on a tensor whose axes lie otherwise, such as images with their channels last.
+    """A space for a tensor with another order of axes, such as images with their channels last.
 
     Args:
         space: The space of the rearranged tensor.

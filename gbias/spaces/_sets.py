@@ -109,7 +109,9 @@ class SetMover(Mover):
 def sets() -> Space:
     """Sets of n items, under all n! permutations. For `act`, an element lists where each item goes.
 
-    Beyond 170 items n! passes float64, and the group counts as a compact one: its order is inf, and |G| is 1.
+    There are two irreps. "[n]" is the mean over the items, and "[n-1,1]" is the rest. Singular values and norms
+    have the factor √(n!). Beyond 170 items n! overflows float64, so the order is inf and |G| is 1 in the
+    formulas. Ranks, energies and relative norms do not depend on this.
 
     Returns:
         The space of (batch, ..., items).

@@ -29,7 +29,13 @@ from gbias.spaces._blocks import Blocks, channels_to_columns
 
 
 class Sphere(BandLimited):
-    """What `spaces.sphere` returns. A signal is (..., rings, steps): from north to south, and around z."""
+    """What `spaces.sphere` returns. A signal is (..., rings, steps): from north to south, and around z.
+
+    Attributes:
+        grid_shape: (rings, steps).
+        max_degree: The highest degree that is measured.
+        quadrature: How the rings are placed, as given to `sphere`.
+    """
 
     group: LieGroup
     _weights: Constant
@@ -47,11 +53,14 @@ class Sphere(BandLimited):
         self.name = f"{self.group.name} on {self._grid_name}"
 
     def points(self) -> Float[Tensor, "rings steps 3"]:
-        """(sin β cos α, sin β sin α, cos β), in double precision."""
+        """The grid's points (sin β cos α, sin β sin α, cos β), as (rings, steps, 3) in double precision."""
         return self._frames()[..., 2].contiguous()
 
     def weights(self) -> Float[Tensor, "rings steps"]:
-        """They sum to 1, and `(x * y * weights).sum()` is the mean of x·y for signals within the band."""
+        """The quadrature weights of the grid, which sum to 1.
+
+        `(x * y * weights).sum()` is the mean of x·y for signals within the band.
+        """
         return torch.from_numpy(np.broadcast_to(self._weights.array, self.shape).copy())
 
     def transform(self, x: ArrayLike) -> Inexact[Tensor, "... coefficients"]:

@@ -22,6 +22,8 @@ _VECTORS = {
 def point_cloud(group: str = "O(3)") -> Action:
     """Points, or vectors at them such as forces, which all rotate together about the origin.
 
+    Translations and the order of the points are not part of the group, so centre a cloud first.
+
     Args:
         group: "O(3)" or "SO(3)", or in the plane "O(2)" or "SO(2)".
 

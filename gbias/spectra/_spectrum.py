@@ -75,21 +75,26 @@ class Spectrum:
 
     @property
     def beyond_band(self) -> PerSample:
-        """The share of each sample's energy that lies beyond the band. Every other figure is of the rest."""
+        """The share of each sample's energy that lies beyond the band, or 0 in a space with no band.
+
+        The norms, ranks and energies are those of the part within the band. `real_norm` and `floor` refer to
+        the whole signal.
+        """
         beyond = torch.zeros_like(self._scale) if self._beyond is None else self._beyond.to(self._scale.device)
         return beyond.masked_fill(self._scale.isnan(), math.nan)
 
     @cached_property
     def chance(self) -> Spectrum:
-        """The spectrum of some samples of standard Gaussian noise of the same shape. Take its medians.
+        """The chance level: the spectrum of standard Gaussian noise of the same shape, from a fixed seed.
 
+        It has its own number of samples, so take its medians. In a band the noise has independent coefficients.
         Where the samples differ in size, as graphs do, the noise has the same mix of sizes.
         """
         return chance_of(self)._stored_on(self._shares.device, keep_signal=True)
 
     @cached_property
     def singular_values(self) -> dict[str, Float[Tensor, "batch values"]]:
-        """By irrep label, descending. Each value occurs d_ρ times in the orbit matrix."""
+        """A dict from each irrep's label to its values, descending. Each occurs d_ρ times in the spectrum."""
         owners, irreps = self._layout.owners.array, self.group.irreps
         order = self._layout.columns.array[np.argsort(owners, kind="stable")]
         values = self._shares[:, order].double().sqrt() * self._scale[:, None]
@@ -98,6 +103,9 @@ class Spectrum:
 
     def norm(self, p: float) -> PerSample:
         """The Schatten norm (Σ_ρ d_ρ Σ_i σ_i^p)^(1/p).
+
+        norm(2)² is |G| ‖x‖², with |G| = 1 for a Lie group. A norm beyond the range of float64 is inf, with a
+        warning.
 
         Args:
             p: A positive exponent, 2/L at depth L.
@@ -113,7 +121,7 @@ class Spectrum:
         return log_norm_from_squares(self._shares, self._weights, read_exponent(p)) + self._scale.log()
 
     def relative_norm(self, p: float) -> PerSample:
-        """norm(p) / norm(2).
+        """norm(p) / norm(2). It does not depend on the scale, so it compares across steps and models.
 
         Args:
             p: As for `norm`.
@@ -149,6 +157,9 @@ class Spectrum:
 
     def real_norm(self, p: float) -> PerSample:
         """The real-space norm (Σ |x|^p)^(1/p). Entries up to floor · ‖x‖ count as zero.
+
+        On a Lie group or the sphere the sum is an integral. It reads x again, and raises if x has since been
+        changed in place.
 
         Args:
             p: As for `norm`.
@@ -210,8 +221,10 @@ def spectrum(
     Args:
         x: (batch, ..., *axes). The group acts on the last axes, and those between are channels.
         space: How it acts. `Coefficients` and an escnn `GeometricTensor` need none.
-        floor: Values up to `floor` · norm(2) count as zero. The default is 1e-6 in single precision and 1e-12
-            in double.
+        floor: The round-off floor. Singular values up to `floor` · norm(2) count as zero, since an exponent
+            below 1 amplifies round-off. The default is 1e-12 for float64 and integers, and 1e-6 for float32. In
+            half precision it also covers the smallest values that together hold at most (eps/2)² of the energy.
+            Set it where the data is less precise than its dtype.
 
     Returns:
         The values, and the norms, ranks and energies that are read from them.

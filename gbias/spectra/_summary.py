@@ -13,13 +13,18 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Summary:
-    """The `median` of `count` samples, and their 10% and 90% points. `left_out` more had no figure."""
+    """What `summary` returns: a figure's median and spread over the samples."""
 
     median: float
+    """The median. Of an even count it is the mean of the middle two, as in numpy and unlike in torch."""
     low: float
+    """The 10th percentile."""
     high: float
+    """The 90th percentile."""
     count: int
+    """The number of samples that have the figure."""
     left_out: int
+    """The number of further samples whose figure is NaN."""
 
 
 def summarize(values: Tensor | np.ndarray, are_logarithms: bool = False) -> Summary:

@@ -64,22 +64,34 @@ def invariance_error(
 ) -> float | dict[str, float]:
     """How far the outputs move when x is transformed, in units of the distance between two samples' outputs.
 
+    For the model f and the transform T, its square is the mean of ‖f(T xᵢ) − f(xᵢ)‖² divided by the mean over i
+    ≠ j of ‖f(xᵢ) − f(xⱼ)‖². Of several output tensors the worst counts. One with a single row, or of one
+    molecule, is measured relative to its own length.
+
     Args:
         model: As for `analyze`.
         x: What `analyze` takes as its inputs: two samples or more, or one molecule.
-        transform: A function from a batch to a batch, or a space, of whose group the worst element counts. An
-            output that declares a space is then expected to move with it.
-        output_transform: Overrides that expectation, with a function, a space or "invariant". A dict of
-            those measures the parts of the output that it names, each by its own rule.
-        layers: Modules to measure too, as for `analyze`.
-        elements: The most elements of the group to try.
+        transform: A function from a batch to a batch, or a space or group, of which the worst element counts.
+            Under a space, an output that declares its own space is expected to move with it. A function gets a
+            copy of x, and a random one draws the same in each call. An escnn `FieldType` on a grid stands for
+            its exact rotations and mirrors, without translations. The name "D4" means signals on that group, so
+            for images pass `spaces.image("D4")`.
+        output_transform: How the output is expected to move, in place of that default. It is a space if
+            `transform` is a space, a function of the output if `transform` is a function, or "invariant". A
+            dict of those, by key or index, measures only the parts of the output that it names.
+        layers: Modules to measure too, as names, patterns, "all", or a dict from those to what
+            `output_transform` takes. A layer that neither declares a space nor is given one is tested for
+            invariance. A module that is called twice gets its worse error.
+        elements: The most elements of the group to try. Of a larger group, the generators and a fixed random
+            choice are tried.
         moves: As for `orbit_spectrum`.
         batch: As for `analyze`.
         kwargs: As for `analyze`.
 
     Returns:
-        0 if it is invariant, and 1 if the outputs move as far as another input would move them. With `layers`,
-        a dict by module name, with the model's own output under "".
+        The error. Round-off is about 1e-6 in float32 and 1e-15 in float64, and 1 means that the outputs move as
+        far as another sample would move them. It is inf, with a warning, if all samples have the same output.
+        With `layers` it is a dict by module name, with the model's own output under "".
 
     Examples:
         >>> import torch, gbias
@@ -113,11 +125,22 @@ def equivariance(
 ) -> Equivariance:
     """`invariance_error` with each element's error, an interval over the samples, and a control beside it.
 
-    The arguments not listed below are those of `invariance_error`.
-
     Args:
-        control: True or a seed, for the model with its weights shuffled. Or an untrained model, or False.
-        fit: Whether to fit an action on each output's channels, on half of the samples, and try it on the rest.
+        model: As for `invariance_error`.
+        x: As for `invariance_error`.
+        transform: As for `invariance_error`.
+        output_transform: As for `invariance_error`.
+        layers: As for `invariance_error`.
+        elements: As for `invariance_error`.
+        control: True or a seed, for a copy of the model with its weights shuffled. Or an untrained model, or
+            False for no control.
+        fit: Whether to test for equivariance up to a change of channels. For each element, a matrix on the
+            channels is fitted by least squares on half of the samples, and tried on the other half. The
+            channels are the axes that the layer's space leaves alone, or with no space axis 1 of an image and
+            otherwise the last. A layer that moves by its declared type is not fitted.
+        moves: As for `invariance_error`.
+        batch: As for `invariance_error`.
+        kwargs: As for `invariance_error`.
 
     Returns:
         The figures of the model's output, with those of the `layers` inside. It prints as a table.

@@ -94,16 +94,24 @@ def orbit_spectrum(
     """The irreps that a model's output or layers carry, from running it on transformed inputs.
 
     For each sample x and output h, it is the spectrum of the signal F(g) = h(g⁻¹·x) / √|G|, with h's entries as
-    channels. It needs no layout and no gradient, and the model runs once for each element. The arguments not
-    listed below are those of `analyze`.
+    channels. It needs no layout and no gradient, and the model runs once for each element.
 
     Args:
-        space: How the group acts on the input.
-        layers: Modules whose outputs are taken for h, in place of the model's.
+        model: As for `analyze`.
+        inputs: As for `analyze`.
+        space: How the group acts on the input. An escnn `FieldType` stands for its exact rotations and mirrors.
+        layers: Modules whose outputs are taken for h, in place of the model's, as names, patterns or "all". The
+            name "" is the model's output. A second call is "name#2", and one of several tensors "name[key]".
         max_degree: The degree up to which a Lie group is sampled. By default it rises from 3 until under 0.1%
-            of the energy lies beyond it.
-        moves: The inputs that move, by name, or a dict from names to their own spaces. By default a graph's
-            cell, shifts and edge vectors rotate with its positions.
+            of each sample's energy lies beyond it. If it is given, energy beyond it warns.
+        moves: The inputs that move, by name, or a dict from names to their own spaces, such as
+            `{"pos": None, "x": "0e + 1o"}`. The default is the first tensor of real numbers, or a graph's
+            positions with its cell, shifts, edge vectors and the like. If the model reads another input that
+            may be geometric, the call is refused until `moves` says whether it is.
+        batch: As for `analyze`.
+        kwargs: As for `analyze`.
+        floor: As for `analyze`.
+        progress: Whether a bar counts the passes. By default one appears after a second.
 
     Returns:
         A `Spectrum` with one entry a sample, or with `layers` a dict of them by name.

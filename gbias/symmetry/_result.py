@@ -20,28 +20,43 @@ _HOW_TO_READ_A_FIT = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Equivariance:
-    """What `gbias.equivariance` returns. `outputs`, `layers` and `control` hold further results of this
-    class."""
+    """What `gbias.equivariance` returns. It prints as a table."""
 
     error: float
-    """That of the worst element, as `invariance_error` gives it."""
+    """The error of the worst element, as `invariance_error` gives it."""
     absolute: float
     """The same change in the output's own units, as a root mean square over its entries."""
     interval: tuple[float, float]
-    """For that element's error on all the data that x is a sample of, at 95%."""
+    """The 95% confidence interval of that element's error, by the delta method on its logarithm.
+
+    It assumes that the rows are independent samples, which a molecule's atoms are not.
+    """
     elements: dict[str, float]
     """Each element's error, by a description of it."""
     fitted: float | None = None
-    """With `fit`, the worst error on held-out samples that is left after a change of channels."""
+    """With `fit`, the worst error on held-out samples that is left after a change of channels.
+
+    A fit lowers the error of an untrained model too, so compare it with `control.fitted`.
+    """
     irreps: dict[str, float] = field(default_factory=dict)
-    """With `fit`, the copies of each irrep in the fitted action. They are whole if it is exact."""
+    """With `fit`, the number of copies of each irrep that best explains the traces of the fitted matrices.
+
+    They are whole numbers where the fit is exact, and mean little where it is poor. A Lie group is read up to
+    degree 6. It is empty if the transform is a function.
+    """
     control: Equivariance | None = None
+    """The same result for the untrained model or the shuffled weights."""
     layers: dict[str, Equivariance] = field(default_factory=dict)
+    """The same result for each layer, by name."""
     outputs: dict[object, Equivariance] = field(default_factory=dict)
     """Where the output has several parts, each one's result by its key."""
     breaks_at: str | None = None
-    """The first layer whose error is above round-off, "" if only the output's is, and None if none's is."""
+    """The first layer whose error is above round-off, "" if only the output's is, and otherwise None.
+
+    Round-off is up to 1e-4 of the tensor's length in float32, 1e-9 in float64, and 16 eps in half precision.
+    """
     notes: tuple[str, ...] = ()
+    """The warnings, the layers that were left out, and any assumption."""
     _title: str = "Equivariance"
 
     def __repr__(self) -> str:

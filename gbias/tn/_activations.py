@@ -30,7 +30,7 @@ class FractionalPower(nn.Module):
         self.degree = positive_number(degree, "degree")
 
     def forward(self, x: Tensor) -> Tensor:
-        """Acts on each entry."""
+        """Acts on each entry of `x`."""
         x = read_real(x, "x")
         is_cut = x <= 0
         return x.masked_fill(is_cut, 1).pow(self.degree).masked_fill(is_cut, 0)
@@ -58,7 +58,7 @@ class Radial(nn.Module):
         self.unit = truth_value(unit, "unit")
 
     def forward(self, x: Tensor) -> Tensor:
-        """Acts on each vector along the last axis."""
+        """Acts on each vector along the last axis of `x`."""
         given = as_tensor(x, "x")
         x = to_working_dtype(given)
         # In units of the largest entry, since squares may overflow or vanish.

@@ -21,13 +21,12 @@ _SAMPLES = 512  # Inner products are compared among this many samples at a time.
 
 @dataclass(frozen=True)
 class Conditions:
-    """The largest change of ⟨η(x), η(y)⟩ under the group, and of η(x) under a second η.
-
-    Each is relative to the largest such value. Where η changes the size, `stability` is infinite.
-    """
+    """What `check_conditions` returns. Each error is relative to the largest value that it compares."""
 
     unitarity: float
+    """The largest change of ⟨η(x), η(y)⟩ under the group."""
     stability: float
+    """The largest change of η(x) under a second η. It is inf if η changes the number of entries."""
     _tolerance: float = _EXACT
 
     @property

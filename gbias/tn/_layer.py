@@ -27,6 +27,13 @@ class Layer(Declared):
         seed: As for `Node`.
         **options: The other arguments of `Node`.
 
+    Attributes:
+        depth: 1, for `analyze`.
+        group: Not set, since nodes may differ in their groups. Read each node's `group`.
+        in_channels: The number of input channels.
+        out_channels: The number of templates, and so of output channels.
+        nodes: The one `Node`, or one for each patch. Their `templates` are the parameters.
+
     Examples:
         >>> import torch
         >>> from gbias import spaces, tn
@@ -64,7 +71,7 @@ class Layer(Declared):
         self._features: list[Space | None] = []  # How each network that holds this layer acts on its output.
 
     def forward(self, x: ArrayLike) -> Float[Tensor, "batch templates *counts"]:
-        """Each template's feature on each patch."""
+        """Each template's feature on each patch of `x`."""
         x = self._read(x)
         patches = cut(x, self.patch)
         if len(self.nodes) == 1:

@@ -21,21 +21,26 @@ from gbias.tn._templates import learn_templates
 
 @dataclass(frozen=True)
 class LearntGroup:
-    """`group.generators` are the transformations that were seen, and `matrices` act on a flattened patch.
-
-    `residual` is the largest misfit of a transformation's pairs, relative to their length.
-    """
+    """What `learn_group` returns."""
 
     group: FiniteGroup
+    """The group. Its `generators` are the transformations that were seen."""
     space: Space
+    """Its action on a patch, to pass to a `Layer`."""
     matrices: Float[Tensor, "order size size"] = field(repr=False)
+    """Each element's matrix on a flattened patch."""
     residual: float
+    """The largest misfit of a transformation's pairs, relative to their length."""
 
 
 def learn_group(
     before: ArrayLike, after: ArrayLike | None = None, *, labels: ArrayLike | None = None, max_order: int = 256
 ) -> LearntGroup:
     """The finite group of orthogonal maps that takes each patch `before[i]` to `after[i]`.
+
+    It fits an orthogonal map to each transformation, rounds it to a signed permutation if the pairs allow that,
+    and closes the products into exact matrices. It needs as many pairs as a patch has entries, and more under
+    noise. Rotations by interpolation are not orthogonal maps.
 
     Args:
         before: (pairs, *patch). Without `after`, (sequences, frames, *patch), where each frame is the last one

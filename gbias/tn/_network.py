@@ -22,10 +22,16 @@ class Network(Declared):
 
     Args:
         *layers: Each a `Layer`, from the input up.
-        check: Whether to refuse layers that do not fit (Property 3.4).
+        check: Whether to refuse a layer whose group does not come from a transformation of the input (Property
+            3.4). Without that the network is not invariant to it.
 
     Attributes:
         support: The shape of the part of x that one last node sees.
+        depth: The number of layers.
+        group: Not set, since layers may differ in their groups. `analyze` uses the highest one that moves the
+            input linearly.
+        in_channels: The number of input channels.
+        out_channels: The number of templates in the last layer.
 
     Examples:
         >>> import torch
@@ -65,7 +71,7 @@ class Network(Declared):
             layer._features.append(space)
 
     def forward(self, x: ArrayLike) -> Float[Tensor, "batch features"]:
-        """The last layer's features, flattened."""
+        """The last layer's features of `x`, flattened."""
         return self._features(self._read(x), self.depth).flatten(1)
 
     @property
@@ -86,9 +92,11 @@ class Network(Declared):
         """A function h with network(h(x)) = network(x), which treats every sample alike.
 
         Args:
-            kind: "linear" is an element of the wreath product. "pointwise", "lifted" and "conjugate" are not
-                linear, and each needs its own kind of network. They follow the templates as they are when h is
-                called.
+            kind: "linear" is an element of the wreath product, and works for any network. The others are not
+                linear, and follow the templates as they are when h is called. "pointwise" needs one-hot
+                templates in layer 1, with max pooling over permutations, a ReLU and no bias. "lifted" needs
+                mean pooling, a stable activation, and group-averaged templates of full rank. "conjugate" needs
+                the same with a leaky activation, below a group that mixes or negates features.
             seed: Fixes the draw.
         """
         if self._misfit:

@@ -48,12 +48,18 @@ class Node(Declared):
         patch: A length or a shape. The default is the space's own shape, if it has one.
         templates: Their number, or their values as (templates, channels, *patch).
         in_channels: By default those of the templates or of the space, or else 1.
-        pooling: "max", "mean", "moment", "log_sum_exp", "mean_relu", a `Moment` or a `LogSumExp`.
-        activation: η, which is "relu", "leaky", "power", "radial", None, or a function of (batch, templates).
-        bias: Whether each template has one.
+        pooling: "max", "mean" as in the paper, "moment" or a `Moment`, "log_sum_exp" or a `LogSumExp`, or
+            "mean_relu" for the mean of the rectified responses. A Lie group takes only mean and moment pooling.
+        activation: η, which is "relu", "leaky" with slope 0.1, "power" or a `FractionalPower`, "radial" or a
+            `Radial`, None, or a function of (batch, templates).
+        bias: Whether each template has a bias.
         seed: Fixes the random templates. Without one they come from torch's global stream.
-        dtype: That of the templates.
-        device: Where the templates live.
+        dtype: The templates' dtype.
+        device: The templates' device.
+
+    Attributes:
+        depth: 1, for `analyze`.
+        group: The group that it pools over.
 
     Examples:
         >>> from gbias import tn
@@ -118,7 +124,7 @@ class Node(Declared):
             self._warn_of_collapse()
 
     def forward(self, x: ArrayLike) -> Float[Tensor, "batch templates"]:
-        """Each template's feature on one patch a sample."""
+        """Each template's feature for the patches `x`, one patch a sample."""
         return self.activation(self._pooled(self._read(x, self.patch)))
 
     def extra_repr(self) -> str:

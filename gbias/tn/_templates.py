@@ -30,7 +30,8 @@ def learn_templates(
     Args:
         model: A `Network` or a `Layer`. Its biases are left as they are.
         x: A batch of its inputs.
-        method: "sample" takes distinct patches of x, and "ica" the filters of scikit-learn's FastICA.
+        method: "sample" takes distinct patches of x. "ica" takes the filters of FastICA on up to 20,000
+            patches, and needs scikit-learn.
         centre: Whether to subtract the mean patch from the samples, as ICA always does.
         seed: Fixes the draw.
 

@@ -68,7 +68,7 @@ class Probe:
 
     @property
     def step(self) -> int:
-        """Set it to go on counting where an earlier run stopped."""
+        """The number of training passes so far. Set it if training resumes from a checkpoint."""
         return self._history.step
 
     @step.setter
@@ -219,23 +219,49 @@ def attach(
 ) -> Probe:
     """Records what `analyze` returns just before training passes 0, `every`, 2·`every`, ...
 
-    A training pass is a call of the model in training mode with gradients on. Wrong arguments raise here; a
-    later failure warns, and training goes on. The arguments not listed below are those of `analyze`.
+    A training pass is a call of the model in training mode with gradients on. So validation is not counted, and
+    with gradient accumulation each batch is. Call `probe.record()` for a record after the last step. Wrong
+    arguments raise here; a later failure warns, and training goes on.
 
     Args:
+        model: The module that training calls. If it is compiled, pass what `torch.compile` returned. A method
+            or function of one module works together with `inputs`. A scripted model takes no hooks.
+        space: As for `analyze`.
+        depth: As for `analyze`.
         every: The training passes between records.
-        inputs: What to measure on. The default is that pass's own batch.
-        path: A file that each record is saved to, for `gbias.load`.
-        resume: True continues a run that is already at `path`. Otherwise such a path is refused.
-        log: A TensorBoard writer, a function that takes a dict of scalars, or a list of those.
-        gather: Whether to join the samples of all ranks. By default that is done if torch.distributed is
-            initialised.
-        orbits: Layers by name, or True for the model's output. Each record's `orbits` then holds what
-            `orbit_spectrum` gives for them, and the `equivariance_error` of each that has a space. A dict gives
-            spaces to layers that declare none.
+        inputs: What to measure on, as for `analyze`. The default is the training pass's own arguments. A loader
+            is read once, here, and its batches are kept.
+        path: A file that each record is saved to as it is made, for `gbias.load`.
+        resume: True appends to a run that is already at `path`, and goes on counting its steps. Its space and
+            depth must be the same. Otherwise such a path raises `FileExistsError`.
+        output: As for `analyze`.
+        layers: As for `analyze`.
+        activations: As for `analyze`.
+        watch: As for `analyze`.
+        wrt: As for `analyze`.
+        batch: As for `analyze`.
+        kwargs: Further keyword arguments of the model. They go with `inputs`.
+        floor: As for `analyze`.
+        log: A TensorBoard `SummaryWriter`, a function that takes a dict of scalars such as `wandb.log`, or a
+            list of those. They get medians under "gbias/": `norm`, `relative_norm`, `effective_rank` and
+            `effective_rank_p1`, and the last two also with `chance_`, `control_` or `data_` in front. Further
+            results are under "gbias/layers/NAME/", and likewise for `activations`, `watched` and `orbits`. A
+            survey gives "gbias/survey/NAME/effective_rank". The dict also has "step".
+        gather: Whether every rank gets the samples of all ranks, while only rank 0 logs and writes. That is the
+            default if torch.distributed is initialised. Pass False for a probe on one rank only, or for ranks
+            that train different models.
+        check: As for `analyze`. By default assumed spaces are tested once, and with True every layer is tested
+            in every record.
+        neurons: As for `analyze`.
+        orbits: Layers by name, or True for the model's output, which is then named "output". Each record's
+            `orbits` holds what `orbit_spectrum` gives for them, and the `equivariance_error` of each that has a
+            space. A dict gives spaces to layers that declare none. With `wrt=False` no gradient is taken at the
+            input.
         max_degree: As for `orbit_spectrum`.
         moves: As for `orbit_spectrum`.
-        survey: The layers of each record's `survey`, or True for those of `layers`, or else for all.
+        control: As for `analyze`.
+        survey: The layers to survey in each record, as for `gbias.survey`. True takes those of `layers`, or all
+            if there are none.
 
     Returns:
         A probe, whose `history` has the records. Use it in a `with` block, or call its `detach`.

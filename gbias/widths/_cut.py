@@ -44,16 +44,17 @@ _ON_ITS_DATA = (
 
 
 class LayerCut:
-    """One entry of `Cut.layers`. It prints in its framework's words.
+    """One entry of `Cut.layers`. It prints as e3nn's irreps, or as the list that escnn's `FieldType` takes.
 
-    With B a block (d_ρ, copies) of the layer's output at a site, B @ down[label] has the kept copies, and
-    @ up[label] goes back.
+    For a block B (d_ρ, copies) of the layer's output at a site, as `Action.split` gives it, `B @ down[label]`
+    has the kept copies, and `@ up[label]` maps them back. The two fold into weights only between linear layers
+    that have one matrix an irrep, such as e3nn's `Linear`. Elsewhere use `gbias.shrink`.
     """
 
     copies: dict[str, int]
-    """The number that is kept, by label."""
+    """The number of copies of each irrep that are kept, by label."""
     channels: int
-    """The channels that the kept copies have."""
+    """The number of channels that the kept copies have."""
     down: dict[str, Inexact[Tensor, "copies kept"]]
     """The map into the kept copies, by label."""
     up: dict[str, Inexact[Tensor, "kept copies"]]
@@ -143,25 +144,30 @@ class LayerProjection(LayerCut):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cut:
-    """What `Survey.cut` returns. `error` is the predicted root mean square change of the survey's output.
-
-    A cut by `error=` has that change as it was `measured`, too.
-    """
+    """What `Survey.cut` returns: the copies of each irrep that each layer keeps. It prints as a table."""
 
     layers: dict[str, LayerProjection]
+    """A `LayerCut` for each layer, by name."""
     error: float
+    """The predicted root mean square change of the survey's output.
+
+    It is a first-order estimate and no bound. It assumes that the errors at a sample's sites add up in the same
+    direction.
+    """
     by: str
+    """The values that the copies were ranked by."""
     measured: float | None = None
+    """For a cut by `error=`, that change as measured by running the model. Otherwise None."""
     _notes: Sequence[str] = ()
 
     @property
     def share(self) -> float:
-        """Of all the layers' channels, the share that is kept."""
+        """The share of all the layers' channels that is kept."""
         kept, total = self._channels()
         return kept / total
 
     def error_on(self, other: Survey) -> float:
-        """`error` for other data. Far above `error`, that data is new.
+        """The predicted error on other data. If it is far above `error`, that data is unlike the survey's.
 
         Args:
             other: A survey of the same layers on that data.
@@ -175,9 +181,14 @@ class Cut:
     def applied(self, model: Model, layers: Mapping[str, SpaceLike] | None = None) -> Iterator[None]:
         """In this block the model runs with each layer projected onto its kept copies, gradients included.
 
+        The model stays exactly as equivariant as before, and is no faster. For a smaller model use
+        `gbias.shrink`. Inside the block, compiled code runs eagerly, and the model cannot be copied, saved or
+        exported.
+
         Args:
-            model: The model that was surveyed.
-            layers: For a survey from a file, the space of each module that declares none.
+            model: The model that was surveyed, with the same weights and buffers.
+            layers: For a survey from a file or a record, a dict with the space of each module that declares
+                none.
         """
         with hooked(runner_for(self._surveyed(), model, layers), projecting(self.layers)):
             yield

@@ -43,13 +43,18 @@ class Origin:
 
 
 class LayerSurvey:
-    """One entry of `Survey.layers`. Values are float64 tensors, by label and descending.
+    """One entry of `Survey.layers`.
 
-    Each occurs d_ρ times and is listed once.
+    At each site the layer has a vector h of channels, and the gradient y of the output with respect to h. A is
+    the mean of h hᵀ over samples and sites. B is the mean of y yᵀ over samples, summed over sites and outputs.
+    Both are averaged over the group without its translations.
+
+    `activations`, `gradients` and `balanced` map each irrep's label to a float64 tensor with one value a copy,
+    descending. Each value occurs d_ρ times and is listed once.
     """
 
     sites: int
-    """The pixels, nodes or other sites that were seen."""
+    """The number of pixels, nodes or other sites that were seen."""
     floor: float
     """Values up to this share of the layer's largest count as zero."""
     activations: Values
@@ -57,11 +62,15 @@ class LayerSurvey:
     gradients: Values
     """√eig(B), the singular values of the gradients at the layer."""
     balanced: Values
-    """√eig(AB), the balanced singular values. They have the output's units, however the copies are mixed."""
+    """√eig(AB), the balanced singular values of the activation and gradient moments.
+
+    They have the output's units. Mixing or rescaling the copies does not change them, so they compare across
+    layers.
+    """
     dims: dict[str, int]
-    """d_ρ, by label."""
+    """Each irrep's dimension d_ρ, by label."""
     channels: int
-    """Σ d_ρ m_ρ, the numbers at one site. Of a band-limited space, those within the band."""
+    """The layer's width at one site, Σ d_ρ m_ρ for m_ρ copies. In a band, only the irreps within it count."""
     effective_rank: float
     """(Σ d_ρ σ)² / Σ d_ρ σ² of the balanced values, which is r if r channels matter alike."""
 

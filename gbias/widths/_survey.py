@@ -49,14 +49,14 @@ _IRREPS_SHOWN = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Survey:
-    """What `gbias.survey` returns: a `LayerSurvey` by name in `layers`, over so many `samples`.
-
-    `output` says what was differentiated.
-    """
+    """What `gbias.survey` returns. It prints as a table."""
 
     layers: dict[str, LayerMoments]
+    """A `LayerSurvey` for each layer, by name."""
     samples: int
+    """The number of samples that were seen."""
     output: str
+    """What was differentiated, in words."""
     _assumptions: Sequence[str] = ()
     _caveats: Sequence[str] = ()
 
@@ -81,13 +81,18 @@ class Survey:
         """Keeps the copies with the largest values, by one threshold over all the layers.
 
         Args:
-            keep: The most that stays, as a share of all their channels.
+            keep: The largest share of all the layers' channels to keep.
             error: In place of `keep`, the most that the output may change, as a root mean square in its own
-                units. It is predicted, and then measured by running the model.
-            by: The values to rank by, "balanced" or "activations".
-            drop: Irreps, or degrees by their numbers, of which nothing is kept.
-            model: What `error` is measured on. The default is the surveyed model, which a file does not hold.
-            inputs: Likewise. The default is some of the survey's own batches.
+                units. The cut is the smallest that meets it both as predicted and as measured by running the
+                model. It needs four sites a copy or more.
+            by: The values to rank by. "balanced" uses activations and gradients, and "activations" gives
+                principal components, as a control.
+            drop: Irreps to remove whole, by label such as "1o" or by degree. It works alone, or with `keep` or
+                `error`.
+            model: The model on which `error` is measured. The default is the surveyed one. A survey from a
+                file, a record or several ranks needs this and `inputs`.
+            inputs: The data on which `error` is measured. The default is up to 64 of the survey's own batches,
+                evenly spaced and of 2²² entries in all.
             layers: As for `Cut.applied`.
             output: As for `gbias.sweep`.
 
@@ -119,7 +124,7 @@ class Survey:
         """The survey of all their data together.
 
         Args:
-            *others: Surveys of the same model, layers and output.
+            *others: Surveys of the same weights, layers and output.
         """
         for other in others:
             check_survey(other)
@@ -128,28 +133,48 @@ class Survey:
         return joined_surveys([self, *others])
 
     def save(self, path: FileName) -> None:
-        """Writes a new file for `Survey.load`, whole or not at all. It never replaces one."""
+        """Writes a file for `Survey.load`, whole or not at all.
+
+        Args:
+            path: A new file. One that exists is never replaced.
+        """
         with creating(read_path(path), ["surveys"]) as connection:
             raise_format(connection, 2)
             insert(connection, "surveys", pack(self._encoded()))
 
     @staticmethod
     def load(path: FileName) -> Survey:
-        """The survey that `save` wrote, on the CPU. It needs neither the model nor its libraries."""
+        """The survey that `save` wrote, on the CPU. It needs neither the model nor its libraries.
+
+        Args:
+            path: The file.
+        """
         with reading(read_path(path), is_survey=True) as connection:
             (stored,) = read_rows(connection, "surveys")
             return Survey._decoded(stored)
 
     def to_frame(self) -> pandas.DataFrame:
-        """A tidy pandas DataFrame, with a row for each copy of each irrep of each layer."""
+        """A tidy pandas DataFrame, with a row for each copy of each irrep of each layer.
+
+        The columns are the layer's `name`, `irrep`, `dim`, the copy's `index`, and its values `balanced`,
+        `activations` and `gradients`.
+        """
         return to_frame(self._rows())
 
     def to_csv(self, path: FileName) -> None:
-        """The same rows. A name that a spreadsheet would take for a formula gets a leading apostrophe."""
+        """Writes the rows of `to_frame`. A name that a spreadsheet would take for a formula gets an apostrophe.
+
+        Args:
+            path: A new file, or an earlier CSV export, which is replaced.
+        """
         to_csv(self._rows(), path)
 
     def to_json(self, path: FileName) -> None:
-        """The same rows, as a list of objects."""
+        """Writes the rows of `to_frame`, as a list of objects.
+
+        Args:
+            path: A new file, or an earlier JSON export, which is replaced.
+        """
         to_json(self._rows(), path)
 
     def __repr__(self) -> str:

@@ -75,14 +75,27 @@ def survey(
 ) -> Survey:
     """How many copies of each irrep some layers need, over all samples and all their pixels or nodes.
 
-    It takes one forward and one backward pass a batch. The arguments not listed below are those of `analyze`.
+    It takes one forward and one backward pass a batch, and keeps the second moments of each layer's activations
+    and gradients. A *site* is a pixel, voxel, token, node or edge, and otherwise a row of axis 0. Sites that an
+    input such as `attention_mask` hides from the output do not count. With fewer sites than copies, some values
+    are zero for that reason alone, and the survey warns.
 
     Args:
+        model: As for `analyze`.
+        inputs: A batch or a loader, as for `analyze`. It should be typical of the data that the model will see.
         space: How the group acts on the input, and on layers that declare none. A plain model without one is
             surveyed under the trivial group.
         layers: The modules whose outputs are surveyed, as names, patterns, "all", or a dict from those to
-            spaces. Of matches that contain each other, the innermost count.
-        wrt: An input to differentiate by. By default there is none.
+            spaces. Of matches that contain each other, the innermost count, and a gate or the like is one
+            layer. The calls of one module are pooled. Two named layers that return the same tensor are refused.
+        output: As for `analyze`. "all" takes a backward pass for each of up to 16 outputs, and beyond that one
+            pass for a random sum of them.
+        wrt: An input to differentiate by, as for `analyze`. By default there is none.
+        batch: As for `analyze`.
+        kwargs: As for `analyze`.
+        floor: Values up to this share of a layer's largest count as zero. The default follows the precision of
+            the pass.
+        progress: As for `analyze`.
         gather: Under torch.distributed every rank gets the survey of all ranks' data, unless this is False.
 
     Returns:

@@ -31,15 +31,21 @@ _HOW_TO_READ = (
 
 @dataclass(frozen=True, repr=False)
 class Sweep:
-    """What `gbias.sweep` returns. `full` is the loss of the unchanged model, and `rows` has a dict a cut.
-
-    Their keys are "cut", "share", "loss", and the errors "measured", "predicted" and "predicted_here".
-    """
+    """What `gbias.sweep` returns. It prints as a table."""
 
     full: float
+    """The loss of the unchanged model."""
     rows: list[dict[str, Any]]
+    """A dict for each cut.
+
+    "cut" is its kind, "share" the share of channels kept, and "loss" the loss under it. The root mean square
+    change of the output is there as "measured", as "predicted" from the survey, and as "predicted_here" from
+    this data.
+    """
     output: str
+    """The output whose change is measured, in words."""
     notes: tuple[str, ...]
+    """Caveats, as when this data puts a cut's error at over three times what the survey predicts."""
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -83,9 +89,10 @@ def sweep(
         keep: The shares of the channels to keep.
         drop: Irreps or degrees. Leaving out each is one more cut.
         layers: As for `Cut.applied`.
-        output: As for `analyze`. The default is the survey's, which one from a file has lost.
-        batch: Likewise.
-        kwargs: Likewise.
+        output: As for `analyze`. The default is what the survey was given. A survey from a file does not store
+            that, so pass it again.
+        batch: As for `analyze`, with the same default as `output`.
+        kwargs: As for `analyze`, with the same default as `output`.
         progress: As for `analyze`.
 
     Returns:

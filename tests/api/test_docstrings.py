@@ -8,37 +8,70 @@ import symtable
 
 import pytest
 
-from tests.api.listing import has_constructor, public_modules, public_objects
+from tests.api.listing import has_constructor, members, public_modules, public_objects
 
 CALLS = {
     name: value
     for name, value in public_objects()
     if name.rpartition(".")[0] in public_modules() and (not inspect.isclass(value) or has_constructor(value))
 }
+CLASSES = {name: value for name, value in public_objects() if inspect.isclass(value)}
 
 
 def section(value, title):
-    found = re.search(rf"(?m)^{title}:\n((?:(?:    .*)?\n)+)", inspect.cleandoc(value.__doc__) + "\n")
+    found = re.search(rf"(?m)^{title}:\n((?:(?:    .*)?\n)+)", inspect.cleandoc(value.__doc__ or "") + "\n")
     return found[1] if found else ""
 
 
-def listed(value):
-    return set(re.findall(r"(?m)^    \**(\w+): \S", section(value, "Args")))
+def listed(value, title="Args"):
+    return set(re.findall(r"(?m)^    \**(\w+): \S", section(value, title)))
 
 
-def borrowed(name):
-    """Those of a neighbour that the docstring sends its reader to."""
-    found = re.search(r"arguments[\w\s]*\sare\s+those\s+of\s+`(\w+)`", CALLS[name].__doc__)
-    return listed(CALLS[f"{name.rpartition('.')[0]}.{found[1]}"]) if found else set()
+def arguments_of(value):
+    names = inspect.signature(value).parameters
+    return {name for name in names if not name.startswith("_") and name not in ("self", "cls")}
+
+
+def is_foreign(kind, key):
+    """Whether it overrides a member that torch or Lightning documents."""
+    return any(key in vars(base) for base in kind.__mro__ if not base.__module__.startswith("gbias"))
+
+
+def described_attributes(kind):
+    """In a section of a class's docstring, or by a string below the attribute."""
+    names = set()
+    for base in (base for base in kind.__mro__ if base.__module__.startswith("gbias")):
+        names |= listed(base) | listed(base, "Attributes")
+        names |= set(re.findall(r'(?m)^    (\w+): .*\n    """', inspect.getsource(base)))
+    return names
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_each_argument_and_the_result_are_described(name):
     value = CALLS[name]
     signature = inspect.signature(value)
-    arguments = {each for each in signature.parameters if not each.startswith("_")}
-    assert listed(value) <= arguments <= listed(value) | borrowed(name)
+    assert listed(value) == arguments_of(value)
     assert section(value, "Returns") or inspect.isclass(value) or signature.return_annotation in (None, "None")
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_each_attribute_and_each_argument_of_a_method_is_described(name):
+    kind, lacking = CLASSES[name], []
+    attributes = described_attributes(kind)
+    for key, member in members(kind):
+        member = getattr(member, "__func__", member)
+        if key.startswith("__") or is_foreign(kind, key):
+            continue
+        versions = [member, *(getattr(base, key) for base in kind.__mro__ if key in vars(base))]
+        if inspect.isfunction(member):
+            texts = [each.__doc__ for each in (*versions, *kind.__mro__)]
+            named = set(re.findall(r"`(\w+)`", " ".join(filter(None, texts))))
+            lacking += [
+                f"{key}({each})" for each in arguments_of(member).difference(named, *map(listed, versions))
+            ]
+        if key not in attributes and not (member and any(each.__doc__ for each in versions)):
+            lacking.append(key)
+    assert not lacking
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -53,9 +53,10 @@ class Dihedral(FiniteGroup):
 
 
 def dihedral(n: int) -> FiniteGroup:
-    """The rotations and reflections of a regular polygon.
+    """The rotations and reflections of a regular polygon. GAP and the paper call `dihedral(4)` D8.
 
-    A irreps are even under the rotation r and B odd, 1 even under the flip s and 2 odd, and Ek has frequency k.
+    The irreps A1 and A2 are even under the rotation r, and B1 and B2 odd. A1 and B1 are even under the flip s,
+    and A2 and B2 odd. Ek has dimension 2 and frequency k.
 
     Args:
         n: The number of corners.

@@ -65,7 +65,7 @@ def symmetric(n: int) -> FiniteGroup:
     """The permutations of 0..n-1.
 
     Args:
-        n: At most 10.
+        n: The number of points, at most 10.
 
     Returns:
         The group, with its elements in lexicographic order and its irreps labelled by partitions.

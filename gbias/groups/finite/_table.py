@@ -36,7 +36,8 @@ def from_table(
         labels: The rows' labels in order. By default they are read from the identity's row.
 
     Returns:
-        A group whose element i is row i.
+        A group whose element i is row i. Its irreps are labelled by dimension and a letter, such as "2a", or by
+        frequency if it is abelian.
 
     Examples:
         >>> from gbias import groups

@@ -47,7 +47,14 @@ class LieIrrep(Irrep):
 
 
 class LieGroup(SampledGroup):
-    """A compact Lie group with its irreps up to `max_degree`, and a grid on which they are orthogonal."""
+    """A compact Lie group with its irreps up to `max_degree`, and a grid on which they are orthogonal.
+
+    Elements are matrices, so `a @ b` is the product and `a.mH` the inverse. Sums over the group are integrals
+    against the Haar measure, whose mass is 1.
+
+    Attributes:
+        max_degree: The highest degree in the band.
+    """
 
     order = math.inf
     _symbol: str = ""
@@ -81,7 +88,10 @@ class LieGroup(SampledGroup):
         """The elements at which a signal is sampled, in double precision."""
 
     def weights(self) -> Float[torch.Tensor, "*grid_shape"]:
-        """They sum to 1, and `(x * y * weights).sum()` is the integral of x·y for signals within the band."""
+        """The quadrature weights of the grid, which sum to 1.
+
+        `(x * y * weights).sum()` is the integral of x·y for signals within the band.
+        """
         import torch
 
         return torch.from_numpy(np.broadcast_to(self._weights.array, self.grid_shape).copy())

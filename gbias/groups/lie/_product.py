@@ -32,7 +32,13 @@ class ProductIrrep(Irrep):
     _group: LieProduct = field(repr=False)
 
     def matrices(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "... dim dim"]:
-        """ρ(g) on the grid, or at a tuple with elements of each factor, whose leading axes broadcast."""
+        """The matrices ρ(g), batched. For a Lie group they are differentiable.
+
+        Args:
+            elements: Indices of a finite group, or matrices of a Lie group. For a product with a Lie group, a
+                tuple with elements of each factor, whose leading axes broadcast. The default is every element,
+                or the grid.
+        """
         if elements is None:
             check_entries(math.prod(self._group.grid_shape) * self.dim**2, f"The matrices of {self.label}")
             matrices: list[torch.Tensor] = []
@@ -51,7 +57,7 @@ class ProductIrrep(Irrep):
         return functools.reduce(_kronecker, matrices)
 
     def character(self, elements: common.ArrayLike | None = None) -> Complex[torch.Tensor, "..."]:
-        """The trace of `matrices(elements)`."""
+        """The trace of `matrices` at these `elements`."""
         return self.matrices(elements).diagonal(dim1=-2, dim2=-1).sum(-1)
 
 

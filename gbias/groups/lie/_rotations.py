@@ -123,10 +123,13 @@ def so3(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equ
         max_degree: The highest degree l.
         grid_shape: The numbers of the Euler angles in Z(α) Y(β) Z(γ). The default is lie_learn's grid, with 2
             `max_degree` + 2 of each.
-        quadrature: Places β: "equiangular", "gauss-legendre" or "clenshaw-curtis".
+        quadrature: Places the N polar angles β. "equiangular" is π(j + ½)/N, as in lie_learn and e3nn, and
+            "clenshaw-curtis" is πj/(N − 1), with both poles. Each needs N ≥ 2 `max_degree` + 1, as the other
+            two angles do. "gauss-legendre" needs only N ≥ `max_degree` + 1.
 
     Returns:
-        The group, with one irrep of dimension 2l + 1 for each degree.
+        The group, with the irreps "l=0", "l=1", ... of dimension 2l + 1. Their matrices are the real Wigner
+        matrices of escnn and lie_learn, in which degree 1 acts on (y, z, x).
 
     Examples:
         >>> from gbias import groups

@@ -70,7 +70,8 @@ def su2(max_degree: int, *, grid_shape: GridShape = None, quadrature: str = "equ
         quadrature: As for `so3`.
 
     Returns:
-        The group. Its irrep of degree n is made of polynomials of degree n, and has spin n/2.
+        The group, with the irreps "j=0", "j=1/2", ... That of degree n has spin n/2 and dimension n + 1. Rows
+        run from m = j down to −j, so "j=1/2" is the element itself.
 
     Examples:
         >>> from gbias import groups

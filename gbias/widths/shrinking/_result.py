@@ -21,13 +21,15 @@ class Shrunk:
     widths: dict[str, dict[str, int]]
     """For each layer whose output could be narrowed, its fields by kind. Plain channels have the kind ""."""
     original_widths: dict[str, dict[str, int]]
+    """The same for the large model."""
     keep: float
     """The share of those layers' channels that was kept."""
     error: float
     """On the held-out inputs, the length of the output's change over the length of the output."""
     seconds: tuple[float, float]
-    """For one held-out batch."""
+    """The time of one held-out batch."""
     parameters: tuple[int, int]
+    """The number of parameters."""
     equivariance: tuple[float, float] | None
     """As `invariance_error` gives it, or None if the model declares no symmetry and no space was given."""
     unchanged: dict[str, str]
@@ -37,7 +39,7 @@ class Shrunk:
     held_out: int
     """The number of samples that the error was measured on."""
     steps: int
-    """Of the distillation in the result. It is dropped if it did not lower the error."""
+    """The number of distillation steps, or 0 if distillation did not lower the error and was dropped."""
     _trial: Callable[[float, int], dict[str, float]] = field(compare=False)
 
     @property
@@ -46,7 +48,12 @@ class Shrunk:
         return self.seconds[0] / self.seconds[1]
 
     def curve(self, keep: Sequence[float] = (0.125, 0.25, 0.5, 0.75), steps: int = 0) -> list[dict[str, float]]:
-        """Builds and measures models of other sizes: a row each, with `keep`, `speedup` and `error`."""
+        """Builds and measures models of other sizes: a row each, with `keep`, `speedup` and `error`.
+
+        Args:
+            keep: The sizes, as shares of the hidden channels.
+            steps: The number of distillation steps for each.
+        """
         steps = whole_number(steps, "steps", 0)
         return [self._trial(positive_number(share, "keep"), steps) for share in keep]
 
