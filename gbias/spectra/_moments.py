@@ -17,6 +17,7 @@ from torch import Tensor
 
 from gbias.common import full_precision
 from gbias.spaces import Action, split
+from gbias.spectra._singular_values import eigh
 
 MOST_ENTRIES = 2**27
 WIDEST_DENSE = 2048
@@ -168,5 +169,5 @@ def _root(gram: Tensor) -> Tensor:
     """Scaled first, so that a faint copy keeps its digits beside a strong one."""
     scale = gram.diagonal(dim1=1, dim2=2).real.clamp_min(0).sqrt()
     safe = scale.where(scale > 0, 1).maximum(1e-7 * scale.amax(dim=1, keepdim=True))
-    values, vectors = torch.linalg.eigh(gram / (safe[:, :, None] * safe[:, None]))
+    values, vectors = eigh(gram / (safe[:, :, None] * safe[:, None]))
     return values.clamp_min(0).sqrt()[:, :, None] * vectors.mH * (safe * (scale > 0))[:, None]

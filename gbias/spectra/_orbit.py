@@ -13,6 +13,7 @@ from gbias.common import to_working_dtype, with_exact_products
 from gbias.fourier import transform_of
 from gbias.spaces import Orbit
 from gbias.spectra._beyond import without_round_off
+from gbias.spectra._singular_values import eigh
 from gbias.spectra._spectrum import Spectrum, measure
 
 _CHUNK = 32
@@ -153,7 +154,7 @@ class _Root:
         if self._keeps_digits:
             return self._state
         is_finite = self._state.isfinite().flatten(-2).all(dim=-1)[..., None, None]
-        values, vectors = torch.linalg.eigh(self._state.where(is_finite, 0))
+        values, vectors = eigh(self._state.where(is_finite, 0))
         return (vectors * values.clamp_min(0).sqrt().unsqueeze(-2)).where(is_finite, math.nan)
 
 

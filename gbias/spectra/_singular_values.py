@@ -33,6 +33,15 @@ def squared_singular_values(
     return list(values.unflatten(0, tall.shape[:-2]).unbind(-1))
 
 
+def eigh(
+    matrices: Inexact[Tensor, "... size size"],
+) -> tuple[Float[Tensor, "... size"], Inexact[Tensor, "... size size"]]:
+    """`torch.linalg.eigh` for a batch of any size."""
+    chunks = map(torch.linalg.eigh, matrices.flatten(0, -3).split(_MATRICES_AT_ONCE))
+    values, vectors = map(torch.cat, zip(*chunks, strict=True))
+    return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
+
+
 def _from_gram(tall: Inexact[Tensor, "blocks rows size"]) -> Float[Tensor, "blocks size"]:
     """A Gram matrix halves the small values' digits. In double precision that leaves enough for single."""
     wide = tall.to(torch.promote_types(tall.dtype, torch.float64))

@@ -91,7 +91,7 @@ class Solved(TorchFunctionMode):
         self.shapes = []
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function in (torch.linalg.svdvals, torch.linalg.eigvalsh):
+        if function in (torch.linalg.svdvals, torch.linalg.eigvalsh, torch.linalg.eigh):
             self.shapes.append(args[0].shape)
         return function(*args, **kwargs or {})
 
@@ -115,3 +115,11 @@ def test_the_values_have_the_gradient_of_the_svd(dtype, shape):
         torch.autograd.grad(y, blocks) for y in (ours, torch.linalg.svdvals(blocks).sum())
     )
     assert_close(measured, expected, 1e-4)
+
+
+def test_the_orbits_of_many_samples_reach_the_solver_in_chunks():
+    x = torch.randn(9000, 4)
+    with Solved() as solved:
+        found = gbias.orbit_spectrum(lambda x: x[:, :2], x, "C4")
+    assert 10_000 < max(shape[:-2].numel() for shape in solved.shapes) <= 32_000
+    assert_close(found.energy(), gbias.spectrum(x, "C4").energy(), 1e-5)
