@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gbias.analysis import Measurement, Record
 from gbias.report._summaries import by_step
-from gbias.runs import Run, check_comparable, lead_section
+from gbias.runs import Run, check_comparable, group_of, lead_section
 from gbias.widths import Survey
 
 _OF_THE_MODEL = "local linearizations"
@@ -134,7 +134,7 @@ def compared_pairs(names: Sequence[Choice]) -> list[tuple[Choice, Choice]]:
     for choice in names:
         if choice.control_of is None:
             seed = choice.seeds[0]
-            families.setdefault((seed.run.model, seed.last.depth, seed.last.group.name), []).append(choice)
+            families.setdefault((seed.run.model, seed.last.depth, group_of(seed.last)), []).append(choice)
     pairs = [(own, control) for own in names for control in names if control.control_of == own.name]
     pairs += [(first, other) for first, *others in families.values() for other in others]
     leading, *further = families.values()

@@ -81,6 +81,7 @@ def _by_sample(part: Measurement, depth: int) -> Columns:
         "real_norm": part._log_real().exp() if depth == part.depth else math.nan,
         "beyond_band": spectrum.beyond_band,
         "output": part.output,
+        **({} if part.equivariance_error is None else {"equivariance_error": part.equivariance_error}),
         "effective_rank_p1": part.effective_rank_p1,
         "chance_effective_rank_p1": summarize(chance.effective_rank(1)).median,
         **{

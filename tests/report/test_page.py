@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import gbias
-from tests.cases import mlp
+from tests.cases import Lambda, mlp
 from tests.report.cases import page_data
 from tests.runs.cases import convolutional, record_run
 
@@ -130,10 +130,10 @@ def test_orbits_of_pooled_features_name_the_layer_that_loses_invariance(tmp_path
     runs = {"strided": orbits_of(2, "pool.*"), "plain": orbits_of(1, "pool.*")}
     share = np.median(1 - runs["strided"].history[0].orbits["pool.2"].spectrum.energy()[:, 0])
     claim = claims(runs, tmp_path)[0]
-    assert "invariance is first lost in the orbit of the output of 'pool.2'" in claim
+    assert "invariance is first lost at 'pool.2'" in claim
     assert float(re.search(r": (\S+)% of", claim)[1]) == pytest.approx(100 * share, rel=0.05)
     assert claim.endswith("against 0% in plain.")
-    assert "invariance holds from the orbit of the output of 'pool.0' on" in claims(runs, tmp_path, 1)[0]
+    assert "invariance holds in 'pool.0', 'pool.1', 'pool.2' and 2 more" in claims(runs, tmp_path, 1)[0]
     assert not re.search("depth", str(page_data(tmp_path / "page.html")["leads"]))
 
 
@@ -178,3 +178,29 @@ def test_surveys_lose_steps_to_fit_and_keep_the_last(tmp_path):
     assert f"{len(surveys['stops'])} of the 150 surveys" in surveys["stopsNote"]
     with pytest.raises(ValueError, match="either runs or saved surveys"):
         gbias.report.write_page([records, wide], path)
+
+
+def test_orbits_with_spaces_name_the_strided_layer_beside_its_control(tmp_path):
+    model, square = Convolutions(2), gbias.spaces.image("D4")
+    for conv in model.conv:  # Flat kernels commute with D4, but a stride on an even grid does not.
+        conv.weight.data[:] = conv.weight.data[..., :1, :1].clone()
+    options = {"orbits": {f"conv.{n}": square for n in range(5)}, "wrt": False, "control": True}
+    with gbias.attach(model, square, path=tmp_path / "net", **options) as probe:
+        record = probe.record(torch.randn(3, 2, 8, 8))
+    ours, theirs = (one.orbits["conv.2"].equivariance_error for one in (record, record.control))
+    expected = f"first lost at 'conv.2': its error is {ours:.2g}, against {theirs:.2g} in net, control."
+    assert claims(tmp_path / "net", tmp_path)[0].endswith(expected)
+    rows = gbias.load(tmp_path / "net").to_frame().query("name == 'conv.2'")
+    assert {*rows.equivariance_error} == {ours}
+
+
+def test_orbits_whose_bands_differ_are_seeds_of_one_name(tmp_path):
+    def seed(power):
+        model = Lambda(lambda x: x[:, 0, :1] ** power)
+        with gbias.attach(model, gbias.spaces.point_cloud("SO(3)"), orbits=True, wrt=False) as probe:
+            return [probe.record(torch.randn(2, 1, 3))]
+
+    seeds = [seed(1), seed(5)]
+    assert seeds[0][0].group.name != seeds[1][0].group.name
+    rank = np.mean([run[0].summary().median for run in seeds])
+    assert f" is {rank:.3g} in both at step 0" in claims({"both": seeds}, tmp_path)[0]
