@@ -158,6 +158,8 @@ def vectors_in(value: SpaceLike, x: Tensor | Coefficients | None = None) -> Vect
                 "pass gbias.as_space(space).bind(x.shape)."
             )
         space = read_tensor(x, space)[1]
+    elif isinstance(x, Tensor) and x.numel() and x.shape[1:][-len(space.shape) :] == space.shape:
+        read_tensor(x, space)  # It refuses a shape that may be meant otherwise, such as images under "D4".
     if isinstance(space.group, SampledGroup) and type(space) is type(regular(space.group)):
         return vectors_on(space.group)
     return InSpace(space)

@@ -40,9 +40,11 @@ class Regular(Action):
     def _ambiguity(self, shape: tuple[int, ...]) -> str | None:
         if not self._is_planar_name or len(shape) < 3 or not shape[-1] == shape[-2] > 1:
             return None
+        # Only these keep the pixel grid.
+        kind = "image" if self.group.name in ("C2", "C4", "D1", "D2", "D4") else "disc"
         return (
             f"On the shape {shape}, the name {self.group.name!r} may mean square images, or signals on that "
-            f'group along the last axis. Pass spaces.image("{self.group.name}") for images, and '
+            f'group along the last axis. Pass spaces.{kind}("{self.group.name}") for images, and '
             f'spaces.regular("{self.group.name}") for signals.'
         )
 

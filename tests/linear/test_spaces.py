@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+import re
 from functools import cache
 
 import cvxpy as cp
@@ -234,3 +235,13 @@ def test_a_large_set_needs_no_matrix_of_its_items():
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.filterwarnings("ignore:The disc:gbias.GbiasWarning")
+@pytest.mark.parametrize("name", ["D4", "C8"])
+def test_square_images_are_not_taken_for_channels_and_both_remedies_run(name):
+    x, y = noise(3, 8, 8), [0, 1, 0]
+    with pytest.raises(ValueError, match="may mean square images") as caught:
+        solve(name, x, y, 1)
+    remedies = re.findall(r"spaces\.\w+\(.*?\)", str(caught.value))
+    assert [solve(eval(remedy), x, y, 1).model.in_channels for remedy in remedies] == [1, 8]
