@@ -52,11 +52,14 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--layer", help="a layer or a watched tensor, by name")
     compare.add_argument("--irrep", help="compare this irrep's share of the energy")
     compare.add_argument(
-        "--step", type=int, action="append", help="by default the last that all share; twice for one a side"
+        "--step",
+        type=int,
+        action="append",
+        help="by default the last that all share; twice for a step on each side",
     )
     compare.add_argument("--depth", type=int, help="give the figure at p = 2/DEPTH")
     compare.add_argument("--paired", action=argparse.BooleanOptionalAction, help="pair the seeds or samples")
-    compare.add_argument("--over", default="seeds", help="samples gives an interval for one seed a side")
+    compare.add_argument("--over", default="seeds", help="seeds, or samples for an interval from single runs")
     compare.set_defaults(run=_compare)
     group = commands.add_parser("group", help="print a group's order and irreps")
     group.add_argument("name", nargs="+", help='such as D4, "C28 x C28 x D4" or "SO(3) up to degree 8"')
@@ -79,14 +82,25 @@ def _add_potentials(commands: "argparse._SubParsersAction[argparse.ArgumentParse
         command.add_argument("--seed", type=int, default=0)
     shrink.add_argument("-o", "--output", type=Path, required=True, help="the new model's file")
     target = shrink.add_mutually_exclusive_group()
-    target.add_argument("--speedup", type=float, help="on about 200 atoms and one thread")
-    target.add_argument("--force-error", type=float, help="in meV/A, by default 3%% of the forces' size")
-    shrink.add_argument("--steps", type=int, help="of distillation, by default 300 to 1000; 0 only refits")
-    shrink.add_argument("--equal-widths", action="store_true", help="one width, as suits cuEquivariance")
-    shrink.add_argument("--temperature", type=float, default=500.0, help="of shaking and dynamics, in K")
+    target.add_argument("--speedup", type=float, help="target speed-up, on about 200 atoms and one thread")
+    target.add_argument(
+        "--force-error", type=float, help="target error in meV/A, by default 3%% of the RMS force"
+    )
+    shrink.add_argument("--steps", type=int, help="distillation steps, by default 300 to 1000; 0 only refits")
+    shrink.add_argument(
+        "--equal-widths", action="store_true", help="give all irreps one width, which suits cuEquivariance"
+    )
+    shrink.add_argument(
+        "--temperature",
+        type=float,
+        default=500.0,
+        help="temperature of the shaken frames and the dynamics, in K",
+    )
     shrink.set_defaults(run=_shrink)
-    symmetry.add_argument("--rotations", type=int, default=16, help="for each frame")
-    symmetry.add_argument("--most-frames", type=int, default=10, help="use at most so many, evenly spaced")
+    symmetry.add_argument("--rotations", type=int, default=16, help="random rotations of each frame")
+    symmetry.add_argument(
+        "--most-frames", type=int, default=10, help="use at most this many frames, evenly spaced"
+    )
     symmetry.set_defaults(run=_symmetry)
 
 

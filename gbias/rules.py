@@ -74,7 +74,7 @@ class Tie:
 
     Args:
         inputs: The names of submodules whose first input is tied.
-        outputs: Those whose output is tied.
+        outputs: The names of submodules whose output is tied.
         by_kind: Whether each kind of field has a number of its own.
         is_equal: Whether they keep the same number of fields, in place of the same share.
 
@@ -115,15 +115,15 @@ class Rule:
     inputs: Sequence[Sequence[Field]]
     """The fields of each tensor that the layer takes. Further tensors keep their widths."""
     outputs: Sequence[Sequence[Field]]
-    """Those of each tensor that it returns."""
+    """The fields of each tensor that it returns."""
     input_axis: int = 1
     """The axis of the inputs' channels."""
     output_axis: int = 1
-    """That of the outputs' channels."""
+    """The axis of the outputs' channels."""
     output_masks: Sequence[str] = ()
     """The names of buffers that have an entry for each channel of the output."""
     extra_work: int = 0
-    """How many values the layer computes for each of its output's, besides that one."""
+    """How many further values the layer computes for each value of its output."""
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
@@ -152,7 +152,10 @@ class LinearRule(Rule):
     """
 
     blocks: Sequence[Block]
-    """None of them is empty. The narrowed layer's have the same order, and so have their features."""
+    """The groups of outputs that are fitted together.
+
+    None of them is empty. The narrowed layer's blocks have the same order, and so have their features.
+    """
     is_output_linear: bool = True
     """False if the layer applies an activation after its map."""
 
@@ -224,7 +227,7 @@ def mask(fields: Sequence[Field], kept: Kept) -> Tensor:
     """Which channels stay.
 
     Args:
-        fields: Those of a tensor.
+        fields: The fields of a tensor.
         kept: The labels of the fields that stay.
 
     Returns:

@@ -37,15 +37,16 @@ AT_DEPTH = ("effective_rank", "norm", "log_norm", "relative_norm", "real_norm")
 FIGURES = (*AT_DEPTH, "effective_rank_p1", "rank", "beyond_band")
 
 _HOW_TO_READ = (
-    "Chance is Gaussian noise in the same space. An effective rank below it means that the model leans on "
+    "Chance is Gaussian noise in the same space. An effective rank below it means that the model uses "
     "fewer directions than noise does. These are measurements: the theorem covers only linear, full-width "
     "G-CNNs."
 )
 LEGEND = (
-    "An assumed space is the input's, since the layer declares none. Equivariant means that the output moved "
-    "as the space says on a few transformed inputs. If not, its layout is another, or it lacks the symmetry."
+    "A layer marked assumed declares no space, so the input's is used. Equivariant means that the output moved "
+    "as the space says on a few transformed inputs. If it did not, the layer has another layout, or lacks the "
+    "symmetry."
 )
-_ONE_DRAW = "The control is one draw, and others may differ widely. gbias.compare takes several."
+_ONE_DRAW = "The control is one random draw, and others may differ widely. gbias.compare takes several."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -232,8 +232,8 @@ def _at_weight(replica: Replica, call: Call, is_by_sample: bool) -> _Site:
     weight = watched.in_copy(replica, call.arguments())
     if weight.is_padded:
         raise ValueError(
-            "A kernel's projection under translations fills the whole grid, and is no kernel. Ablate the "
-            'output of its layer, or use a group without translations, such as spaces.image("D4").'
+            "A kernel's projection under translations fills the whole grid, so it is no longer a kernel. "
+            'Ablate the output of its layer, or use a group without translations, such as spaces.image("D4").'
         )
     read = _through(weight.arrange, weight.tensor.detach(), torch.Tensor.detach)
     whole = weight.tensor.detach().clone()

@@ -151,8 +151,8 @@ class ModelFunction:
         if not (errors <= self._tolerance * sizes).all():
             if with_exact_products(self.x[:0]).dtype != self.x.dtype:
                 raise ValueError(
-                    "The model is not linear in each sample, or shortened matrix products hide that it is. "
-                    'Call torch.set_float32_matmul_precision("highest") first.'
+                    "The model is not linear in each sample, or reduced-precision matrix products hide that it "
+                    'is. Call torch.set_float32_matmul_precision("highest") first.'
                 )
             raise ValueError(
                 "The model is not linear in each sample: its outputs are not ⟨x, β⟩ for any one β. Remove its "

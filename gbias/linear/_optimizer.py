@@ -28,7 +28,7 @@ class ByOptimizer(Descent):
             optimizer = optimizer(ensemble.parameters(), **settings) if callable(optimizer) else optimizer
         elif settings:
             raise ValueError(
-                f"An optimizer that is built has its own {' and '.join(settings)}. Set that where you build "
+                f"An optimizer instance has its own {' and '.join(settings)}. Set that where you build "
                 "it, or pass its class, as in optimizer=torch.optim.SGD."
             )
         if not isinstance(optimizer, Optimizer):

@@ -30,7 +30,7 @@ def read_prices(network: Network, layers: Sequence[Bool[Tensor, " weights"]]) ->
     trial = _Trial(network, layers)
     (gains, is_exact), (again, is_exact_again) = trial.gains(), trial.gains()
     if not (is_exact and is_exact_again and again.allclose(gains, _TOLERANCE, 0) and trial.is_best(gains)):
-        return "the cost of the weights is no sum over irreps and singular values, as with narrow filters"
+        return "the cost of the weights is not a sum over irreps and singular values, as with narrow filters"
     fourier, depth = network._vectors.fourier, network.depth
     # In the paper's G-CNN, a hidden layer of length 1 multiplies by the inverse of its Plancherel weight.
     plancherel = fourier.plancherel.array[np.unique(fourier.owners(), return_index=True)[1]]

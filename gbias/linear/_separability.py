@@ -63,8 +63,8 @@ def separator(task: Task, rows: Float[Tensor, "margins size"]) -> Float[Tensor, 
         return direction / (rows @ direction).min()
     involved = (mixture > 1e-9 * mixture.max()).view(len(task.x), -1).any(dim=1).nonzero().flatten()
     raise Infeasible(
-        f"The data is not linearly separable: no single β classifies {name_samples(involved.tolist())} rightly "
-        "by more than round-off. These networks have no bias, so the boundary passes through 0. "
+        f"The data is not linearly separable: no single β classifies {name_samples(involved.tolist())} "
+        "correctly by more than round-off. These networks have no bias, so the boundary passes through 0. "
         "Check the labels, centre the data, or use fewer samples."
     )
 

@@ -66,7 +66,7 @@ class Solution:
 
     @property
     def norm(self) -> float:
-        """Its Schatten norm, at margin 1."""
+        """The Schatten norm of that network, at margin 1."""
         return self.points[0].norm
 
     @property
@@ -85,7 +85,7 @@ class Solution:
             f"  {self._describe(p)}, from {p.starts} start{'s' if p.starts > 1 else ''}" for p in self.points
         ]
         figure = "cost" if self._shows_cost else "norm"
-        return "\n".join([f"Stationary points {setting}. There may be others of less {figure}.", *lines])
+        return "\n".join([f"Stationary points {setting}. There may be others of lower {figure}.", *lines])
 
     def _describe(self, point: StationaryPoint) -> str:
         cost = f"cost {point.cost:.8g} and " if self._shows_cost else ""

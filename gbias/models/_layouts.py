@@ -103,7 +103,7 @@ def _channel_axis(layer: Layer, y: Tensor) -> int:
     if axes == 0 or (axes > 0 and (isinstance(module, _BY_LAST_AXIS) or _inherits_features(y))):
         return -1
     raise MistakableError(
-        f"the channels of its output of shape {tuple(y.shape)} cannot be told. If they come last, pass "
+        f"the channels of its output of shape {tuple(y.shape)} cannot be identified. If they come last, pass "
         f'layers={{{layer.name!r}: spaces.rearranged("C1", "b ... c -> (b ...) c 1")}}'
     )
 

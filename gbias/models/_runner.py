@@ -28,7 +28,7 @@ Model = Callable[..., Any]
 """A module, a method of one, or a function that calls some."""
 
 Control = bool | SupportsIndex | Model | None
-"""True or a seed for shuffled weights, or an untrained model of the same build."""
+"""True or a seed for shuffled weights, or an untrained model that is built like this one."""
 
 
 class Runner:
@@ -123,7 +123,7 @@ class Runner:
 
     def describe_control(self) -> str:
         return (
-            "an untrained twin" if self.shuffle_seed is None else f"shuffled weights, seed {self.shuffle_seed}"
+            "an untrained model" if self.shuffle_seed is None else f"shuffled weights, seed {self.shuffle_seed}"
         )
 
     def check_safe(self) -> None:
@@ -173,8 +173,8 @@ class Runner:
             return None
         if not (is_flag or callable(control) or isinstance(control, Integral)) or isinstance(control, type):
             raise TypeError(
-                "control must be True or a seed, for shuffled weights, or an untrained model of the same "
-                f"build, received {type(control).__name__}."
+                "control must be True or a seed, for shuffled weights, or an untrained model that is built "
+                f"like this one, received {type(control).__name__}."
             )
         if any(type(each) is tuple and isinstance(each[0], Tensor) for each in self.options.watch.values()):
             raise ValueError("watch: the control has no such tensor. Give a name, or a function of the model.")

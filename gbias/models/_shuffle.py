@@ -17,7 +17,9 @@ def check_can_shuffle(modules: Collection[nn.Module]) -> None:
         (buffers >= {"_u", "_v"}, "has a spectral norm, whose vectors would not fit shuffled weights"),
     ):
         if is_so:
-            raise ValueError(f"The model {cause}. Pass control= an untrained model of the same build.")
+            raise ValueError(
+                f"The model {cause}. Pass control= an untrained model that is built like this one."
+            )
 
 
 @torch.no_grad()

@@ -115,7 +115,7 @@ class ShrunkPotential:
 
     @property
     def speedup(self) -> float:
-        """On about 200 atoms."""
+        """The large model's time divided by the small one's, on about 200 atoms."""
         large, small = next(iter(self.seconds.values()))
         return large / small
 

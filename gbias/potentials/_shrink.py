@@ -48,19 +48,26 @@ def shrink(
     seed: int = 0,
     progress: bool | None = None,
 ) -> ShrunkPotential:
-    """Writes a faster potential for one system, as a stock file of SevenNet's or MACE's.
+    """Writes a faster potential for one system, as an ordinary SevenNet or MACE file.
+
+    The new model knows only the elements of the frames. If it fails a short run of dynamics, nothing is
+    written.
 
     Args:
-        model: SevenNet's calculator, name or checkpoint, or MACE's calculator, model or file.
-        frames: A file that ASE reads, or `Atoms`. They need no labels, and one relaxed structure is enough.
+        model: SevenNet's calculator, name or checkpoint, or MACE's calculator, model or file. Such a file is a
+            pickle, so loading it runs code.
+        frames: A file that ASE reads, with any slice as in "md.traj@::10", or `Atoms`. They need no labels, and
+            one relaxed structure is enough.
         path: The new file. It must not exist.
         speedup: How many times as fast it must be, on about 200 atoms and one thread.
-        force_error: Or the largest mean absolute error, in eV/Å. With no target, 3% of the forces' size.
-        steps: Of distillation. By default 300 to 1,000, fewer for large frames and wide models.
+        force_error: In place of `speedup`, the largest mean absolute force error against the large model, in
+            eV/Å. With no target it is 3% of the forces' root mean square.
+        steps: The number of distillation steps, by default 300 to 1,000, fewer for large frames and wide
+            models. With 0 the model is only selected and refitted.
         equal_widths: Whether all irreps and blocks get one number of channels, as suits cuEquivariance.
-        temperature: Of the shaken frames and of the dynamics, in K.
-        modal: SevenNet's fidelity or MACE's head, if the model has several.
-        seed: Of every random choice.
+        temperature: The temperature of the shaken frames and of the dynamics, in K.
+        modal: SevenNet's fidelity or MACE's head, if the model has several. The small model has only that one.
+        seed: Fixes every random choice.
         progress: Whether to show bars. By default they appear after a second.
 
     Returns:

@@ -67,7 +67,7 @@ class Symmetry:
             "spread of the forces over rotations, meV/A": self.forces,
             "net force, meV/A": self.net_force,
             "net torque, meV": self.torque,
-            "forces less the energy's gradient, meV/A": self.gradient,
+            "forces against the energy's gradient, meV/A": self.gradient,
             "the forces themselves, meV/A": self.force_size,
         }
         rows = [[name, f"{1000 * value:.4g}"] for name, value in figures.items() if value is not None]

@@ -84,7 +84,7 @@ def cut_paragraphs(name: str, seeds: Sequence[Cuts]) -> list[Paragraph]:
             f"That is on data like the survey's {_span(one.survey.samples for one in alive)} samples."
         )
         if broken:
-            claim += f" Regular fields cannot take it: what stays of {broken} is no whole number of them."
+            claim += f" Regular fields cannot take it: what stays of {broken} is not a whole number of them."
         if len(alive) < len(seeds):
             details.append("Seeds whose values are all zero are left out.")
         if not emptied and not broken:

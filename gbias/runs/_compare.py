@@ -51,7 +51,7 @@ class Comparison:
             result += "with no interval"
         else:
             low, high = self.interval
-            verdict = "holds zero, so chance is not ruled out" if low <= 0 <= high else "leaves out zero"
+            verdict = "includes zero, so chance is not ruled out" if low <= 0 <= high else "leaves out zero"
             result += f"95% interval {_digits(low)} to {_digits(high)}, which {verdict}"
         return "\n".join([*self._heading, result, "", *(f"  {note}" for note in self.notes)])
 
@@ -257,7 +257,7 @@ def _values(part: Measurement, figure: str, irrep: str | None, depth: int | None
         raise ValueError(f"The {figure} is beyond the range of float64. Compare log_norm or effective_rank.")
     if values.isnan().all():
         raise ValueError(
-            f"In one of the results, no sample has figures for the {part.subject}. See its skipped."
+            f"In one of the results, no sample has figures for the {part.subject}. Its .skipped says why."
         )
     return values.detach().cpu().numpy()
 
@@ -300,7 +300,7 @@ def _over_seeds(first: list[Values], second: list[Values], paired: bool | None) 
     estimate = between_seeds(a, b, bool(paired))
     if len(a) == len(b) == 1:
         return estimate, ["One seed a side gives no interval, and another seed may reverse this."]
-    how = ["The seed is the unit: each side is the mean of its seeds' medians."]
+    how = ["Each side is the mean of its seeds' medians, and the interval is over seeds."]
     if paired:
         how.append("The seeds are paired in their order.")
     if estimate.interval is None:
@@ -322,8 +322,8 @@ def _over_samples(first: list[Values], second: list[Values], paired: bool | None
     a, b = (side[is_whole if is_paired else ~np.isnan(side)] for side in (a, b))
     estimate = between_samples(a, b, is_paired)
     how = [
-        "This is about these two models. The spread between seeds is unknown, and another may reverse it.",
-        f"Each side is a smoothed median of its samples, resampled {'in pairs' if is_paired else 'apart'}.",
+        "This is about these two models. The spread between seeds is unknown, and another seed may reverse it.",
+        f"Each side is a smoothed median of its samples, resampled {'in pairs' if is_paired else 'unpaired'}.",
     ]
     if estimate.interval is None:
         how.append("The samples show no spread, so there is no interval.")

@@ -20,7 +20,7 @@ class Run(Sequence[Record]):
     """A sequence of records, as `gbias.load` returns it.
 
     Args:
-        records: Those of a probe's history, to make a run in memory.
+        records: A probe's `history`, to make a run in memory.
         name: Its name in pictures and exports.
 
     Attributes:

@@ -77,8 +77,8 @@ class Grid(Space):
             if self._given_name:
                 raise ValueError(f"{self.name} needs a cube, received {_describe(grid)}. Pad it. {_CHANNELS}")
             raise ValueError(
-                f"{self.name} needs a square grid, received {_describe(grid)}: an oblong one has no quarter "
-                'turns or diagonal mirrors. Pad it, or name a subgroup such as "pmm", "p2" or "D2". '
+                f"{self.name} needs a square grid, received {_describe(grid)}: an oblong one has no rotations "
+                'by 90° or diagonal mirrors. Pad it, or name a subgroup such as "pmm", "p2" or "D2". '
                 + _CHANNELS
             )
         return _action(self, grid)

@@ -202,7 +202,7 @@ def _shifted(source: GridMover, target: GridMover, element: Element, y: Tensor) 
     ]
     if any(rest for _, rest in steps):
         raise ValueError(
-            f"A shift by {shift} on the input's grid {source.grid} is no whole shift on an output's grid "
+            f"A shift by {shift} on the input's grid {source.grid} is not a whole shift on an output's grid "
             f'{target.grid}. Use a group without translations, such as spaces.image("D4"), or a function.'
         )
     return y.roll([step for step, _ in steps], list(range(-len(shift), 0)))

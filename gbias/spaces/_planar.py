@@ -54,7 +54,7 @@ def planar_action(name: str) -> PlanarAction:
     if match is None or int(match[3] or 1) > MAX_TURNS:
         raise ValueError(
             f'A disc turns under "SO(2)", "O(2)", "Cn" or "Dn", with n up to {MAX_TURNS:,}, received {name!r}. '
-            'Use "SO(2)" or "O(2)" for finer turns.'
+            'Use "SO(2)" or "O(2)" for smaller angles.'
         )
     sample = partial(_scalars, (match[1] or match[2]) in ("o", "d"), int(match[3] or 0))
     return PlanarAction(sample, {"so": groups.so2, "o": groups.o2}.get(match[1]))

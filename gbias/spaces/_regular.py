@@ -83,7 +83,7 @@ class Regular(Action):
 
     @cached_property
     def _half(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each family, the irreps that a real signal's transform keeps, and their twins."""
+        """For each family, the irreps that a real signal's transform keeps, and their conjugates."""
         members = self._transform.half_members()
         kept = [start + part for start, part in zip(self.group._starts, members, strict=False)]
         everything = np.concatenate(kept)

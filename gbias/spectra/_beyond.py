@@ -50,5 +50,5 @@ def describe_beyond(shares: PerSample, action: Action) -> tuple[str, ...]:
     median, most = (f"{100 * share:.3g}%" for share in (middle, largest))
     amount = median if median == most else f"{median} in the median, and at most {most}"
     is_sampled = math.isinf(action.group.order)
-    remedy = " It may also fold into the band, which a finer grid would prevent." if is_sampled else ""
+    remedy = " It may also alias into the band, which a finer grid would prevent." if is_sampled else ""
     return (f"Energy beyond the band: {amount}. The figures leave it out.{remedy}",)

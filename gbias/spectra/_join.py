@@ -18,7 +18,9 @@ def join_spectra(parts: Sequence[Spectrum]) -> Spectrum:
     bands = {part._action._band_of for part in parts}
     if len(kinds) > 1 and (len(bands) > 1 or None in bands):
         first, second = (f"{name} (last axes {shape}, {outputs} outputs)" for name, shape, outputs in kinds[:2])
-        raise ValueError(f"The batches lie in different spaces, {first} and {second}. Analyse each size apart.")
+        raise ValueError(
+            f"The batches lie in different spaces, {first} and {second}. Analyse each size separately."
+        )
     widest = max(parts, key=lambda part: part._shares.shape[1])
     channels = np.concatenate([np.broadcast_to(part._channels, len(part)) for part in parts])
     return replace(

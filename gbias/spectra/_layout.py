@@ -11,7 +11,7 @@ from gbias.spaces import Blocks
 class Layout:
     """Columns follow the blocks' singular values, stack after stack, each flattened from (values, irreps).
 
-    A column stands for `weights` equal values of the orbit matrix: d_ρ, or twice that where it has a twin.
+    A column stands for `weights` equal values of the orbit matrix: d_ρ, or 2 d_ρ with its conjugate irrep.
     `columns` and `owners` pair every column with each irrep that it serves. `keys` names each column alike in
     the layouts of any number of channels. The blocks hold the rows of `outputs` tensors.
     """

@@ -51,11 +51,13 @@ def run_checks(
     ):
         if each is not None and not is_invariant(each) and is_function(each) != is_function(transform):
             raise TypeError(
-                "transform and what moves an output must both be functions, or both be spaces: a function does "
-                "not say which element of a group it is."
+                "transform and the output's transform must both be functions, or both be spaces: a function "
+                "does not say which element of a group it is."
             )
     if moves is not None and is_function(transform):
-        raise TypeError("moves= says what a space moves. A function moves what it likes, so leave that out.")
+        raise TypeError(
+            "moves= names the inputs that a space moves. With a function as the transform, leave it out."
+        )
 
     def attempt(inputs: object, is_whole: bool) -> tuple[SymmetryCheck, SymmetryCheck | None]:
         runners = filter(None, (runner, runner.control))
@@ -136,7 +138,7 @@ class SymmetryCheck:
         for name, tracks in self.counted.items():
             if any(track.ways[1:] for track in tracks.values()):
                 findings[
-                    "For {}, the spaces leave open which elements are the same motion. The best reading counts."
+                    "For {}, the two spaces' elements can be matched in several ways. The best match counts."
                 ].append(name)
             if max(tracks.values(), key=lambda track: track.error).spread is None:
                 findings[

@@ -168,7 +168,9 @@ def equivariance(
     if other is not None:
         kind = other.runner.describe_control()
         remarks.append(
-            f"There is no control. {other.failure}" if other.failure else f"The control is one draw, of {kind}."
+            f"There is no control. {other.failure}"
+            if other.failure
+            else f"The control is one random draw, of {kind}."
         )
     controls = {} if other is None or other.failure else other.results({})
     results = check.results(controls)
@@ -176,7 +178,7 @@ def equivariance(
         name for name in dict.fromkeys(place.layer for place in check.meter.tracks) if check.is_broken(name)
     ]
     if broken and broken[0] and check.meter.untyped.issuperset(check.counted[broken[0]]):
-        remarks.append(f"The layer {broken[0]!r} declares no space, and so is held to invariance.")
+        remarks.append(f"The layer {broken[0]!r} declares no space, so it is tested for invariance.")
     notes += [remark for remark in [*check.remarks(), *remarks] if remark not in notes]
     return replace(results.pop(""), layers=results, breaks_at=next(iter(broken), None), notes=tuple(notes))
 

@@ -29,7 +29,7 @@ class Spread:
             self._mean = 0 * self._origin
         if y.narrow(axis, 0, 1).shape != self._origin.shape:
             raise ValueError(
-                "The batches' outputs differ in shape, so they have no spread. Measure each size apart."
+                "The batches' outputs differ in shape, so they have no spread. Measure each size separately."
             )
         shifted, share = wide(y) - self._origin, count / (self.count + count)
         step = (mean := shifted.mean(axis, True)) - self._mean

@@ -91,7 +91,7 @@ class Loop:
             )
             raise ValueError(
                 f"The transform changes the shapes of {subject(place)}, which was "
-                f"{tuple(self.first[place].tensor.shape)}, or how often it is made. {remedy}"
+                f"{tuple(self.first[place].tensor.shape)}, or how often it is computed. {remedy}"
             )
 
     def observe(self, call: Call) -> dict[Place, Tensor]:

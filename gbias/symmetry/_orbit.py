@@ -243,7 +243,7 @@ class Orbits:
         if share and not self._follows:
             self.warn(
                 f"Energy lies beyond the band: up to {100 * share:.3g}% in {subject(name)}. Some of it may "
-                "have folded into the band, whose figures are then off by as much. Raise max_degree, or leave "
+                "have aliased into the band, whose figures are then off by as much. Raise max_degree, or leave "
                 "it out."
             )
         found, self._concerns = list(self._concerns), {}

@@ -9,12 +9,12 @@ from gbias.spectra import Table, columns, wrap
 
 _ELEMENTS_SHOWN = 12
 _HOW_TO_READ = (
-    "An error of 0 is exact, and one of 1 is as far as another sample would move the output. Absolute is the "
+    "An error of 0 is exact. At 1, the output moves as far as it would for another sample. Absolute is the "
     "root mean square change in the output's own units. The interval is at 95%, for other samples like these."
 )
 _HOW_TO_READ_A_FIT = (
-    "Fitted is the error on every other sample, after a change of channels that was fitted on the rest. It is "
-    "lower in the control too, so compare the two."
+    "Fitted is the error on half of the samples, after a change of channels that was fitted on the other half. "
+    "It is lower in the control too, so compare the two."
 )
 
 

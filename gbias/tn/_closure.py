@@ -65,6 +65,6 @@ def _polished(matrices: Matrices, table: np.ndarray, generators: list[int]) -> M
 
 def _open(cause: str) -> ValueError:
     return ValueError(
-        f"The orbit does not close: {cause}. The transformation may be of infinite order, as a turn by an "
+        f"The orbit does not close: {cause}. The transformation may be of infinite order, as a rotation by an "
         "arbitrary angle is. If not, pass more or cleaner pairs."
     )

@@ -57,7 +57,7 @@ def why_not_linear(lower: Sequence[Layer], node: Node) -> str | None:
         for symmetry in mover.symmetries if isinstance(mover, GridMover) else ():
             if not _absorbs(layer.nodes[0], symmetry):
                 return (
-                    f"it also turns or mirrors each {describe(layer.patch)} patch of layer {number}, "
+                    f"it also rotates or mirrors each {describe(layer.patch)} patch of layer {number}, "
                     f"by the matrix {symmetry.tolist()} on its axes, and that layer pools only over "
                     f"{layer.nodes[0]._mover.action.name}"
                 )

@@ -87,7 +87,7 @@ class Probe:
             )
         batches = self._fixed if inputs is None else _read_batches(self._runner, inputs)
         if batches is None:
-            raise ValueError("There is no batch to look at. Pass one to record(), or inputs= to attach().")
+            raise ValueError("There is no batch to measure on. Pass one to record(), or inputs= to attach().")
         self._record(self._runner, batches, wait=True)
         return next(record for record in reversed(self.history) if record.step == self.step)
 

@@ -38,8 +38,9 @@ if TYPE_CHECKING:
     from gbias.widths._survey import Survey
 
 _ON_ITS_DATA = (
-    "A prediction is of first order, and for data like the survey's. The error may be many times larger, above "
-    "all on other data: cut.error_on(gbias.survey(model, other)) tells, and gbias.sweep measures it."
+    "The predicted error is a first-order estimate, for data like the survey's. The true error may be many "
+    "times larger, especially on other data: cut.error_on(gbias.survey(model, other)) predicts it there, and "
+    "gbias.sweep measures it."
 )
 
 

@@ -71,8 +71,8 @@ class Source:
     def check_model(self, runner: Runner) -> None:
         if changed := self.first_change(Source.of(runner)):
             raise ValueError(
-                f"This model's weights are not those that were surveyed ({changed}). A cut fits one model at "
-                "one time, since another keeps other things in each copy. Survey this model."
+                f"This model's weights are not those that were surveyed ({changed}). A cut does not carry "
+                "over to other weights, which put other features in each copy. Survey this model."
             )
 
     def first_change(self, other: Source) -> str | None:

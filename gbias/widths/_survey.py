@@ -333,6 +333,6 @@ def _too_few(layers: Mapping[str, LayerMoments], effect: str) -> list[str]:
     worst = max(layers.values(), key=lambda layer: layer.shortage() / max(layer.sites, 1))
     return [
         f"Too few sites for the width of {_listed(list(layers))}: {worst.sites:,}, where "
-        f"{worst.shortage():,} or more are needed. The last values {effect}, and a cut will look too "
-        "cheap. Survey more data."
+        f"{worst.shortage():,} or more are needed. The last values {effect}, so a cut's error will be "
+        "underestimated. Survey more data."
     ]

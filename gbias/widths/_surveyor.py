@@ -268,7 +268,7 @@ def _sites(trace: Trace, taps: list[Tap]) -> dict[Tap, Site]:
             if len(axes := channel_axes(site, tap.shape)) > 1:
                 trace.mistakable.add(tap.layer)
                 raise ValueError(
-                    f"its axes of lengths {axes} may each be channels or sites. Say which with "
+                    f"its axes of lengths {axes} may each be channels or sites, such as pixels. Say which with "
                     'spaces.rearranged: sites join the batch, as n does in "b c n d -> (b n) c d", and '
                     "channels join each other"
                 )

@@ -24,8 +24,8 @@ _NEW_DATA = 3
 """So many times the predicted error of the survey's own data, and the held-out data is unlike it."""
 _HOW_TO_READ = (
     "The errors are root mean square changes of the output: measured, predicted from the survey, and predicted "
-    "from this data. A prediction is of first order, and takes a sample's sites to err alike. "
-    "A random cut keeps as many copies as the balanced one."
+    "from this data. Predictions are first-order, and assume that the errors at a sample's pixels or nodes add "
+    "up. A random cut keeps as many copies as the balanced one."
 )
 
 
@@ -151,7 +151,7 @@ def _novelty(rows: list[dict[str, Any]]) -> list[str]:
     balanced = [row for row in rows if row["cut"] == "balanced" and row["predicted_here"] > least > 0]
     ratio = max((row["predicted_here"] / max(row["predicted"], least) for row in balanced), default=0)
     note = (
-        f"This data is unlike the survey's: it puts the error of a cut up to {ratio:,.0f} times as high. A "
-        "cut is only as good as its data. Survey data of both kinds, or more of it."
+        f"This data is unlike the survey's: the predicted error of a cut is up to {ratio:,.0f} times as high. "
+        "A cut is only as good as its data. Survey data of both kinds, or more of it."
     )
     return [note] if ratio > _NEW_DATA else []

@@ -19,7 +19,7 @@ const PANELS = [
     title: "Effective rank over training",
     build: curves("rank"),
     uses: [...NOW, "tensor", "depth", "zoom"],
-    help: "The median over the samples, and the mean of that over the seeds. Below chance, the model leans on fewer directions than noise does. Click to go to a step, drag to zoom, and double-click to go back.",
+    help: "The median over the samples, and the mean of that over the seeds. Below chance, the model uses fewer directions than noise does. Click to go to a step, drag to zoom, and double-click to go back.",
   },
   {
     id: "norm",

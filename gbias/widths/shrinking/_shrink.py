@@ -55,19 +55,24 @@ def shrink(
 
     Args:
         model: A trained torch module. If it is compiled or made parallel, the one inside is shrunk.
-        inputs: A batch or a loader, as for `survey`. A fifth of the samples is held out.
+        inputs: A batch or a loader, as for `survey`. At most a random 8,192 samples or 2²⁶ values are used, and
+            a fifth of those is held out.
         space: How the group acts on the input, for the check of equivariance. By default it is read from the
             model.
         keep: The share of the hidden channels to keep. With no target it is 0.5.
-        speedup: How many times as fast the small model must run here, on batches of up to 32 samples.
-        tolerance: The largest relative change of the output.
-        steps: Of distillation.
-        even: Whether every layer keeps the same share. By default the channels go where they count most.
+        speedup: How many times as fast the small model must run here, on batches of up to 32 samples. The
+            widths then depend on the timing.
+        tolerance: The largest relative change of the output, on the held-out samples. The narrowest model
+            within it is found by five or six trials.
+        steps: The number of distillation steps. With 0 the model is only selected and refitted.
+        even: Whether every layer and irrep keeps the same share, for a constructor that takes one width. By
+            default the channels go where they count most.
         output: What must stay the same: a key, an index or a function of the model's result. By default, its
             logits, or its energy and forces, or else all of it.
         batch: The input that gives each node's graph, if it is not named "batch".
         kwargs: Further arguments of the model.
-        rules: For classes of layers of your own, their subclasses of `gbias.rules.Rule`.
+        rules: A dict from your own classes of layers to their subclasses of `gbias.rules.Rule`. A layer with no
+            rule keeps its width.
         seed: With the same one, `keep` and `tolerance` give the same model.
         progress: Whether to show bars. By default they appear after a second.
 
@@ -193,7 +198,7 @@ def _pick(output: Any, result: Any) -> list[Tensor]:
     elif isinstance(output, str) and output != "all":
         if output not in keys:
             raise TypeError(
-                f"output={output!r} is no key of the model's result, which has {list(keys) or 'none'}."
+                f"output={output!r} is not a key of the model's result, which has {list(keys) or 'none'}."
             )
         result = held[output]
     elif usual := [held[key] for key in _USUAL_KEYS if key in keys]:
