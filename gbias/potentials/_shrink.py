@@ -89,7 +89,8 @@ def shrink(
         original = read_potential(model, modal)
         potential = original.restricted(check_elements(original, given))
         large = original.calculator(copy_of(original.model))
-        fitted, held_out = split(given)
+        # Training files often start with isolated atoms, which have no forces.
+        fitted, held_out = split([atoms for atoms in given if len(atoms) > 1 or atoms.pbc.any()] or given)
         teacher = Teacher(potential, fitted, temperature, seed)
         count = max(3, min(100, _HELD_OUT_EDGES // teacher.edges))
         labelled, is_shaken = spread(held_out, count), teacher.is_at_rest or not held_out
