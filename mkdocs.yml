@@ -30,6 +30,7 @@ nav:
       - Use e3nn: e3nn.md
       - Use graphs and molecules: graphs.md
       - Extend gbias: extending.md
+  - Gallery: gallery.md
   - Reference:
       - spectra.md
       - spaces.md
@@ -40,7 +41,6 @@ nav:
   - The papers:
       - linear.md
       - prices.md
-      - paper.md
       - transformation-networks.md
   # docs/pages.py adds the API.
 

@@ -1,7 +1,6 @@
-"""Trains a wide e3nn potential, surveys it, and trains the narrow one that the cut names beside an even one.
+"""Do the widths that a survey names beat even ones? Trains a wide e3nn potential, and then both narrow ones.
 
-The geometries are those of the molecules of H, C, N and O, shaken a little. Their energies and forces come from
-ASE's EMT calculator, which is quick, and only a rough model of these elements.
+Usage: python examples/molecules.py [--quick] [--out figures]
 """
 
 import bisect
@@ -12,25 +11,21 @@ import e3nn
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
-from ase import Atoms
-from ase.calculators.emt import EMT
-from ase.collections import g2
 from e3nn import nn as enn
 from e3nn import o3
 from e3nn.math import soft_one_hot_linspace
-from plotting import COLOURS, example_parser, figure_path
+from molecule_data import CUTOFF, ELEMENTS, Graphs, collate, shaken, usable_molecules
+from plotting import COLOURS, Figures, example_parser, figure_path
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 import gbias
 
-ELEMENTS = (1, 6, 7, 8)
 WIDE, HARMONICS = o3.Irreps("32x0e + 16x1o + 16x2e"), o3.Irreps.spherical_harmonics(2)
-CUTOFF, RADIAL, KEEP = 3.5, 10, 0.25
+RADIAL, KEEP = 10, 0.25
 
 COLUMNS = ("mean force error, eV/Å", "parameters", "training, s of one core")
 
-Graphs = dict[str, Tensor]
 Row = tuple[float, int, float]
 
 
@@ -85,22 +80,6 @@ class Potential(nn.Module):
         }
 
 
-def shaken(molecule: Atoms, seed: int) -> Graphs:
-    atoms = molecule.copy()
-    atoms.rattle(0.05, seed=seed)
-    atoms.calc = EMT()
-    numbers = {"pos": atoms.positions, "energy": [atoms.get_potential_energy()], "forces": atoms.get_forces()}
-    species = torch.tensor([ELEMENTS.index(number) for number in atoms.numbers])
-    return {"species": species} | {
-        name: torch.tensor(value, dtype=torch.float32) for name, value in numbers.items()
-    }
-
-
-def collate(molecules: list[Graphs]) -> Graphs:
-    batch = torch.cat([torch.full_like(each["species"], index) for index, each in enumerate(molecules)])
-    return {"batch": batch} | {name: torch.cat([each[name] for each in molecules]) for name in molecules[0]}
-
-
 def parameters(model: nn.Module) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
@@ -139,7 +118,10 @@ def force_error(model: Potential, data: Graphs) -> float:
     return (model(data)["forces"] - data["forces"]).abs().mean().item()
 
 
-def one_seed(molecules: list[Graphs], held_out: Graphs, layers: int, steps: int, seed: int) -> dict[str, Row]:
+def one_seed(
+    molecules: list[Graphs], held_out: Graphs, layers: int, steps: int, seed: int
+) -> tuple[dict[str, Row], list[str]]:
+    """Each model's row, and the irreps that the cut names."""
     wide, seconds = trained(layers * [WIDE], molecules, steps, seed)
     rows = {"wide": (force_error(wide, held_out), parameters(wide), seconds)}
     loader = DataLoader(molecules, 32, collate_fn=collate)
@@ -152,10 +134,10 @@ def one_seed(molecules: list[Graphs], held_out: Graphs, layers: int, steps: int,
     for name, hidden in {"as the cut names": named, "narrowed evenly": even}.items():
         model, seconds = trained(hidden, molecules, steps, seed)
         rows[name] = force_error(model, held_out), parameters(model), seconds
-    return rows
+    return rows, list(map(str, named))
 
 
-def draw(seeds: list[dict[str, Row]]) -> plt.Figure:
+def draw(seeds: Sequence[dict[str, Row]]) -> plt.Figure:
     figure, panels = plt.subplots(1, 3, figsize=(11, 2.6), sharey=True, layout="constrained")
     for column, (axes, label) in enumerate(zip(panels, COLUMNS, strict=True)):
         for seed, rows in enumerate(seeds):
@@ -167,18 +149,20 @@ def draw(seeds: list[dict[str, Row]]) -> plt.Figure:
     return figure
 
 
-def main() -> None:
+def main() -> Figures:
     options = example_parser(__doc__).parse_args()
     steps, layers, shakes, count = (40, 2, 2, 1) if options.quick else (600, 3, 20, 3)
     e3nn.set_optimization_defaults(jit_mode="eager")  # Many small models are built.
-    usable = [atoms for atoms in g2 if len(atoms) >= 4 and np.isin(atoms.numbers, ELEMENTS).all()]
+    usable = usable_molecules()
     molecules = [
         shaken(atoms, 1000 * index + shake) for index, atoms in enumerate(usable) for shake in range(shakes)
     ]
     held_out = collate([shaken(atoms, 1000 * index + 999) for index, atoms in enumerate(usable)])
     size = held_out["forces"].abs().mean()
     print(f"{len(usable)} molecules. In new shakes of them, forces have a mean size of {size:.2f} eV/A.")
-    seeds = [one_seed(molecules, held_out, layers, steps, seed) for seed in range(count)]
+    seeds, named = zip(
+        *(one_seed(molecules, held_out, layers, steps, seed) for seed in range(count)), strict=True
+    )
     print("\n| Model | Force error, eV/A | Parameters | Training, s |\n|---|---|---|---|")
     for name in seeds[0]:
         columns = zip(zip(*(rows[name] for rows in seeds), strict=True), (".3f", "d", ".0f"), strict=True)
@@ -187,6 +171,7 @@ def main() -> None:
         )
     draw(seeds).savefig(path := figure_path(options.out, "molecules"), dpi=110)
     print(f"Saved {path}")
+    return {"rows": seeds, "named irreps": named}
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ Usage: python examples/multiplication.py [--quick] [--seed 0] [--shuffled] [--ou
 
 import torch
 from matplotlib.figure import Figure
-from plotting import figure_path, labels_for, seeded_parser
+from plotting import Figures, example_parser, figure_path, labels_for
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -37,8 +37,8 @@ def above_chance(spectrum: gbias.Spectrum) -> tuple[list[str], float]:
     return labels, energy[is_above].sum().item()
 
 
-def main() -> None:
-    arguments = seeded_parser(__doc__).parse_args()
+def main() -> Figures:
+    arguments = example_parser(__doc__, "seed", "shuffled").parse_args()
     path, steps = figure_path(arguments.out, "multiplication"), 1000 if arguments.quick else 4000
     run = path.with_suffix(".gbias")
     run.unlink(missing_ok=True)
@@ -48,7 +48,7 @@ def main() -> None:
     model, held_out = Multiplier(), len(y) // 5
     optimizer = torch.optim.AdamW(model.parameters(), 0.01, betas=(0.9, 0.98), weight_decay=1.0)
     with gbias.attach(model, GROUP, every=40, inputs=x[:64], path=run, watch="embed") as probe:
-        for _ in trange(steps):
+        for _ in trange(steps, disable=None):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(x[held_out:]), y[held_out:]).backward()
             optimizer.step()
@@ -59,7 +59,7 @@ def main() -> None:
 
     print(f"{len(irreps)} of the {len(GROUP.irreps)} irreps are above chance, with {share:.0%} of the energy.")
     print(f"The loss is the error rate on {held_out} held-out pairs.")
-    print(gbias.ablate(model, x[:held_out], error_rate, GROUP, irreps=irreps))
+    print(ablation := gbias.ablate(model, x[:held_out], error_rate, GROUP, irreps=irreps))
     figure = Figure(figsize=(10.5, 4.4), layout="constrained")
     ranks, energies = figure.subplots(1, 2)
     report.plot_training({"embedding": run}, layer="embed", ax=ranks)
@@ -67,6 +67,7 @@ def main() -> None:
     figure.suptitle(f"The embedding of a network that learns to multiply in {GROUP.name}")
     figure.savefig(path, dpi=110)
     print(f"Saved {path}. The page is {report.write_page(run, path.with_suffix('.html'))}")
+    return {"irreps": irreps, "share of the energy": share, "error rates": ablation}
 
 
 if __name__ == "__main__":

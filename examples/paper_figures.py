@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from digits import two_digits
 from matplotlib.figure import Figure
-from plotting import describe_spread, draw_spread, example_parser, figure_path
+from plotting import Figures, describe_spread, draw_spread, example_parser, figure_path
 from torch import Tensor
 
 import gbias
@@ -129,23 +129,25 @@ def draw(name: str, setting: Setting, histories: dict[str, linear.History]) -> F
     return figure
 
 
-def main() -> None:
+def main() -> Figures:
     parser = example_parser(__doc__)
     parser.add_argument("--only", nargs="+", type=str.lower, choices=SETTINGS, default=list(SETTINGS))
     arguments, start = parser.parse_args(), time.perf_counter()
     print("| Figure | Network | Fourier norm | Real-space norm | Runs that fit |\n" + "|---" * 5 + "|")
+    figures = {name: {} for name in arguments.only}
     for name in arguments.only:
         path = figure_path(arguments.out, f"figure-{name}")
         histories = run(SETTINGS[name], arguments.quick)
         for network, history in histories.items():
-            norms = " | ".join(
-                describe_spread(curve[-1]) for curve in (history.fourier_norm, history.real_norm)
-            )
+            last = {"Fourier": history.fourier_norm[-1], "Real": history.real_norm[-1]}
+            figures[name][network] = {space: values.tolist() for space, values in last.items()}
+            norms = " | ".join(map(describe_spread, last.values()))
             print(
                 f"| {name} | {network} | {norms} | {(history.margin[-1] > 0).double().mean():.0%} |", flush=True
             )
         draw(name, SETTINGS[name], histories).savefig(path, dpi=110)
     print(f"Saved the figures in {arguments.out}, after {time.perf_counter() - start:.0f} s.")
+    return figures
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One task, learned by linear networks of gbias, e3nn and escnn, each beside the optimum for its own prices.
+"""Do linear networks of gbias, e3nn and escnn reach the same optimum? Trains each on one task.
 
 Usage: python examples/prices.py [--quick] [--out figures]
 """
@@ -8,7 +8,7 @@ import torch
 from e3nn import o3
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from plotting import COLOURS, describe_spread, example_parser, figure_path
+from plotting import COLOURS, Figures, describe_spread, example_parser, figure_path
 from torch import Tensor, nn
 
 import gbias
@@ -65,12 +65,13 @@ def values_left(values: Tensor) -> int:
     return int((values > 0.02 * values.max()).sum())
 
 
-def panel(axes: Axes, name: str, seeds: int, steps: int) -> None:
+def panel(axes: Axes, name: str, seeds: int, steps: int) -> Figures:
     prices = linear.certify(NETWORKS[name](), X, Y, space=SPACE).prices
     best = singular_values(linear.solve(SPACE, X, Y, prices=prices).model)
     places, shown = torch.arange(len(best)), ", ".join(f"{price:.2f}" for price in prices.values())
     axes.bar(places, best, color="0.85", label="optimum for its prices")
     print(f"| {name}: {shown} | optimum | 0 | {values_left(best)} |")
+    figures = {"prices": list(prices.values())}
     for index, (training, options) in enumerate(TRAININGS.items()):
         gaps, counts, style = torch.zeros(seeds), [], {"ms": 4, "color": COLOURS[index], "clip_on": False}
         for seed in range(seeds):
@@ -80,31 +81,33 @@ def panel(axes: Axes, name: str, seeds: int, steps: int) -> None:
                 model, X, Y, steps, loss="logistic", every=steps, space=SPACE, progress=False, **options
             )
             gaps[seed], values = 100 * linear.certify(model, X, Y, space=SPACE).gap, singular_values(model)
-            counts.append(str(values_left(values)))
+            counts.append(values_left(values))
             axes.plot(
                 places + (index - 1.5) / 5, values, "ov^s"[index], label=None if seed else training, **style
             )
-        print(f"| | {training} | {describe_spread(gaps)} | {', '.join(counts)} |", flush=True)
+        figures[training] = {"per cent above": gaps.tolist(), "values left": counts}
+        print(f"| | {training} | {describe_spread(gaps)} | {', '.join(map(str, counts))} |", flush=True)
     ticks = [f"l={degree}" for degree, copies in enumerate(COPIES) for _ in range(min(copies, 2 * degree + 1))]
     axes.set(
         title=f"{name}: prices {shown}", xticks=places, xticklabels=ticks, xlabel="the values of each degree"
     )
+    return figures
 
 
-def main() -> None:
+def main() -> Figures:
     arguments = example_parser(__doc__).parse_args()
     path = figure_path(arguments.out, "prices")
     seeds, steps = (1, 150) if arguments.quick else (3, 2000)
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     panels = figure.subplots(1, len(NETWORKS), sharey=True)
     print("| Network and prices | Training | Per cent above its optimum | Values left |\n|---|---|---|---|")
-    for axes, name in zip(panels, NETWORKS, strict=True):
-        panel(axes, name, seeds, steps)
+    figures = {name: panel(axes, name, seeds, steps) for axes, name in zip(panels, NETWORKS, strict=True)}
     panels[0].set_ylabel("singular values of β at margin 1")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     figure.suptitle(f"Depth 2 on {IRREPS} under SO(3), {SAMPLES} Gaussian points. One mark a seed.")
     figure.savefig(path, dpi=110)
     print(f"Saved {path}")
+    return figures
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
-"""Trains an escnn classifier of MNIST digits under quarter turns, and cuts it with no retraining."""
+"""Trains an escnn classifier of MNIST digits under quarter turns, and cuts it with no retraining.
+
+Usage: python examples/survey_digits.py [--quick] [--seed 0] [--out figures]
+"""
 
 import matplotlib.pyplot as plt
 import torch
 from digits import all_digits
 from escnn import gspaces
 from escnn import nn as enn
-from plotting import example_parser, figure_path
+from plotting import Figures, example_parser, figure_path
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -48,10 +51,8 @@ def accuracy(logits: Tensor, digits: Tensor) -> Tensor:
     return 100.0 * (logits.argmax(dim=1) == digits)
 
 
-def main() -> None:
-    parser = example_parser(__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+def main() -> Figures:
+    options = example_parser(__doc__, "seed").parse_args()
     widths, epochs, shares = (
         ((4, 8, 16), 2, [0.5]) if options.quick else ((12, 24, 32), 8, [0.75, 0.5, 0.375, 0.25, 0.125])
     )
@@ -74,6 +75,7 @@ def main() -> None:
     gbias.report.plot_sweep(sweep, errors=True, ax=panels[2]).set(title="Margin", ylabel="r.m.s. change")
     figure.savefig(path := figure_path(options.out, "survey-digits"), dpi=110)
     print(f"Saved {path}")
+    return {"accuracy": sweep, "invariance error": error}
 
 
 if __name__ == "__main__":

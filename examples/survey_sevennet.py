@@ -1,6 +1,8 @@
 """Surveys the pretrained potential SevenNet 7net-0, and cuts its five gates with no retraining.
 
 The structures are shaken crystals of a few elements. The loss is how far a cut moves the model's own forces.
+
+Usage: python examples/survey_sevennet.py [--quick] [--out figures]
 """
 
 import warnings
@@ -10,7 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch
 from ase.build import bulk
-from plotting import example_parser, figure_path
+from plotting import Figures, example_parser, figure_path
 from sevenn.atom_graph_data import AtomGraphData
 from sevenn.train.dataload import unlabeled_atoms_to_graph
 from sevenn.util import load_checkpoint
@@ -67,7 +69,7 @@ def size_of_forces(batches: list[Batch]) -> float:
     return 1000 * torch.cat([batch["uncut"] for batch in batches]).square().mean().sqrt().item()
 
 
-def main() -> None:
+def main() -> Figures:
     options = example_parser(__doc__).parse_args()
     batches, shares = (6, [0.5]) if options.quick else (16, [0.75, 0.5, 0.25, 0.125])
     model = load_checkpoint("7net-0").build_model().eval().requires_grad_(False)
@@ -77,11 +79,8 @@ def main() -> None:
     cut = survey.cut(keep=0.5)
     print(survey, cut, sep="\n\n")
     with cut.applied(model):
-        print(
-            "\nUnder it, a force is {:.4f} eV/A, and {:.4f} by finite differences.".format(
-                *force_and_slope(model)
-            )
-        )
+        force, slope = force_and_slope(model)
+    print(f"\nUnder it, a force is {force:.4f} eV/A, and {slope:.4f} by finite differences.")
 
     held_out = [labelled(model, crystals(model, SEEN, 100 + seed)) for seed in range(1 if options.quick else 2)]
     sweep = gbias.sweep(model, held_out, force_error, survey, shares, drop=[2])
@@ -104,6 +103,12 @@ def main() -> None:
     gbias.report.plot_sweep(sweep, errors=True, ax=panels[2]).set(title="Energy", ylabel="r.m.s. change, eV")
     figure.savefig(path := figure_path(options.out, "survey-sevennet"), dpi=110)
     print(f"Saved {path}")
+    return {
+        "held out": sweep,
+        "other elements": on_new,
+        "size of forces": size_of_forces(held_out),
+        "force and slope": (force, slope),
+    }
 
 
 if __name__ == "__main__":

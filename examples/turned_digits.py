@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from digits import all_digits
 from matplotlib.figure import Figure
-from plotting import COLOURS, example_parser, figure_path
+from plotting import COLOURS, Figures, example_parser, figure_path
 from torch import Tensor, nn
 
 from gbias import spaces, tn
@@ -110,10 +110,8 @@ def draw(tests: dict[str, Tensor], scores: dict[str, list[float]]) -> Figure:
     return figure
 
 
-def main() -> None:
-    parser = example_parser(__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+def main() -> Figures:
+    arguments = example_parser(__doc__, "seed").parse_args()
     path = figure_path(arguments.out, "turned-digits")
     torch.manual_seed(0)
     order = torch.randperm(5000)
@@ -134,6 +132,7 @@ def main() -> None:
         print(f"| {name} | {' | '.join(f'{score:.1f}' for score in row)} |")
     draw(tests, scores).savefig(path, dpi=110)
     print(f"Saved {path}")
+    return {name: dict(zip(tests, row, strict=True)) for name, row in scores.items()}
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["torch", "torch._dynamo", "matplotlib.figure", "scipy.optimize"])
 
 
-def run_as_main(path, arguments, folder):
+def run_in_process(path, arguments, folder, is_example):
     os.chdir(folder)
     sys.argv = [str(path), *map(str, arguments)]
     sys.path.insert(0, str(path.parent))
@@ -34,27 +34,39 @@ def run_as_main(path, arguments, folder):
 
     Figure.savefig = save_and_keep
     with redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()) as errors:
-        runpy.run_path(str(path), run_name="__main__")
-    return output.getvalue(), errors.getvalue(), figures
+        if is_example:
+            result = runpy.run_path(str(path))["main"]()
+        else:
+            runpy.run_path(str(path), run_name="__main__")
+            result = output.getvalue()
+    return result, errors.getvalue(), figures
 
 
-def run_program(script, *arguments, may_warn=False, folder=ROOT):
-    """What it printed, and the figures that it saved, by the names of their files."""
+def run_program(script, *arguments, may_warn=False, folder=ROOT, is_example=False):
+    """What it printed, or what an example's main returned, and the pictures that it saved, by their files."""
     with ProcessPoolExecutor(1, PROCESSES) as process:
-        output, errors, figures = process.submit(run_as_main, ROOT / script, arguments, folder).result()
+        job = process.submit(run_in_process, ROOT / script, arguments, folder, is_example)
+        result, errors, figures = job.result()
     assert may_warn or "GbiasWarning" not in errors, errors
-    return output, figures
+    assert not is_example or "\r" not in errors, "A progress bar was written to a log."
+    return result, figures
 
 
 def output_of(script, *arguments, **options):
     return run_program(script, *arguments, **options)[0]
 
 
-def quick_run(name, folder, may_warn=False):
-    """What an example printed, and its one figure."""
-    output, figures = run_program(f"examples/{name}.py", "--quick", "--out", folder, may_warn=may_warn)
-    assert list(figures) == [path.name for path in folder.glob("*.png")] == [f"{name.replace('_', '-')}.png"]
-    return output, *figures.values()
+def run_example(command, *arguments, may_warn=False):
+    name, *experiment = command.split()
+    return run_program(f"examples/{name}.py", *experiment, *arguments, may_warn=may_warn, is_example=True)
+
+
+def quick_run(command, folder, may_warn=False):
+    """What an example's main returned, and its one picture."""
+    found, pictures = run_example(command, "--quick", "--out", folder, may_warn=may_warn)
+    ((name, picture),) = pictures.items()
+    assert [path.name for path in folder.glob("*.png")] == [name]
+    return found, picture
 
 
 def curves(axes):

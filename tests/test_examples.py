@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.programs import curves, output_of, quick_run, run_program
+from tests.programs import ROOT, curves, quick_run, run_example, run_program
 
 pytestmark = pytest.mark.slow
 
@@ -45,103 +45,104 @@ def test_the_demos_intervals_and_picture_follow_from_its_seeds(tmp_path):
     assert Path(output.splitlines()[-1].partition("browser: ")[2]).is_file()
 
 
+def test_the_gallery_lists_every_script_and_each_runs_its_main():
+    sources = {path.name: path.read_text(encoding="utf-8") for path in ROOT.glob("examples/*.py")}
+    scripts = {name: text for name, text in sources.items() if "\ndef main(" in text}
+    gallery = (ROOT / "docs/gallery.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"(?m)^\| `(\w+\.py)", gallery)) == set(scripts)
+    assert all(text.endswith('if __name__ == "__main__":\n    main()\n') for text in scripts.values())
+
+
 def test_the_e3nn_example_settles_on_one_vector():
-    ranks = re.findall(r"effective rank ([\d.]+)\n", output_of("examples/e3nn_attach.py"))
-    assert float(ranks[0]) > 10
-    assert float(ranks[-1]) == pytest.approx(3, abs=0.3)
+    ranks = run_example("e3nn_attach vector")[0]["effective rank"]
+    assert ranks[0] > 10
+    assert ranks[-1] == pytest.approx(3, abs=0.3)
 
 
 def test_the_g_cnn_has_less_fourier_norm_than_the_fully_connected_network_in_every_figure(tmp_path):
     # So short a run need not fit the data.
-    output, figures = run_program("examples/paper_figures.py", "--quick", "--out", tmp_path, may_warn=True)
-    rows = re.findall(r"\| (\S+) \| ([^|]+) \| ([\d,.]+) [^|]+ \| ([\d,.]+)", output.replace(",", ""))
-    norms = {(name, network): list(map(float, pair)) for name, network, *pair in rows}
-    assert (len(figures), len(norms)) == (6, 18)
-    for (name, network), printed in norms.items():
-        assert norms[name, "G-CNN"][0] < norms[name, "Fully connected"][0]
-        panels = {axes.get_title().split()[0]: curves(axes) for axes in figures[f"figure-{name}.png"].axes}
-        assert [panels[space][network][-1] for space in ("Fourier", "Real")] == pytest.approx(
-            printed, rel=0.005
-        )
+    found, pictures = run_example("paper_figures", "--quick", "--out", tmp_path, may_warn=True)
+    assert len(pictures) == 6
+    assert [len(networks) for networks in found.values()] == [3] * 6
+    for name, networks in found.items():
+        assert np.median(networks["G-CNN"]["Fourier"]) < np.median(networks["Fully connected"]["Fourier"])
+        for axes in pictures[f"figure-{name}.png"].axes:
+            space = axes.get_title().split()[0]
+            for network, norms in networks.items():
+                assert curves(axes)[network][-1] == pytest.approx(np.median(norms[space]), rel=1e-5)
 
 
 def test_each_framework_descends_to_the_optimum_for_its_own_prices(tmp_path):
-    output, figure = quick_run("prices", tmp_path)
-    prices = [axes.get_title().partition("prices ")[2] for axes in figure.axes]
-    assert prices == ["1.00, 1.73, 2.24", "3.46, 2.45, 1.73", "1.00, 1.00, 1.00"]
-    descent, adam = (
-        list(map(float, re.findall(rf"{name} \| ([\d.e-]+)", output))) for name in ("limit", "Adam")
-    )
-    assert max(descent) < 10 < min(adam)
-    for axes in figure.axes:
+    found, picture = quick_run("prices", tmp_path)
+    squares = {"G-CNN": [1, 3, 5], "e3nn": [12, 6, 3], "escnn": [1, 1, 1]}
+    for axes, (name, expected) in zip(picture.axes, squares.items(), strict=True):
+        assert found[name]["prices"] == pytest.approx(np.sqrt(expected), abs=0.005)
+        descent, adam = (
+            found[name][training]["per cent above"] for training in ("descent to the limit", "Adam")
+        )
+        assert max(descent) < 10 < min(adam)
         assert axes.lines[0].get_ydata() == pytest.approx([bar.get_height() for bar in axes.patches], abs=0.15)
 
 
 def test_only_full_width_filters_reach_the_least_norm(tmp_path):
-    output, figure = quick_run("open_problems", tmp_path)
-    rows = re.findall(r"\| (\d channels?) \| (\d+) ([^|]+) \| ([\d.e-]+)", output)
-    narrow, full, three_classes = (float(row[-1]) for row in rows if row[0] == "1 channel")
-    assert narrow > 20 > 5 > max(full, three_classes)
-    assert [
-        (label, int(size), axis, pytest.approx(float(excess), rel=0.005)) for label, size, axis, excess in rows
-    ] == [
-        (line.get_label(), size, axes.get_xlabel(), 100 * (ratio - 1))
-        for axes in figure.axes
-        for line in axes.lines
-        for size, ratio in line.get_xydata()
-    ]
+    found, picture = quick_run("theorem_limits filters", tmp_path)
+    medians = {name: {size: np.median(seeds) for size, seeds in row.items()} for name, row in found.items()}
+    assert medians["1 channel"][1] > 1.2 > 1.05 > max(medians["1 channel"][60], medians["classes"][3])
+    lines = [line for axes in picture.axes for line in axes.lines]
+    for line, row in zip(lines, medians.values(), strict=True):
+        assert dict(line.get_xydata().tolist()) == pytest.approx(row)
+
+
+def test_few_gaussian_starts_meet_the_condition():
+    found, _ = run_example("theorem_limits starts", "--quick")
+    assert len(found) == 5
+    assert all(abs(row["count"] - row["expected"]) <= 3 * row["expected"] ** 0.5 for row in found.values())
 
 
 def test_on_so3_the_g_cnns_have_low_rank(tmp_path):
-    output, figure = quick_run("so3_corollary", tmp_path)
-    *ours, baseline = ranks = list(map(int, re.findall(r"effective rank (\d+)", output)))
+    found, picture = quick_run("so3_corollary noise", tmp_path)
+    *ours, baseline = ranks = [row["effective rank"] for row in found.values()]
     assert max(ours) < baseline / 2
     dims = np.repeat(np.arange(1, 14, 2), np.arange(1, 14, 2))
-    for axes, depth, rank in zip(figure.axes, (2, 3, 4, 3), ranks, strict=True):
+    for axes, depth, rank in zip(picture.axes, (2, 3, 4, 3), ranks, strict=True):
         last = np.array([line.get_ydata()[-1] for line in axes.lines])
-        assert effective_rank(np.repeat(last, dims), depth) == pytest.approx(rank, abs=0.51)
-        assert f"depth {depth}\neffective rank {rank} of 455" in axes.get_title()
+        assert effective_rank(np.repeat(last, dims), depth) == pytest.approx(rank, abs=0.01)
+        assert f"depth {depth}\neffective rank {rank:.0f} of 455" in axes.get_title()
 
 
 def test_the_g_cnn_on_the_sphere_learns_the_digits(tmp_path):
     # So short a run need not fit every digit.
-    output, figure = quick_run("sphere_mnist", tmp_path, may_warn=True)
-    accuracy = re.search(r"Test accuracy ([\d.]+)%", output)[1]
-    assert float(accuracy) > 90
-    assert figure.get_suptitle().endswith(f"{accuracy}%")
-    degrees, values = figure.axes[-1].lines[1].get_xydata().T
-    rank = float(re.search(r"effective rank, of \S+ +([\d.]+)", output)[1])
-    assert effective_rank(np.repeat(values, 2 * degrees.astype(int) + 1), 2) == pytest.approx(rank, rel=0.005)
+    found, picture = quick_run("so3_corollary digits", tmp_path, may_warn=True)
+    assert found["accuracy"] > 0.9
+    assert picture.get_suptitle().endswith(f"{found['accuracy']:.1%}")
+    degrees, values = picture.axes[-1].lines[1].get_xydata().T
+    drawn = effective_rank(np.repeat(values, 2 * degrees.astype(int) + 1), 2)
+    assert drawn == pytest.approx(found["effective rank at p = 1"], rel=0.005)
 
 
 def test_the_spherical_cnn_learns_the_digits(tmp_path):
-    output, figure = quick_run("spherical_cnn", tmp_path)
-    accuracy, *ranks = map(float, re.search(r"([\d.]+)%, effective rank (\d+) -> (\d+)", output).groups())
-    assert accuracy > 90
-    by_step, by_degree = map(curves, figure.axes)
-    # The text has the lower of the two middle samples, and the picture their mean.
-    assert by_step["median and range of digits"][[0, -1]] == pytest.approx(ranks, rel=0.05)
-    leading = re.findall(r"l=(\d+) +\d+ +([\d.]+)% +([\d.]+)%", output)
-    degrees, *shares = np.array(leading, dtype=float).T
-    for name, printed in zip(("after training", "chance"), shares, strict=True):
-        assert 100 * by_degree[name][degrees.astype(int)] == pytest.approx(printed, abs=0.051)
+    found, picture = quick_run("e3nn_attach sphere", tmp_path)
+    assert found["accuracy"] > 0.9
+    by_step, by_degree = map(curves, picture.axes)
+    # The figure is the lower of the two middle samples, and the picture has their mean.
+    assert by_step["median and range of digits"][[0, -1]] == pytest.approx(found["effective rank"], rel=0.05)
+    assert by_degree["after training"] == pytest.approx(found["energy"])
+    assert by_degree["chance"] == pytest.approx(found["energy by chance"], abs=5e-4)
 
 
 def test_only_the_trained_g_cnn_compresses(tmp_path):
-    output, figure = quick_run("compress", tmp_path)
-    pattern = r"\(([\d.]+)%\).*accuracy ([\d.]+)% -> ([\d.]+)%"
-    untrained, (share, before, after) = (map(float, row) for row in re.findall(pattern, output))
-    assert next(untrained) > 50 > 10 > share
-    assert min(before, after) > 90
-    large = {axes.get_title(): (curves(axes)["measured"] > 1e-3).sum() for axes in figure.axes}
+    found, picture = quick_run("low_rank compress", tmp_path)
+    assert found["Untrained"]["share kept"] > 0.5 > 0.1 > found["Trained"]["share kept"]
+    assert min(found["Trained"]["accuracy before"], found["Trained"]["accuracy after"]) > 0.9
+    large = {axes.get_title(): (curves(axes)["measured"] > 1e-3).sum() for axes in picture.axes}
     assert 0 < large["Trained"] < large["Untrained"] / 5
 
 
 def test_the_penalty_lowers_the_effective_rank(tmp_path):
-    output, figure = quick_run("penalty", tmp_path)
-    plain, penalised = map(float, re.findall(r"penalty \| ([\d.]+)", output))
+    found, picture = quick_run("low_rank penalty", tmp_path)
+    (plain,), (penalised,) = (found[name]["effective rank"] for name in ("No penalty", "With the penalty"))
     assert penalised < 0.7 * plain
-    by_step, *planes = figure.axes[:3]
+    by_step, *planes = picture.axes[:3]
     assert [line.get_ydata()[-1] for line in by_step.lines[:2]] == pytest.approx([plain, penalised], rel=0.005)
     names = [text.get_text() for text in by_step.get_legend().get_texts()]
     assert names == [*(axes.get_title() for axes in planes), "chance"]
@@ -151,37 +152,33 @@ def test_the_penalty_lowers_the_effective_rank(tmp_path):
 
 
 def test_a_few_irreps_carry_the_product(tmp_path):
-    output, figure = quick_run("multiplication", tmp_path)
-    kept, removed = map(float, re.findall(r"those +([\d.e-]+)", output))
-    count, share = map(int, re.match(r"(\d+) of .* with (\d+)%", output).groups())
+    found, picture = quick_run("multiplication", tmp_path)
+    count = len(found["irreps"])
     assert count < 21
-    assert kept < 0.1 < 0.9 < removed
-    by_step, energies = figure.axes[:2]
+    assert found["error rates"].kept < 0.1 < 0.9 < found["error rates"].removed
+    by_step, energies = picture.axes[:2]
     ranks, chance = (line.get_ydata() for line in by_step.lines)
     assert ranks[-1] < ranks[0] == pytest.approx(chance[0], rel=0.1)
     last = energies.collections[0].get_array()[:-1, -1]
-    assert 100 * np.sort(last)[-count:].sum() == pytest.approx(share, abs=0.51)
-
-
-def test_few_gaussian_starts_meet_the_condition():
-    rows = re.findall(r"\| (\d+) \| ([\d.e-]+) \|\n", output_of("examples/gaussian_starts.py", "--quick"))
-    assert len(rows) == 5
-    assert all(abs(int(count) - float(expected)) <= 3 * float(expected) ** 0.5 for count, expected in rows)
+    assert np.sort(last)[-count:].sum() == pytest.approx(found["share of the energy"], abs=0.005)
 
 
 def test_turned_molecules_leave_less_of_the_forces_above_degree_1(tmp_path):
-    output, figure = quick_run("learned_rotations", tmp_path)
-    rows = re.findall(r"forces, % in degree 1: .* -> ([\d.]+) .* Above it: ([\d.]+)", output)
-    shares, (as_given, turned) = np.array(rows, dtype=float).T
-    assert turned < as_given
-    drawn = [curves(axes)["degree 1"][-1] for axes in figure.axes if axes.get_title().endswith("forces")]
-    assert drawn == pytest.approx(shares, rel=0.005)
+    found, picture = quick_run("learned_symmetry molecules", tmp_path)
+    as_given, turned = (found[name]["forces"] for name in ("As given", "Turned"))
+    assert turned["above it"][0] < as_given["above it"][0]
+    shares = [*as_given["degree 1"], *turned["degree 1"]]
+    drawn = [curves(axes)["degree 1"][-1] for axes in picture.axes if axes.get_title().endswith("forces")]
+    assert drawn == pytest.approx(shares)
     assert min(shares) > 90
 
 
 def test_dinov2_is_drawn_beside_an_untrained_one(tmp_path):
-    output, figure = quick_run("pretrained_symmetry", tmp_path)
-    rows = re.findall(r"layer.\d +([\d.]+) +\S+ to \S+ +([\d.]+) +([\d.]+) +([\d.]+)", output)
-    drawn = curves(figure.axes[0])
-    names = ("pretrained", "untrained", "pretrained, fitted", "untrained, fitted")
-    assert pytest.approx(np.array(rows, dtype=float), rel=0.005) == np.array([drawn[name] for name in names]).T
+    found, picture = quick_run("learned_symmetry dinov2", tmp_path)
+    drawn = curves(picture.axes[0])
+    assert found["pretrained"]["error"][0] > max(
+        found["untrained"]["error"][0], found["pretrained"]["fitted"][0]
+    )
+    for kind in ("pretrained", "untrained"):
+        assert drawn[kind] == pytest.approx(found[kind]["error"])
+        assert drawn[f"{kind}, fitted"] == pytest.approx(found[kind]["fitted"])

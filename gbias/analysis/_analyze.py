@@ -92,7 +92,7 @@ def analyze(
         kwargs: Further keyword arguments of the model.
         floor: The round-off floor, as for `spectrum`. The default follows the lowest precision that the pass
             used, including autocast inside `forward` and products in TF32.
-        progress: Whether to show a bar over a loader. By default one appears after a second.
+        progress: Whether to show a bar over a loader. By default one appears in a terminal after a second.
         gather: Under torch.distributed, whether every rank gets the samples of all ranks. By default it does if
             `model` is the DistributedDataParallel wrapper. Call `analyze` on every rank.
         check: Whether to test each layer's space on up to four transformed copies of the first four samples,

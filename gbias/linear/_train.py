@@ -43,7 +43,7 @@ def train(
     learning_rate: float | None = None,
     momentum: float | None = None,
     every: int | None = None,
-    progress: bool = True,
+    progress: bool | None = None,
     optimizer: OptimizerLike | None = None,
     weight_decay: float | None = None,
     space: SpaceLike | None = None,
@@ -67,7 +67,7 @@ def train(
         momentum: Nesterov's. The default is 0.97 with adaptive steps and 0 with plain ones. The theorem is
             about descent without momentum, so for that pass 0.
         every: The steps between records, by default a hundredth of them. The last step has one too.
-        progress: Whether to show a bar once a run has taken a second.
+        progress: Whether to show a bar once a run has taken a second. By default only a terminal gets one.
         optimizer: A torch optimizer on the model's parameters, which it steps in their own dtype. Or its class,
             which is given whichever of `learning_rate`, `momentum` and `weight_decay` you pass.
         weight_decay: λ, which adds λ ‖W‖² / 2 to the loss. The data then need not be separable, as it otherwise
@@ -117,8 +117,9 @@ def train(
     # With weight decay, as in regression, there is a least loss on any data.
     if not (network.relu or has_decay) and task.targets is None:
         check_separable(task)
-    is_shown, can_tune = truth_value(progress, "progress"), optimizer is not None or learning_rate is not None
-    with ensemble.writing_back(), trange(steps + 1, desc="train", disable=not is_shown, delay=1) as bar:
+    is_off = None if progress is None else not truth_value(progress, "progress")
+    can_tune = optimizer is not None or learning_rate is not None
+    with ensemble.writing_back(), trange(steps + 1, desc="train", disable=is_off, delay=1) as bar:
         for step in bar:
             leaf = ensemble.weights.detach().requires_grad_()
             ensemble.weights, margins = descent.hold(ensemble.weights, margins_at(leaf))
@@ -130,7 +131,7 @@ def train(
                 records[step] = record(
                     network, task, ensemble.layers(ensemble.weights), log_loss.detach(), margin
                 )
-            if is_shown and step % 50 == 0:
+            if not bar.disable and step % 50 == 0:
                 bar.set_postfix(log_loss=log_loss.max().item(), refresh=False)
             if step < steps:
                 ensemble.notify_hooks(task.x)

@@ -176,7 +176,7 @@ def map_batches(
 
     def each() -> list[Result]:
         results: list[Result] = []
-        for batch in loader if progress is False else _with_bar(loader, delay=0 if progress else 1):
+        for batch in loader if progress is False else _with_bar(loader, progress):
             results.append(
                 work(batch if isinstance(batch, Batch) else signature.batch(batch, kwargs, wanted_labels))
             )
@@ -189,10 +189,11 @@ def map_batches(
     return keeping_streams(each, loader)
 
 
-def _with_bar(batches: Iterable[object], delay: float) -> Iterable[object]:
+def _with_bar(batches: Iterable[object], progress: bool | None) -> Iterable[object]:
     from tqdm.auto import tqdm  # Here, since it is slow to import.
 
-    return tqdm(batches, desc="gbias", unit="batch", delay=delay, leave=False)
+    delay, is_off = (0, False) if progress else (1, None)  # None is off unless stderr is a terminal.
+    return tqdm(batches, desc="gbias", unit="batch", delay=delay, leave=False, disable=is_off)
 
 
 def check_some(batches: Sized) -> None:

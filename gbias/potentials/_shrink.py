@@ -68,7 +68,7 @@ def shrink(
         temperature: The temperature of the shaken frames and of the dynamics, in K.
         modal: SevenNet's fidelity or MACE's head, if the model has several. The small model has only that one.
         seed: Fixes every random choice.
-        progress: Whether to show bars. By default they appear after a second.
+        progress: Whether to show bars. By default they appear in a terminal after a second.
 
     Returns:
         What was measured on the written file, and its calculator.

@@ -120,7 +120,7 @@ def symmetry(
         most_frames: The most frames to use. If there are more, evenly spaced ones are taken.
         modal: SevenNet's fidelity or MACE's head, for a model that is given by its name or file.
         seed: Fixes the random rotations and directions.
-        progress: Whether to show a bar. By default it appears after a second.
+        progress: Whether to show a bar. By default it appears in a terminal after a second.
 
     Returns:
         The spreads over rotations, the net force and torque, and the distance from a gradient.
@@ -143,7 +143,8 @@ def symmetry(
     if not hasattr(calculator, "get_forces"):
         raise TypeError(f"Expected an ASE calculator, received {type(calculator).__name__}.")
     found: defaultdict[str, list[Any]] = defaultdict(list)
-    for atoms in tqdm(chosen, "gbias", leave=False, disable=progress is False, delay=0 if progress else 1):
+    is_off = None if progress is None else not progress  # None is off unless stderr is a terminal.
+    for atoms in tqdm(chosen, "gbias", leave=False, disable=is_off, delay=0 if progress else 1):
         figures = _over_rotations(calculator, atoms, Rotation.random(rotations, random).as_matrix())
         for name, values in (figures | _finite_differences(calculator, atoms, random)).items():
             found[name].append(np.ravel(values))

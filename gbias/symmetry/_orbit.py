@@ -111,7 +111,7 @@ def orbit_spectrum(
         batch: As for `analyze`.
         kwargs: As for `analyze`.
         floor: As for `analyze`.
-        progress: Whether a bar counts the passes. By default one appears after a second.
+        progress: Whether a bar counts the passes. By default one appears in a terminal after a second.
 
     Returns:
         A `Spectrum` with one entry a sample, or with `layers` a dict of them by name.
@@ -128,9 +128,8 @@ def orbit_spectrum(
     from tqdm.auto import tqdm  # Here, since it is slow to import.
 
     batches = operator.length_hint(inputs) if is_many_batches(inputs) else 1
-    with tqdm(
-        desc="gbias", unit="pass", delay=0 if progress else 1, leave=False, disable=progress is False
-    ) as bar:
+    is_off = None if progress is None else not progress  # None is off unless stderr is a terminal.
+    with tqdm(desc="gbias", unit="pass", delay=0 if progress else 1, leave=False, disable=is_off) as bar:
 
         def count(orbit: Orbit) -> None:
             is_new, bar.total = not bar.n, len(orbit) * batches or None

@@ -74,7 +74,7 @@ def shrink(
         rules: A dict from your own classes of layers to their subclasses of `gbias.rules.Rule`. A layer with no
             rule keeps its width.
         seed: With the same one, `keep` and `tolerance` give the same model.
-        progress: Whether to show bars. By default they appear after a second.
+        progress: Whether to show bars. By default they appear in a terminal after a second.
 
     Returns:
         The small model, with its widths and what was measured.

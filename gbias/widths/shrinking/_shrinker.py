@@ -90,7 +90,7 @@ class Shrinker:
 
     def bar(self, title: str, total: int) -> tqdm:
         """With `progress` None it appears after a second."""
-        is_off, delay = self._progress is False, 0 if self._progress else 1
+        is_off, delay = None if self._progress is None else not self._progress, 0 if self._progress else 1
         return tqdm(desc=f"gbias: {title}", total=total, leave=False, disable=is_off, delay=delay)
 
     def _rules_of(self, model: nn.Module) -> dict[str, Rule]:
