@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from digits import all_digits
 from matplotlib.figure import Figure
+from plotting import Figures
 from torch import Tensor, nn
 from tqdm import trange
 
@@ -67,6 +68,7 @@ class Study(NamedTuple):
     model: nn.Module
     runs: dict[str, list[gbias.Probe]]
     comparisons: dict[str, gbias.Comparison]
+    seeds: dict[str, list[tuple[float, float, float]]]  # The effective rank before and after, and the accuracy.
 
 
 def zeros_and_fives() -> tuple[Tensor, Tensor]:
@@ -84,7 +86,7 @@ def trained(name: str, x: Tensor, y: Tensor, steps: int, seed: int) -> tuple[nn.
     model = build()
     optimizer = torch.optim.Adam(model.parameters(), rate)
     with gbias.attach(model, space, every=20, inputs=x[:WATCHED]) as probe:
-        for _ in trange(steps, desc=f"{name}, seed {seed}", leave=False):
+        for _ in trange(steps, desc=f"{name}, seed {seed}", leave=False, disable=None):
             batch = torch.randint(HELD_OUT, len(x), (BATCH,))
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
@@ -96,7 +98,7 @@ def trained(name: str, x: Tensor, y: Tensor, steps: int, seed: int) -> tuple[nn.
 def study(name: str, x: Tensor, y: Tensor, steps: int, seeds: int) -> Study:
     """Each seed starts from the same weights twice, and sees the same batches."""
     runs: dict[str, list[gbias.Probe]] = {"true labels": [], "shuffled labels": []}
-    analyses, models = [], []
+    analyses, models, rows = [], [], {kind: [] for kind in runs}
     for seed in range(seeds):
         shuffled = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(100 + seed))]
         for kind, labels in zip(runs, (y, shuffled), strict=True):
@@ -106,6 +108,7 @@ def study(name: str, x: Tensor, y: Tensor, steps: int, seeds: int) -> Study:
                 is_right = (model(x).argmax(dim=1) == labels).double()
             held_out, seen = is_right[:HELD_OUT].mean(), is_right[HELD_OUT:].mean()
             before, after = (probe.history[index].summary().median for index in (0, -1))
+            rows[kind].append((before, after, held_out.item()))
             print(
                 f"{name}, {kind}, seed {seed}: effective rank {before:.0f} -> {after:.0f}, "
                 f"accuracy {seen:.1%} trained on, {held_out:.1%} held out",
@@ -122,13 +125,15 @@ def study(name: str, x: Tensor, y: Tensor, steps: int, seeds: int) -> Study:
         "the digits": gbias.compare(analyses, [analysis.data for analysis in analyses]),
     }
     print(f"\n{name}, true labels, seed 0\n{analyses[0]}\n")
-    return Study(models[0], runs, comparisons)
+    return Study(models[0], runs, comparisons, rows)
 
 
 def draw(studies: dict[str, Study]) -> Figure:
     figure = Figure(figsize=(13, 4), layout="constrained")
     *by_step, differences = figure.subplots(1, 1 + len(studies))
-    for index, (axes, (name, (_, runs, comparisons))) in enumerate(zip(by_step, studies.items(), strict=True)):
+    for index, (axes, (name, (_, runs, comparisons, _))) in enumerate(
+        zip(by_step, studies.items(), strict=True)
+    ):
         gbias.report.plot_training(runs, ax=axes).set(title=name, ylim=(0, 784))
         axes.axhline(digits := comparisons["the digits"].second, color="grey", lw=0.8)
         axes.annotate("the digits", (1, digits), xycoords=("axes fraction", "data"), ha="right", va="bottom")
@@ -148,7 +153,7 @@ def draw(studies: dict[str, Study]) -> Figure:
     return figure
 
 
-def shrink(model: nn.Module, x: Tensor, y: Tensor, steps: int) -> None:
+def shrink(model: nn.Module, x: Tensor, y: Tensor, steps: int) -> Figures:
     small = gbias.shrink(model, x[HELD_OUT:], keep=0.5, steps=steps)
     with torch.no_grad():
         before, after = (
@@ -156,9 +161,11 @@ def shrink(model: nn.Module, x: Tensor, y: Tensor, steps: int) -> None:
         )
     print(f"\nThe escnn network of seed 0, shrunk without labels\n{small}\n")
     print(f"Accuracy on the {HELD_OUT} held-out digits: {before:.1%} before, {after:.1%} after")
+    sizes = [sum(weight.numel() for weight in m.parameters()) for m in (model, small.model)]
+    return {"parameters": sizes, "accuracy": [before.item(), after.item()]}
 
 
-def main() -> None:
+def main() -> Figures:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=400, help="training steps for each model")
     parser.add_argument("--seeds", type=int, default=3, help="runs of each model with each kind of labels")
@@ -172,7 +179,7 @@ def main() -> None:
     print(
         "| Effective rank of | Trained | Against | Its rank | Difference | 95% interval |\n" + "|---" * 6 + "|"
     )
-    for name, (*_, comparisons) in studies.items():
+    for name, (_, _, comparisons, _) in studies.items():
         for control, found in comparisons.items():
             low, high = found.interval
             print(
@@ -180,10 +187,18 @@ def main() -> None:
                 f"| {low:.0f} to {high:.0f}{', which holds zero' * (low <= 0 <= high)} |"
             )
     draw(studies).savefig(arguments.figure, dpi=120)
-    named = {f"{name}, {kind}": seeds for name, (_, runs, _) in studies.items() for kind, seeds in runs.items()}
+    named = {
+        f"{name}, {kind}": seeds for name, (_, runs, *_) in studies.items() for kind, seeds in runs.items()
+    }
     page = gbias.report.write_page(named, arguments.figure.with_suffix(".html"))
-    shrink(studies["D4 escnn network"].model, x, y, arguments.steps)
+    shrunk = shrink(studies["D4 escnn network"].model, x, y, arguments.steps)
     print(f"\nSaved {arguments.figure}. Open the report in a browser: {page}")
+    return {
+        "seeds": {name: each.seeds for name, each in studies.items()},
+        "comparisons": {name: each.comparisons for name, each in studies.items()},
+        "shrunk": shrunk,
+        "page": page,
+    }
 
 
 if __name__ == "__main__":

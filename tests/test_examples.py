@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.programs import ROOT, curves, quick_run, run_example, run_program
+from tests.programs import ROOT, curves, quick_run, run_example
 
 pytestmark = pytest.mark.slow
 
@@ -18,31 +18,27 @@ def effective_rank(values, depth):
 
 def test_the_demos_intervals_and_picture_follow_from_its_seeds(tmp_path):
     arguments = "--steps", "50", "--seeds", "2", "--figure", tmp_path / "demo.png"
-    output, saved = run_program("examples/demo.py", *arguments)
+    found, saved = run_example("demo", *arguments)
     *by_step, differences = saved["demo.png"].axes
     for axes, bars in zip(by_step, (differences.containers[:4], differences.containers[4:]), strict=True):
-        name, pattern = axes.get_title(), r"labels, seed \d: effective rank (\d+) -> (\d+).* ([\d.]+)% held out"
-        true, shuffled = (
-            np.array(re.findall(f"{name}, {kind} {pattern}", output), float) for kind in ("true", "shuffled")
-        )
-        assert true[:, 2].max() > 75 > shuffled[:, 2].max()
+        seeds, comparisons = (found[part][axes.get_title()] for part in ("seeds", "comparisons"))
+        true, shuffled = (np.array(seeds[kind]) for kind in ("true labels", "shuffled labels"))
+        assert true[:, 2].max() > 0.75 > shuffled[:, 2].max()
         assert true[:, 0].tolist() == shuffled[:, 0].tolist() != true[:, 1].tolist()
-        for line, seeds in zip(axes.lines, (true, shuffled), strict=False):
-            assert line.get_ydata()[[0, -1]] == pytest.approx(seeds[:, :2].mean(0), abs=0.51)
-        rows = np.array(re.findall(rf"{name} \|.* (\S+) \| (\S+) to ([-\d]+)", output), float)
-        # With two seeds, half a unit of rounding moves an end by up to 13.
-        assert rows[0, 1:] == pytest.approx(
-            stats.ttest_rel(true[:, 1], true[:, 0]).confidence_interval(), abs=15
-        )
-        assert rows[1, 0] == pytest.approx(true[:, 1].mean() - shuffled[:, 1].mean(), abs=1.5)
+        for line, rows in zip(axes.lines, (true, shuffled), strict=False):
+            assert line.get_ydata()[[0, -1]] == pytest.approx(rows[:, :2].mean(0), abs=0.01)
+        paired = stats.ttest_rel(true[:, 1], true[:, 0]).confidence_interval()
+        assert comparisons["untrained"].interval == pytest.approx(paired, abs=0.01)
+        difference = true[:, 1].mean() - shuffled[:, 1].mean()
+        assert comparisons["shuffled labels"].difference == pytest.approx(difference, abs=0.01)
         drawn = [bar.lines[2][0].get_segments()[0][:, 0] for bar in bars]
-        assert np.array(drawn) == pytest.approx(rows[:, 1:], abs=0.51)
-    assert rows[:3, 0].max() < -100  # The MLP is far below each of its controls.
-    large, small = (int(n.replace(",", "")) for n in re.search(r"parameters +(\S+) +(\S+)", output).groups())
+        assert np.array(drawn) == pytest.approx(np.array([each.interval for each in comparisons.values()]))
+    for control in ("untrained", "shuffled labels", "shuffled weights"):
+        assert found["comparisons"]["Plain MLP"][control].difference < -100
+    (large, small), (before, after) = found["shrunk"]["parameters"], found["shrunk"]["accuracy"]
     assert small < 0.6 * large
-    before, after = map(float, re.search(r"([\d.]+)% before, ([\d.]+)% after", output).groups())
-    assert after > before - 10
-    assert Path(output.splitlines()[-1].partition("browser: ")[2]).is_file()
+    assert after > before - 0.1
+    assert Path(found["page"]).is_file()
 
 
 def test_the_gallery_lists_every_script_and_each_runs_its_main():
