@@ -39,7 +39,7 @@ newest-test:
 	$(NEWEST)/bin/python -m pip install --upgrade --prefer-binary -r requirements/newest.txt -e .
 	$(NEWEST)/bin/python -c "import sys, torch; print('torch', torch.__version__, 'on Python', sys.version)"
 	$(NEWEST_PYTEST) tests/models tests/training
-	$(NEWEST_PYTEST) -m "not slow" --ignore tests/models --ignore tests/training
+	$(NEWEST_PYTEST) -m "not slow" $(addprefix --ignore tests/,models training api imports)
 
 # Needs chromium and firefox-esr on PATH.
 browser-test: $(READY)

@@ -4,12 +4,14 @@ import re
 
 import pytest
 
-LACKING = "escnn|lie_learn|e2cnn|cuequivariance|cuequivariance_torch|mace|sevenn|mlxtend|cvxpy"
+LIBRARIES = "escnn|lie_learn|e2cnn|cuequivariance|cuequivariance_torch|mace|sevenn|mlxtend|cvxpy|torch_pruning"
+# The newest torch has no TorchScript compiler, without which torch_geometric cannot be imported either.
+LACKING = re.compile(f"No module named '({LIBRARIES})'|'torch.jit' has no attribute '(script|trace)'")
 
 
 def skipped_if_lacking(report):
-    if report.failed and (found := re.search(f"No module named '({LACKING})'", str(report.longrepr))):
-        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, f"It needs {found[1]}.")
+    if report.failed and (found := LACKING.search(str(report.longrepr))):
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, found[0])
     return report
 
 

@@ -2,7 +2,6 @@
 
 import io
 import sqlite3
-import sys
 import threading
 import warnings
 
@@ -250,7 +249,7 @@ def test_a_copy_is_trained_and_saved_on_its_own():
 
 def test_a_chain_that_is_too_long_to_copy_is_refused_in_words():
     model = mlp()
-    for _ in range(20 * sys.getrecursionlimit()):
+    for _ in range(500_000):  # From Python 3.14 on, only the size of the stack limits the depth.
         model.chain = [getattr(model, "chain", None)]
     with pytest.raises(ValueError, match="could not make one"):
         gbias.analyze(model, torch.randn(2, 8), G)

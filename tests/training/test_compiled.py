@@ -75,7 +75,7 @@ TRACERS = {
     "script a loaded copy": lambda model, x: torch.jit.script(pickle.loads(pickle.dumps(model))),
     "export": lambda model, x: torch.export.export(model, (x,), strict=False).module(),
     "export strictly": lambda model, x: torch.export.export(model, (x,), strict=True).module(),
-    "trace": torch.jit.trace,
+    "trace": lambda model, x: torch.jit.trace(model, x),
     "fx": lambda model, x: torch.fx.symbolic_trace(nn.Sequential(model)),
 }
 
