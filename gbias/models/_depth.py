@@ -115,6 +115,8 @@ class StrayWeights:
                 weights = list(weights_of(modules_of(module).values()))
                 weights += [buffer for buffer in buffers if buffer is not None and buffer.is_floating_point()]
                 self._names.update(dict.fromkeys(map(id, [*weights, *weights_of([originals[name]])]), name))
+                for weight in weights:  # A later pass may write to a buffer in place.
+                    hooks.callback(weight.requires_grad_, weight.requires_grad)
                 _require_gradients(weights, True)
                 enter, leave = (partial(_require_gradients, weights, flag) for flag in (False, True))
                 hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
