@@ -31,9 +31,12 @@ def check_output(output: OutputChoice) -> None:
 
 
 def select_output(
-    result: object, output: OutputChoice, samples: Samples
+    result: object, output: OutputChoice, samples: Samples, unchanged: object = None
 ) -> tuple[Float[Tensor, "batch outputs"], str]:
-    """The numbers of each sample, and a description of them. There are several only for "all"."""
+    """The numbers of each sample, and a description of them. There are several only for "all".
+
+    `unchanged` is the result of the model before a cut. A margin is then that of the two logits that led there.
+    """
     takes_all, choice = split_output(output)
     picked, origin = _pick(result, choice, samples)
     values, is_summed = _by_sample(picked, samples, "The output= function" if callable(choice) else "The model")
@@ -68,7 +71,8 @@ def select_output(
             '"all".'
         )
     else:
-        winner, runner_up = values.topk(2, dim=1).values.split(1, dim=1)
+        ranked = values if unchanged is None else _by_sample(_pick(unchanged, choice, samples)[0], samples)[0]
+        winner, runner_up = values.gather(1, ranked.topk(2, dim=1).indices).split(1, dim=1)
         values, description = winner - runner_up, f"winning logit less the runner-up, of {count} outputs"
     if origin:
         description += f", from {origin}"
@@ -125,7 +129,9 @@ def _pick(result: object, choice: object, samples: Samples) -> tuple[object, str
     return (held[keys[0]], f"entry {keys[0]!r} of the output") if held and len(keys) == 1 else (result, "")
 
 
-def _by_sample(result: object, samples: Samples, source: str) -> tuple[Float[Tensor, "batch outputs"], bool]:
+def _by_sample(
+    result: object, samples: Samples, source: str = "The model"
+) -> tuple[Float[Tensor, "batch outputs"], bool]:
     """And whether they are sums over nodes."""
     values, _ = first_answer("unwrap", result) or (result, None)
     if not isinstance(values, Tensor) or not values.is_floating_point():

@@ -9,7 +9,7 @@ import torch
 
 from gbias.common import plain_name
 from gbias.groups import IrrepNames, irrep_names
-from gbias.models import Replica, Runner, check_some, select_output
+from gbias.models import Replica, Runner, check_some, copied, select_output
 from gbias.widths._cut import LayerProjection, projecting
 from gbias.widths._layer import LayerMoments
 
@@ -77,17 +77,19 @@ def measured_error(
     """The root mean square change of the output. Round-off, which `floor` sets, counts as none."""
 
     def squares(replica: Replica) -> tuple[int, float, float]:
-        call, scores = replica.call(), []
+        call, scores, unchanged = replica.call(), [], None
         if not call.samples.count:
             raise ValueError("A batch is empty. inputs must be a batch of one or more samples.")
         for visit in (None, projecting(cuts)):
             result = replica.run(call.arguments(), visit)
-            values, description = select_output(result, replica.copy_of(runner.options.output), call.samples)
+            unchanged = copied(result) if visit is None else unchanged
+            choice = replica.copy_of(runner.options.output)
+            values, description = select_output(result, choice, call.samples, unchanged)
             if description != output:
                 raise ValueError(
                     f"The survey's output is {output}, and this is {description}. Pass its output=."
                 )
-            scores.append(values.detach().double())
+            scores.append(values.detach().double().clone())
         if not scores[0].isfinite().all():
             raise ValueError("The model's output has NaN or infinite entries. Look for them in the inputs.")
         return (

@@ -12,7 +12,7 @@ import numpy as np
 
 from gbias.common import GbiasWarning
 from gbias.groups import IrrepNames, irrep_names
-from gbias.models import Losses, Model, OutputChoice, Replica, check_some, select_output
+from gbias.models import Losses, Model, OutputChoice, Replica, check_some, copied, select_output
 from gbias.spaces import SpaceLike
 from gbias.spectra import Table, columns, wrap
 from gbias.widths._cut import Cut, at_random, projecting, runner_for
@@ -125,10 +125,11 @@ def sweep(
             check_alike(survey.layers, surveyor.result().layers)
             chosen["random"] = [at_random(cut, surveyor.actions()) for cut in chosen["balanced"]]
             cuts.extend([*((by, cut) for by, alike in chosen.items() for cut in alike), *dropped])
-        call, scores = replica.call(), []
+        call, scores, unchanged = replica.call(), [], None
         for cut in (None, *(cut for _, cut in cuts)):
             result = replica.run(call.arguments(), None if cut is None else projecting(cut.layers))
-            picked = select_output(result, replica.copy_of(runner.options.output), call.samples)[0]
+            unchanged = copied(result) if cut is None else unchanged
+            picked = select_output(result, replica.copy_of(runner.options.output), call.samples, unchanged)[0]
             scores.append(picked.detach().double().clone())
             losses.add(cut, replica, call.samples, result)
         return [float((each - scores[0]).square().sum()) for each in scores[1:]]

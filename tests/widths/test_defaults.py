@@ -135,6 +135,23 @@ def test_a_cut_by_error_stays_within_it_and_keeps_no_more_than_it_must(error):
     assert cut.measured <= error < change_under(survey.cut((cut.layers["hidden"].channels - 1) / 32), model, x)
 
 
+def test_a_margin_is_measured_between_the_logits_that_led_before_the_cut():
+    model, x = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 10)), 10 * torch.randn(300, 8)
+    survey, y = gbias.survey(model, x, layers="1"), model(x)
+
+    def change(cut):
+        with cut.applied(model):
+            z = model(x)
+        assert (z.argmax(1) != y.argmax(1)).any()
+        first, second = (z - y).gather(1, y.topk(2).indices).T
+        return (first - second).square().mean().sqrt().item()
+
+    cut = survey.cut(error=1)
+    assert 1 >= change(cut) == pytest.approx(cut.measured, 1e-4)
+    row = gbias.sweep(model, x, torch.square, survey, 0.1).rows[0]
+    assert row["measured"] == pytest.approx(change(survey.cut(0.1)), 1e-4)
+
+
 def test_a_cut_by_error_needs_enough_sites_and_the_model(tmp_path):
     model, x = Lengths(), torch.randn(200, 32)
     with pytest.raises(ValueError, match="Too few sites"):
