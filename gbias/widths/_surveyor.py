@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 import torch
-from jaxtyping import Bool
 from torch import Tensor
 
 from gbias.atoms import as_module
@@ -38,6 +37,7 @@ from gbias.spaces import Action, Site, SpaceLike, channel_axes, site_of
 from gbias.spectra import Frame, Moment, default_floor, frame_of
 from gbias.symmetry import check_layouts
 from gbias.widths._layer import LayerMoments, Origin, check_same_frame
+from gbias.widths._padding import Masks
 from gbias.widths._source import Source
 from gbias.widths._survey import Survey, joined_surveys, light, placed_as
 
@@ -76,9 +76,10 @@ def survey(
     """How many copies of each irrep some layers need, over all samples and all their pixels or nodes.
 
     It takes one forward and one backward pass a batch, and keeps the second moments of each layer's activations
-    and gradients. A *site* is a pixel, voxel, token, node or edge, and otherwise a row of axis 0. Sites that an
-    input such as `attention_mask` hides from the output do not count. With fewer sites than copies, some values
-    are zero for that reason alone, and the survey warns.
+    and gradients. A *site* is a pixel, voxel, token, node or edge, and otherwise a row of axis 0. Sites that a
+    mask hides from the output do not count, whether it is an input such as `attention_mask`, a boolean tensor
+    that the model builds, or a vector of lengths. With fewer sites than copies, some values are zero for that
+    reason alone, and the survey warns.
 
     Args:
         model: As for `analyze`.
@@ -195,12 +196,13 @@ class Surveyor:
         call, index = replica.call(), self._batches
         if not call.samples.count:
             raise ValueError(f"Batch {index} is empty. inputs must be a batch of one or more samples.")
-        trace = Trace(replica, call, keeps_values=True)
+        replica.prepare()
+        with Masks(call) as masks:
+            trace = Trace(replica, call, keeps_values=True)
         _check_finite(trace.scores, "the output", index)
         targets = trace.layer_targets()
         fitting = _sites(trace, list(targets))
-        sites = {tap: fitting[tap] for tap in _distinct(self._runner, list(fitting))}
-        masks = {tap: _mask_at(call, tap, site) for tap, site in sites.items()}
+        sites = distinct = {tap: fitting[tap] for tap in _distinct(self._runner, list(fitting))}
         moments, has_gradient = dict[Tap, Moment](), dict[Tap, Tensor]()
         for jacobian in _jacobians(trace, index):
             wanted = {tap: targets[tap] for tap in sites}
@@ -211,15 +213,16 @@ class Surveyor:
                 y = sites[tap].gather(tap.layout.action._from_gradient(gradient[:, 0]))
                 new = Moment.of(y, sites[tap].action)
                 moments[tap] = moments[tap] + new if tap in moments else new
-                if masks[tap] is not None:
-                    has_gradient[tap] = y.any(dim=1) | has_gradient.get(tap, False)
+                has_gradient[tap] = y.any(dim=1) | has_gradient.get(tap, False)
         sites = _checked(replica, trace, sites)
         for tap, site in sites.items():
-            x, mask = site.gather(cast(Tensor, tap.value)), masks[tap]
-            count = len(x) * x.shape[2]
-            if mask is not None:
-                is_padding = _padding(mask, has_gradient[tap])
-                x, count = x.masked_fill(is_padding[:, None], 0), count - int(is_padding.sum())
+            x, is_padding = (
+                site.gather(cast(Tensor, tap.value)),
+                masks.padding(site, tap.shape, has_gradient[tap]),
+            )
+            count = int((~is_padding).sum())
+            if is_padding.any():
+                x = x.masked_fill(is_padding[:, None], 0)
             _check_finite(x, f"the output of {tap.place.name!r}", index)
             floor = self._runner.options.floor
             floor = (
@@ -227,7 +230,7 @@ class Surveyor:
             )
             frame, activations = frame_of(site.action, x.shape[1]), Moment.of(x, site.action)
             self._add_layer(tap, Sums(frame, _origin(tap), floor, count, activations, moments[tap]))
-        covered = {tap.layer for tap in sites} | {tap.layer for tap in fitting if tap not in masks}
+        covered = {tap.layer for tap in sites} | {tap.layer for tap in fitting if tap not in distinct}
         notes = trace.explain_missing(covered if sites else set())
         if trace.scores.shape[1] > MOST_EXACT_OUTPUTS:
             notes.append("The gradients are estimated from one random sum of the outputs a sample.")
@@ -325,25 +328,6 @@ def _checked(replica: Replica, trace: Trace, sites: dict[Tap, Site]) -> dict[Tap
             trace.left_out[tap.layer] = check.refusal(tap.layer.name)
     trace.mistakable |= misread
     return {tap: site for tap, site in sites.items() if tap.layer not in misread}
-
-
-def _mask_at(call: Call, tap: Tap, site: Site) -> Bool[Tensor, "rows count"] | None:
-    """An input that is called a mask, if it has an entry for each site of this tensor."""
-    for mask in (leaf.tensor for leaf in call.leaves if "mask" in leaf.name.lower() and leaf.tensor.ndim):
-        for view in (mask, mask[..., None], mask[:, None]):
-            if view.ndim == len(tap.shape) and all(
-                a in (1, b) for a, b in zip(view.shape, tap.shape, strict=True)
-            ):
-                at_sites = site.gather((view != 0).expand(tap.shape))
-                if (at_sites == at_sites[:, :1]).all():
-                    return at_sites[:, 0]
-    return None
-
-
-def _padding(mask: Tensor, has_gradient: Tensor) -> Tensor:
-    """Libraries differ in which value hides a site. It is the one under which no site reaches the output."""
-    hidden = (side for side in (mask, ~mask) if has_gradient.any() and not (side & has_gradient).any())
-    return next(hidden, torch.zeros_like(mask))
 
 
 def _origin(tap: Tap) -> Origin:

@@ -9,6 +9,7 @@ from escnn import gspaces
 from escnn import nn as enn
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.data import DataLoader, TensorDataset
 
 import gbias
@@ -67,6 +68,49 @@ def test_padding_under_a_mask_changes_nothing(hides_with):
     long = gbias.survey(model, (F.pad(x, (0, 0, 0, 7), value=5), mask), layers="hidden").layers["hidden"]
     assert long.sites == short.sites == 80
     assert_close(*(torch.cat(list(each.balanced.values())) for each in (long, short)), 1e-5)
+
+
+class Tokens(nn.Module):
+    """Zero is the padding. `pool` gets the model, the hidden features, the ids and the lengths."""
+
+    def __init__(self, pool):
+        super().__init__()
+        self.hidden, self.rnn, self.head = nn.Embedding(30, 6), nn.GRU(6, 6), nn.Linear(6, 1)
+        self.pool = pool
+
+    def forward(self, ids, lengths):
+        return self.head(self.pool(self, self.hidden(ids), ids, lengths))
+
+
+POOLS = {
+    "ids": lambda model, h, ids, n: (h.tanh() * (ids != 0)[..., None]).sum(1),
+    "lengths": lambda model, h, ids, n: (
+        h.mT.tanh() @ (torch.arange(h.shape[1]) < n[:, None]).float()[..., None]
+    )[..., 0],
+    "maximum": lambda model, h, ids, n: h.masked_fill(ids[..., None] == 0, -torch.inf).amax(1),
+    "class token": lambda model, h, ids, n: F.scaled_dot_product_attention(
+        h[:, None, :1], h[:, None], h[:, None], ids[:, None, None] > 0
+    )[:, 0, 0],
+    "sliced": lambda model, h, ids, n: torch.stack([row[:end].mean(0) for row, end in zip(h, n, strict=True)]),
+    "packed": lambda model, h, ids, n: model.rnn(pack_padded_sequence(h, n, True, False))[1][0],
+}
+
+
+@pytest.mark.parametrize("pool", POOLS.values(), ids=POOLS)
+def test_padding_that_the_model_finds_itself_does_not_count(pool):
+    model, lengths = Tokens(pool), torch.randint(2, 8, (20,))
+    is_real = torch.arange(11) < lengths[:, None]
+    ids = torch.randint(1, 30, (20, 11)) * is_real
+    layer = gbias.survey(model, {"ids": ids, "lengths": lengths}, layers="hidden").layers["hidden"]
+    real = model.hidden(ids[is_real]).double()
+    assert layer.sites == len(real)
+    assert_close(*layer.activations.values(), torch.linalg.svdvals(real) / len(real) ** 0.5, 1e-5)
+
+
+@pytest.mark.parametrize("pool", [lambda model, h, ids, n: h.amax(1), lambda model, h, ids, n: h[:, 0]])
+def test_sites_with_no_gradient_count_unless_a_mask_hides_them(pool):
+    inputs = {"ids": torch.randint(1, 30, (20, 11)), "lengths": torch.full((20,), 11)}
+    assert gbias.survey(Tokens(pool), inputs, layers="hidden").layers["hidden"].sites == 220
 
 
 def test_points_are_declared_as_sites_and_a_cut_keeps_their_symmetry():
