@@ -1,7 +1,7 @@
 """Which numbers of a model's output are differentiated."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
 import torch
@@ -9,13 +9,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from gbias.models._samples import Samples
-from gbias.models._trees import entries, leaves
+from gbias.models._trees import Leaf, entries, leaves
 from gbias.plugin import first_answer
+from gbias.spaces import is_trivial, read_mover
 
 Picker = str | Callable[[Any], object]
 OutputChoice = SupportsIndex | Picker | tuple[str, Picker] | None
 
-_USUAL_KEYS = ("energy", "total_energy", "logits")
+_USUAL_KEYS = ("energy", "total_energy", "inferred_total_energy", "logits")
 _CHOICES = 'output must be "all", a key, an index, or a function from the output to one number a sample'
 
 
@@ -31,15 +32,17 @@ def check_output(output: OutputChoice) -> None:
 
 
 def select_output(
-    result: object, output: OutputChoice, samples: Samples, unchanged: object = None
+    result: object, output: OutputChoice, samples: Samples, unchanged: object = None, typed: Sequence[Leaf] = ()
 ) -> tuple[Float[Tensor, "batch outputs"], str]:
     """The numbers of each sample, and a description of them. There are several only for "all".
 
     `unchanged` is the result of the model before a cut. A margin is then that of the two logits that led there.
+    `typed` are the result's tensors with the types that modules declare for them.
     """
     takes_all, choice = split_output(output)
     picked, origin = _pick(result, choice, samples)
-    values, is_summed = _by_sample(picked, samples, "The output= function" if callable(choice) else "The model")
+    source = "The output= function" if callable(choice) else "The model"
+    values, is_summed = _by_sample(picked, samples, source, result)
     count = values.shape[1]
     if is_summed and count > 1 and (takes_all or not hasattr(choice, "__index__") or _cancels(picked, values)):
         entry = f"out[{choice!r}]" if isinstance(choice, str) else "out"
@@ -71,7 +74,12 @@ def select_output(
             '"all".'
         )
     else:
-        ranked = values if unchanged is None else _by_sample(_pick(unchanged, choice, samples)[0], samples)[0]
+        _check_scalars(picked, typed or leaves(result))
+        ranked = (
+            values
+            if unchanged is None
+            else _by_sample(_pick(unchanged, choice, samples)[0], samples, source, unchanged)[0]
+        )
         winner, runner_up = values.gather(1, ranked.topk(2, dim=1).indices).split(1, dim=1)
         values, description = winner - runner_up, f"winning logit less the runner-up, of {count} outputs"
     if origin:
@@ -95,6 +103,33 @@ def any_scores(result: object, samples: Samples) -> tuple[Float[Tensor, "batch 1
 
 def _cancels(by_node: object, sums: Tensor) -> bool:
     return bool(sums.abs().max() < 1e-3 * leaves(by_node)[0].tensor.abs().max())
+
+
+def _check_scalars(picked: object, typed: Sequence[Leaf]) -> None:
+    tensor = leaves(picked)[0].tensor
+    for leaf in (leaf for leaf in typed if leaf.tensor is tensor and leaf.feature_type is not None):
+        if not is_trivial(read_mover(leaf.feature_type, tuple(tensor.shape))):
+            entry = _entry(leaf) if picked is tensor else f"{_entry(leaf)}.tensor"
+            raise ValueError(
+                f"The output is declared as {leaf.feature_type}, which the group moves, so it is no list of "
+                f'logits. Pass output=lambda out: {entry}.flatten(1).square().sum(1), an index, or "all".'
+            )
+
+
+def _entry(leaf: Leaf) -> str:
+    return "out" + "".join(f"[{key!r}]" for key in leaf.path)
+
+
+def _how_to_pick(result: object) -> str:
+    real = [
+        leaf for leaf in leaves(result) if leaf.path and leaf.tensor.is_floating_point() and leaf.tensor.ndim
+    ]
+    if keys := [repr(leaf.path[0]) for leaf in real if len(leaf.path) == 1 and isinstance(leaf.path[0], str)]:
+        return f"Pass output= one of its keys, {', '.join(keys)}, or a function that gives one number a sample."
+    if not real:
+        return "Pass output= a function that gives one real number a sample."
+    index = ", ".join([":", *["0"] * (real[0].tensor.ndim - 1)])
+    return f"Pass output= a function that picks one a sample, such as lambda out: {_entry(real[0])}[{index}]."
 
 
 def split_output(output: OutputChoice) -> tuple[bool, Any]:
@@ -130,14 +165,14 @@ def _pick(result: object, choice: object, samples: Samples) -> tuple[object, str
 
 
 def _by_sample(
-    result: object, samples: Samples, source: str = "The model"
+    result: object, samples: Samples, source: str, whole: object
 ) -> tuple[Float[Tensor, "batch outputs"], bool]:
-    """And whether they are sums over nodes."""
+    """And whether they are sums over nodes. `whole` is what the result was picked from."""
     values, _ = first_answer("unwrap", result) or (result, None)
     if not isinstance(values, Tensor) or not values.is_floating_point():
         raise TypeError(
             f"{source} returned {getattr(values, 'dtype', type(values).__name__)}, not a tensor of real "
-            "numbers. Pass output= a function that picks one number a sample, such as lambda out: out[0][:, 3]."
+            f"numbers. {_how_to_pick(whole)}"
         )
     batch, nodes = samples.count, samples.nodes
     if values.shape[:1] == (batch,):

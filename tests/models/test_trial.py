@@ -173,6 +173,29 @@ def test_a_map_of_outputs_is_no_list_of_logits():
     assert "runner-up, of 3" in gbias.analyze(model, x[..., :3, :3], "p4m").output
 
 
+def test_a_field_that_turns_is_no_list_of_logits():
+    from escnn import gspaces
+    from escnn import nn as enn
+
+    plane, x = gspaces.rot2dOnR2(4), torch.randn(4, 1, 3, 3)
+    scalar = plane.type(plane.trivial_repr)
+    logits, vector = (enn.R2Conv(scalar, out, 3) for out in (scalar + scalar, plane.type(plane.irrep(1))))
+    assert "runner-up, of 2" in gbias.analyze(logits, x).output
+    with pytest.raises(ValueError, match=r"no list of logits.*out\.tensor\.flatten\(1\)\.square\(\)\.sum\(1\)"):
+        gbias.analyze(vector, x)
+    assert gbias.analyze(vector, x, output=lambda out: out.tensor.flatten(1).square().sum(1)).norm.all()
+
+
+def test_an_output_of_several_parts_is_refused_with_a_choice_that_runs():
+    x = torch.randn(4, 8)
+    with pytest.raises(TypeError, match="one of its keys, 'a', 'b', or"):
+        gbias.analyze(lambda x: {"a": x, "n": x.argmax(1), "b": x.sum(1)}, x, G, depth=2)
+    with pytest.raises(TypeError, match=r"lambda out: out\[1\]\[:, 0\]\."):
+        gbias.analyze(lambda x: (x.sum(), x, x), x, G, depth=2)
+    result = gbias.analyze(lambda x: {"a": x, "inferred_total_energy": x.sum(1)}, x, G, depth=2)
+    assert "inferred_total_energy" in result.output
+
+
 @pytest.mark.parametrize("output", ["forces", ("all", "forces")])
 def test_forces_are_not_summed_over_their_graph(output):
     def model(data):
