@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from gbias.common import ArrayLike
+from gbias.groups import SampledGroup
 from gbias.models import Declared
 from gbias.spaces import Space, SpaceLike
 from gbias.tn._node import Node
@@ -29,7 +30,6 @@ class Layer(Declared):
 
     Attributes:
         depth: 1, for `analyze`.
-        group: Not set, since nodes may differ in their groups. Read each node's `group`.
         in_channels: The number of input channels.
         out_channels: The number of templates, and so of output channels.
         nodes: The one `Node`, or one for each patch. Their `templates` are the parameters.
@@ -79,6 +79,11 @@ class Layer(Declared):
         else:
             features = torch.stack([node(patches[:, place]) for place, node in enumerate(self.nodes)], dim=1)
         return features.mT.unflatten(2, self._counts(x))
+
+    @property
+    def group(self) -> SampledGroup | None:  # type: ignore[override]
+        """That of the one node. None if there are several, which each have their own `group`."""
+        return self.nodes[0].group if len(self.nodes) == 1 else None
 
     def _read(self, x: ArrayLike) -> Float[Tensor, "batch channels *grid"]:
         return self.nodes[0]._read(x, self._grid)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from gbias.common import ArrayLike, truth_value
+from gbias.groups import SampledGroup
 from gbias.models import Declared
 from gbias.spaces import Grid, Space
 from gbias.tn._fit import check_shapes, input_grid, misfit, why_not_linear
@@ -28,8 +29,6 @@ class Network(Declared):
     Attributes:
         support: The shape of the part of x that one last node sees.
         depth: The number of layers.
-        group: Not set, since layers may differ in their groups. `analyze` uses the highest one that moves the
-            input linearly.
         in_channels: The number of input channels.
         out_channels: The number of templates in the last layer.
 
@@ -73,6 +72,11 @@ class Network(Declared):
     def forward(self, x: ArrayLike) -> Float[Tensor, "batch features"]:
         """The last layer's features of `x`, flattened."""
         return self._features(self._read(x), self.depth).flatten(1)
+
+    @property
+    def group(self) -> SampledGroup | None:  # type: ignore[override]
+        """The one that `analyze` uses: the highest layer's that moves the input linearly, if there is one."""
+        return None if (top := self._top()) < 0 else self.layers[top].group
 
     @property
     def order(self) -> float:
@@ -119,10 +123,14 @@ class Network(Declared):
             cell = times(cell, layer.patch)
         return cell
 
+    def _top(self) -> int:
+        """The highest layer with one node whose group acts linearly on the network's input, or -1."""
+        shared = [top for top, moves in enumerate(self._moves_patches) if moves == [True]]
+        return max(shared, key=lambda top: (self.layers[top].nodes[0].group.order > 1, top), default=-1)
+
     def _space_at(self, level: int) -> Space | None:
         """The highest group that acts linearly on the network's input, as it acts on the input of a layer."""
-        shared = [top for top, moves in enumerate(self._moves_patches) if moves == [True]]
-        top = max(shared, key=lambda top: (self.layers[top].nodes[0].group.order > 1, top), default=-1)
+        top = self._top()
         if top < level:
             return None
         node, below = self.layers[top].nodes[0], [layer.nodes[0] for layer in list(self.layers)[level:top]]

@@ -180,3 +180,12 @@ def test_analyze_takes_spheres_side_by_side_for_channels():
 
     side_by_side = gbias.analyze(layer, torch.cat(x.unbind(1), dim=-1), output=lambda y: y.sum((1, 2, 3)))
     assert_close(side_by_side.norm, gbias.analyze(Total(), x, sphere, depth=1).norm)
+
+
+def test_the_group_of_a_network_is_the_one_that_analyze_uses():
+    lower, upper = tn.Layer(spaces.image("D4"), 2, 3), tn.Layer(spaces.image("C4"), 2, 2, in_channels=3)
+    network = tn.Network(lower, upper)
+    assert (lower.group.order, upper.group.order) == (8, 4)
+    assert network.group.name == gbias.analyze(network, torch.randn(3, 1, 4, 4)).group.name == "C4"
+    mixed = tn.Layer([[spaces.image("D4"), spaces.image("C4")]], 2)
+    assert mixed.group is tn.Network(mixed).group is None
