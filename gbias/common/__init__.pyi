@@ -7,8 +7,6 @@ from ._checks import positive_number as positive_number
 from ._checks import real_number as real_number
 from ._checks import truth_value as truth_value
 from ._checks import whole_number as whole_number
-from ._display import html_lines as html_lines
-from ._display import html_table as html_table
 from ._tensors import Constant as Constant
 from ._tensors import Selection as Selection
 from ._tensors import as_array as as_array

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from gbias.common import ArrayLike, html_lines, html_table
+from gbias.common import ArrayLike
 from gbias.linear._adapted import Adapted, as_network
 from gbias.linear._algebra import log_least_weights, log_schatten_norm
 from gbias.linear._data import Task, read_task
@@ -19,7 +19,7 @@ from gbias.linear._separability import is_feasible
 from gbias.linear._stationarity import Slack, check_jacobian, fourier_stationarity, weight_stationarity
 from gbias.linear._vectors import Inputs, read_inputs
 from gbias.spaces import Action, SpaceLike
-from gbias.spectra import wrap
+from gbias.spectra import Table, columns, wrap
 
 _PRICES_SHOWN = 8
 
@@ -80,13 +80,14 @@ class Certificate:
     """The space in which the prices and the norm are taken."""
 
     def __repr__(self) -> str:
-        lines = (f"  {name:<26}{value:<14}{note}".rstrip() for name, value, note in self._rows())
-        return "\n".join(["Certificate", *lines, wrap(self._price_list(), "  "), f"  {self._verdict()}"])
+        return self._table().text()
 
     def _repr_html_(self) -> str:
-        return html_table([("Certificate", "", ""), *self._rows()]) + html_lines(
-            [self._price_list(), self._verdict()]
-        )
+        return self._table().html()
+
+    def _table(self) -> Table:
+        notes = [wrap(note, "  ") for note in (self._price_list(), self._verdict())]
+        return Table([["Certificate"], columns([["figure", "value", "meaning"], *self._rows()]), notes])
 
     def _price_list(self) -> str:
         if self.prices is None:
@@ -103,7 +104,7 @@ class Certificate:
             else "The theorem covers this network and data."
         )
 
-    def _rows(self) -> list[tuple[str, str, str]]:
+    def _rows(self) -> list[list[str]]:
         whose = "the paper's" if self.prices is None else "its own"
         figures = [
             ("residual of (12)", self.residual, "0 at a stationary point, 1 at most"),
@@ -114,10 +115,10 @@ class Certificate:
             ("least margin", self.margin, ""),
             ("balance", self.balance, "1 for the least weights that give this function"),
         ]
-        rows = [(name, f"{value:.6g}", note) for name, value, note in figures if value is not None]
+        rows = [[name, f"{value:.6g}", note] for name, value, note in figures if value is not None]
         if self.margin is None:
             return rows
-        return [*rows, ("support vectors", f"{len(self.support_vectors)} of {len(self.multipliers)}", "")]
+        return [*rows, ["support vectors", f"{len(self.support_vectors)} of {len(self.multipliers)}", ""]]
 
 
 @torch.inference_mode(False)

@@ -124,7 +124,8 @@ def _contrasts(y: ArrayLike, samples: int, outputs: int) -> Float[np.ndarray, "b
         )
     labels = given.flatten().to("cpu", torch.float64).numpy()
     values = np.unique(labels)
-    found = f"{len(values)} value{'s' * (len(values) > 1)} ({', '.join(f'{v:g}' for v in values[:6])}"
+    noun = "values" if len(values) > 1 else "value"
+    found = f"{len(values)} {noun} ({', '.join(f'{v:g}' for v in values[:6])}"
     found += ", ...)" if len(values) > 6 else ")"
     if outputs <= 2:
         if len(values) != 2 or not np.isfinite(values).all():

@@ -8,11 +8,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from gbias.common import html_lines, html_table
 from gbias.linear._algebra import log_schatten_norm
 from gbias.linear._data import Task
 from gbias.linear._network import Network, Weights
-from gbias.spectra import spectrum
+from gbias.spectra import Table, columns, spectrum
 
 Curve = Float[Tensor, "records *networks"]
 
@@ -49,15 +48,14 @@ class History:
         return len(self.step)
 
     def __repr__(self) -> str:
-        lines = (f"{step:>8}" + "".join(f"{cell:>14}" for cell in cells) for step, *cells in self._rows())
-        return "\n".join([self._title(), *lines])
+        return self._table().text()
 
     def _repr_html_(self) -> str:
-        return html_lines([self._title()]) + html_table(self._rows())
+        return self._table().html()
 
-    def _title(self) -> str:
+    def _table(self) -> Table:
         medians = f", medians of {self.margin.shape[1]} networks" if self.margin.ndim > 1 else ""
-        return f"History of {len(self):,} records{medians}"
+        return Table([[f"History of {len(self):,} records{medians}"], columns(self._rows())])
 
     def _rows(self) -> list[list[str]]:
         names = ["log_loss", "margin", "norm", "fourier_norm", "real_norm"]

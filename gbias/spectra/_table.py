@@ -1,15 +1,15 @@
-"""Figures as text. It is ASCII, so that any console and log file can take it."""
+"""Figures as text and as escaped HTML. The text is ASCII, so that any console and log file can take it."""
 
 import math
 import operator
 import textwrap
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from html import escape
 from typing import cast
 
 from torch import Tensor
 
-from gbias.common import html_lines, html_table
 from gbias.spectra._summary import summarize
 
 _WIDTH = 88
@@ -25,13 +25,25 @@ class Table:
         return "\n\n".join(map("\n".join, self._sections))
 
     def html(self) -> str:
-        return "".join(html_table(s.rows) if isinstance(s, _Columns) else html_lines(s) for s in self._sections)
+        return "".join(map(_html, self._sections))
 
 
 class _Columns(list[str]):
     """Aligned lines that remember their cells."""
 
     rows: list[list[str]]
+
+
+def _html(section: list[str]) -> str:
+    if not isinstance(section, _Columns):
+        return f'<p style="white-space: pre-wrap">{escape(chr(10).join(section))}</p>'
+    head, *body = section.rows
+    rows = [_html_row(head, "th"), *(_html_row(row, "td") for row in body)]
+    return f"<table>{''.join(rows)}</table>"
+
+
+def _html_row(cells: list[str], tag: str) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
 def quantiles(logarithms: Tensor) -> list[str]:
