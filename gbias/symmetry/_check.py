@@ -106,6 +106,14 @@ class SymmetryCheck:
     def is_broken(self, name: str) -> bool:
         return self.meter.is_broken(self.counted.get(name, {}))
 
+    def breaks_at(self) -> str | None:
+        """A layer with no space may well move in one that gbias does not know, if the output is exact."""
+        for name in dict.fromkeys(place.layer for place in self.meter.tracks):
+            tracks = self.counted.get(name, {})
+            if self.meter.is_broken(tracks if self.is_broken("") else self.meter.with_a_rule(tracks)):
+                return name
+        return None
+
     def warnings(self) -> list[str]:
         findings = defaultdict[str, list[str]](list)
         for name, tracks in self.counted.items():
@@ -134,17 +142,27 @@ class SymmetryCheck:
 
     def remarks(self) -> list[str]:
         """What needs no warning, but belongs beside the figures."""
-        findings = defaultdict[str, list[str]](list)
+        findings, first = defaultdict[str, list[str]](list), self.breaks_at()
         for name, tracks in self.counted.items():
+            is_presumed = (
+                name and self.is_broken(name) and not self.meter.is_broken(self.meter.with_a_rule(tracks))
+            )
+            if is_presumed and name == first:
+                findings["No space is declared for {}, so it is tested for invariance."].append(name)
+            elif is_presumed and not self.is_broken(""):
+                findings[
+                    "No space is declared for {}, so the error there is that of invariance. It is not counted "
+                    "as a break, since the model's output is exact."
+                ].append(name)
             if any(track.ways[1:] for track in tracks.values()):
                 findings[
                     "For {}, the two spaces' elements can be matched in several ways. The best match counts."
                 ].append(name)
-            if max(tracks.values(), key=lambda track: track.error).spread is None:
-                findings[
-                    "The error of {} is that of a tensor with no row for each sample, relative to its own "
-                    "length."
-                ].append(name)
+            if (worst := max(tracks.values(), key=lambda track: track.error)).is_by_length:
+                kind = "that is the same for every sample" if worst.spread else "with no row for each sample"
+                findings[f"The error of {{}} is that of a tensor {kind}, relative to its own length."].append(
+                    name
+                )
             if any(track.fit and track.fit.lacks_data for track in tracks.values()):
                 findings[
                     "The fit for {} saw fewer than four sites a channel, and may do worse than none. Use more "

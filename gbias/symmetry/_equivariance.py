@@ -81,7 +81,8 @@ def invariance_error(
             dict of those, by key or index, measures only the parts of the output that it names.
         layers: Modules to measure too, as names, patterns, "all", or a dict from those to what
             `output_transform` takes. A layer that neither declares a space nor is given one is tested for
-            invariance. A module that is called twice gets its worse error.
+            invariance. A module that is called twice gets its worse error. The entries of a dict that a layer
+            only passes on are not its output.
         elements: The most elements of the group to try. Of a larger group, the generators and a fixed random
             choice are tried.
         moves: As for `orbit_spectrum`.
@@ -91,7 +92,8 @@ def invariance_error(
     Returns:
         The error. Round-off is about 1e-6 in float32 and 1e-15 in float64, and 1 means that the outputs move as
         far as another sample would move them. It is inf, with a warning, if all samples have the same output.
-        With `layers` it is a dict by module name, with the model's own output under "".
+        With `layers` it is a dict by module name, with the model's own output under "". A layer that is the
+        same for all samples is measured relative to its own length.
 
     Examples:
         >>> import torch, gbias
@@ -174,13 +176,8 @@ def equivariance(
         )
     controls = {} if other is None or other.failure else other.results({})
     results = check.results(controls)
-    broken = [
-        name for name in dict.fromkeys(place.layer for place in check.meter.tracks) if check.is_broken(name)
-    ]
-    if broken and broken[0] and check.meter.untyped.issuperset(check.counted[broken[0]]):
-        remarks.append(f"The layer {broken[0]!r} declares no space, so it is tested for invariance.")
     notes += [remark for remark in [*check.remarks(), *remarks] if remark not in notes]
-    return replace(results.pop(""), layers=results, breaks_at=next(iter(broken), None), notes=tuple(notes))
+    return replace(results.pop(""), layers=results, breaks_at=check.breaks_at(), notes=tuple(notes))
 
 
 def _options(layers: Names | None, batch: str | bool | None, kwargs: Mapping[str, object] | None) -> Options:

@@ -79,11 +79,12 @@ class Changes:
 class Track:
     """One tensor of an output. `start` each batch, and `add` each variant.
 
-    Without a `spread`, a change is relative to its own length.
+    Without a `spread`, a change is relative to its own length. So is that of a layer that is the same for every
+    sample, while a model's own result must not pass for invariant by that.
     """
 
-    def __init__(self, spread: Spread | None, channels_come_first: bool) -> None:
-        self.spread = spread
+    def __init__(self, spread: Spread | None, channels_come_first: bool, is_layer: bool) -> None:
+        self.spread, self._is_layer = spread, is_layer
         self.fit: ChannelFit | None = None
         self.length, self.entries, self.moves_channels = 0.0, 0, False
         self._changes: dict[int, dict[int, Changes]] = defaultdict(partial(defaultdict, Changes))
@@ -131,15 +132,16 @@ class Track:
         """A constant tensor beside others counts only if the transformation changes it."""
         return self.spread is not None and bool(self.spread.length() or self.change > self.spread.round_off)
 
+    @property
+    def is_by_length(self) -> bool:
+        return self.spread is None or (self._is_layer and not self.spread.length())
+
     def errors(self) -> dict[int, float]:
         """By trial."""
-        if scale := self.length if self.spread is None else self.spread.length():
+        if scale := self.spread.length() if self.spread and not self.is_by_length else self.length:
             return {trial: each.length / scale for trial, each in self.changes.items()}
-        is_infinite = {trial: each.length or not self.change for trial, each in self.changes.items()}
-        return {
-            trial: math.inf if is_so and (self.spread or self.change) else 0.0
-            for trial, is_so in is_infinite.items()
-        }
+        is_constant = not self.change and not self.is_by_length
+        return {trial: math.inf if each.length or is_constant else 0.0 for trial, each in self.changes.items()}
 
     @property
     def error(self) -> float:

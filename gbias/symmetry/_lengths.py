@@ -47,3 +47,8 @@ def round_off(y: Tensor) -> float:
 def pass_round_off(precision: torch.dtype) -> float:
     """The most that a whole pass of an exact model is taken to be off, relative to its output's length."""
     return {64: 1e-9, 32: 1e-4}.get(torch.finfo(precision).bits, 16 * torch.finfo(precision).eps)
+
+
+def offset_round_off(precision: torch.dtype) -> float:
+    """The same for a part of the output that all samples share."""
+    return max(pass_round_off(precision) / 16, 16 * torch.finfo(precision).eps)

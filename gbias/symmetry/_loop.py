@@ -36,11 +36,13 @@ class Loop:
     """`first` has each tensor of the pass on the batch as it is, in the order in which they were made.
 
     `values` has what each call of a layer returned, whole. The model's own result is read if `has_output`.
+    `passed_on` has the entries of a dict that a layer got and left as they were.
     """
 
     def __init__(self, replica: Replica, call: Call, has_output: bool) -> None:
         self._replica, self.call, self._has_output = replica, call, has_output
         self.first, self.values = dict[Place, Leaf](), dict[tuple[str, int], object]()
+        self.passed_on: set[Place] = set()
         self._altered: dict[tuple[bool, ...], dict[Place, Tensor]] = {}
 
         def keep(name: str, number: int, output: Output) -> None:
@@ -48,6 +50,8 @@ class Loop:
             copies = {leaf.path: leaf.tensor for leaf in leaves(value)} if output.leaves else {}
             for place, leaf in _placed(name, number, output):
                 self.first[place] = replace(leaf, tensor=copies[leaf.path])
+                if output.aliases.get(leaf.path) is False and leaf.path and isinstance(leaf.path[-1], str):
+                    self.passed_on.add(place)
 
         self._visit(call.arguments(), keep)
         tensors = [*(leaf.tensor for leaf in call.leaves), *weights_of(replica.modules.values())]
@@ -118,13 +122,18 @@ class Loop:
     ) -> Bool[Tensor, "..."] | None:
         """The entries that change with those samples, by more than round-off or `at_all`. None if the shape
         does."""
-        if (key := tuple(samples.tolist())) not in self._altered:
-            self._altered[key] = self.observe(self.call.altered(samples))
-        y, other = wide(self.first[place].tensor), self._altered[key].get(place)
-        if other is None or other.shape != y.shape:
+        y, other = wide(self.first[place].tensor), self.altered(place, samples)
+        if other is None:
             return None
         spread = 0 if at_all else (y - y.flatten()[0]).abs().max()
         return (wide(other) - y).abs() > min(100 * torch.finfo(self.precision([place])).eps, 0.02) * spread
+
+    def altered(self, place: Place, samples: Bool[Tensor, " batch"]) -> Tensor | None:
+        """That tensor with other values in those samples. None if its shape changes."""
+        if (key := tuple(samples.tolist())) not in self._altered:
+            self._altered[key] = self.observe(self.call.altered(samples))
+        other = self._altered[key].get(place)
+        return other if other is not None and other.shape == self.first[place].tensor.shape else None
 
     def _is_read(self, leaf: Leaf) -> bool:
         if not leaf.tensor.is_floating_point():  # Other values might be out of range.

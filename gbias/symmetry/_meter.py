@@ -24,7 +24,7 @@ from gbias.spaces import (
     read_mover,
 )
 from gbias.symmetry._errors import Spread, Track
-from gbias.symmetry._lengths import is_inexact, length, pass_round_off, round_off, wide
+from gbias.symmetry._lengths import is_inexact, length, offset_round_off, pass_round_off, round_off, wide
 from gbias.symmetry._loop import Loop, subject
 
 Rule = Callable[[Any], object] | SpaceLike | Mapping[Any, Any]
@@ -48,7 +48,9 @@ class Meter:
         self.untyped: set[Place] = set()
         self.unreadable: set[str] = set()  # the layers that are left out since their space cannot be followed
         self._uncounted: set[Place] = set()
-        self._floors: dict[Place, float] = {}
+        self._presumed: set[Place] = set()  # held to invariance only since nothing says how they move
+        self._floors: dict[Place, tuple[float, float]] = {}
+        self._swings: dict[Place, float] = {}  # in the place of a spread
 
     def start(self, replica: Replica, loop: Loop, source: Mover | None, trials: int, space: SpaceLike) -> None:
         """On each batch. `source` moves the input, unless a function does, and `space` is what it came from."""
@@ -78,9 +80,12 @@ class Meter:
             self._check_finite(place, expected)
             is_fitted = self._fits and (rule is not None or target is None)
             track.start(expected, target, ways, trials if is_fitted else 0)
-            self._floors[place] = max(
-                pass_round_off(loop.precision([place])), 100 * target.action._round_off if target else 0
-            )
+            precision, own = loop.precision([place]), 100 * target.action._round_off if target else 0
+            self._floors[place] = max(pass_round_off(precision), own), max(offset_round_off(precision), own)
+            if track.spread is None:
+                self._swings[place] = math.hypot(self._swings.get(place, 0), _swing(loop, place))
+            if rule is None and target is None:
+                self._presumed.add(place)
         self.tracks = {place: track for place, track in self.tracks.items() if place.layer not in self.left_out}
 
     def add(self, trial: int, element: Element, place: Place, y: Tensor) -> None:
@@ -126,13 +131,26 @@ class Meter:
 
     def is_broken(self, tracks: Mapping[Place, Track]) -> bool:
         """Whether any has changed by more than the round-off of a whole pass."""
-        return any(track.change > self._floors[place] * track.length for place, track in tracks.items())
+        return any(track.change > self._round_off(place, track) for place, track in tracks.items())
+
+    def with_a_rule(self, tracks: Mapping[Place, Track]) -> dict[Place, Track]:
+        """Those of which the user or a type says how they move."""
+        return {place: track for place, track in tracks.items() if place not in self._presumed}
+
+    def _round_off(self, place: Place, track: Track) -> float:
+        """An offset, such as a reference energy, has not been through the pass, and is rounded far less."""
+        of_pass, of_offset = self._floors[place]
+        varying = self._swings[place] if track.spread is None else track.spread.length()
+        return max(of_pass * min(track.length, 10 * varying), of_offset * track.length)
 
     def _choose(self, loop: Loop, patterns: Mapping[str, str], optional: set[str]) -> None:
         may_be_one = may_be_one_sample(loop.call)
         for name, pattern in patterns.items():
             rule = self._rules.get(pattern)
             places = _chosen_by(rule, [place for place in loop.first if place.layer == name], name)
+            if not isinstance(rule, Mapping):
+                own = [place for place in places if place not in loop.passed_on]
+                places = own if own or name in optional else places
             main = [place for place in places if is_inexact(loop.first[place].tensor)] or places
             axes = {place: _axis_of_samples(loop, place, name in optional) for place in main}
             # A tensor without rows may be the result of one sample, or of all together as a loss is.
@@ -142,7 +160,7 @@ class Meter:
                 for place in places:
                     axis = axes.get(place)
                     spread = None if axis is None else Spread(axis, _follows_input(loop, place))
-                    self.tracks[place] = Track(spread, is_function(rule))
+                    self.tracks[place] = Track(spread, is_function(rule), is_layer=bool(name))
                 self._uncounted |= {*places} - {*counted}
             elif name in optional or self._needs_space:
                 self.left_out |= {name: _NO_ROWS} if places else {}
@@ -226,6 +244,15 @@ def _axis_of_samples(loop: Loop, place: Place, is_optional: bool) -> int | None:
     touched = loop.touched(place, torch.arange(samples.count, device="cpu") == 0) if samples.count > 1 else None
     is_by_graph = touched is not None and touched.any() and not touched.reshape(len(y), -1).any(dim=1).all()
     return 0 if is_by_graph and not is_optional else None
+
+
+def _swing(loop: Loop, place: Place) -> float:
+    """How much of one molecule's result varies with its size, from a pass in which it is 2% smaller."""
+    samples = loop.call.samples
+    if samples.nodes is None or samples.count > 1:
+        return math.inf
+    other = loop.altered(place, torch.ones(1, dtype=torch.bool, device="cpu"))
+    return math.inf if other is None else 50 * length((wide(other) - loop.first[place].tensor).nan_to_num(0))
 
 
 def _follows_input(loop: Loop, place: Place) -> bool:

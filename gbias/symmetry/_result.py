@@ -53,7 +53,9 @@ class Equivariance:
     breaks_at: str | None = None
     """The first layer whose error is above round-off, "" if only the output's is, and otherwise None.
 
-    Round-off is up to 1e-4 of the tensor's length in float32, 1e-9 in float64, and 16 eps in half precision.
+    Round-off is up to 1e-4 of the tensor's length in float32, 1e-9 in float64, and 16 eps in half precision. Of
+    an offset that the samples share, such as a reference energy, it is 6e-6 in float32 and 6e-11 in float64. A
+    layer that has no space counts only if the model's output is above round-off too.
     """
     notes: tuple[str, ...] = ()
     """The warnings, the layers that were left out, and any assumption."""
@@ -88,7 +90,12 @@ class Equivariance:
         if self.layers:
             where = "the output" if self.breaks_at == "" else repr(self.breaks_at)
             verdict = f"The error first rises above round-off at {where}."
-            head.append(wrap("Every error is round-off." if self.breaks_at is None else verdict, "  "))
+            head.append(
+                wrap(
+                    "No layer breaks the symmetry beyond round-off." if self.breaks_at is None else verdict,
+                    "  ",
+                )
+            )
         return Table(
             [
                 head,

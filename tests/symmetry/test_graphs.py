@@ -1,6 +1,7 @@
 """Graph models layer by layer, an error for each output, and a band that follows the function."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -264,3 +265,47 @@ def test_the_meter_runs_in_full_float32_and_puts_the_setting_back():
     finally:
         torch.set_float32_matmul_precision(before)
     assert set(seen) <= {"ieee", "highest"}
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("reference", [0.0, -1030.0])
+def test_a_reference_energy_neither_hides_a_break_nor_makes_one(count, reference):
+    data = {"pos": torch.randn(5 * count, 3), "batch": torch.arange(5 * count) // 5}
+
+    def energy(data, power):
+        atoms = 0.2 * data["pos"].norm(power, dim=1) + reference
+        return torch.zeros(count).index_add(0, data["batch"], atoms)
+
+    broken, exact = (
+        gbias.equivariance(partial(energy, power=power), data, POINTS, elements=16, control=False)
+        for power in (1, 2)
+    )
+    assert (broken.breaks_at, exact.breaks_at) == ("", None)
+
+
+def test_a_layer_is_blamed_neither_for_what_it_passes_on_nor_for_having_no_space():
+    model = nn.Sequential(
+        Lambda(lambda data: data | {"length": data["pos"].norm(dim=1)}),
+        Lambda(lambda data: data | {"unit": data["pos"] / data["length"][:, None]}),
+        Lambda(lambda data: (data["unit"] * data["pos"]).sum(1)),
+    )
+    data = {"pos": torch.randn(6, 3), "batch": torch.arange(6) // 2}
+    result = gbias.equivariance(model, data, POINTS, layers="all", elements=4, control=False)
+    assert result.layers["0"].error < 1e-5 < 0.5 < result.layers["1"].error
+    assert result.breaks_at is None
+    assert "No space is declared for the output of '1'" in result.notes[0]
+    for rule, expected in (("invariant", "1"), ("1o", None)):
+        assert gbias.equivariance(model, data, POINTS, layers={"1": rule}, elements=4).breaks_at == expected
+
+
+@pytest.mark.parametrize("value", [0.0, 2.0])
+def test_a_layer_that_is_the_same_for_every_sample_and_stays_has_no_error(value):
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate = Lambda(lambda x: 0 * x[:, 0] + value)
+
+        def forward(self, x):
+            return x.norm(dim=1) + self.gate(x)
+
+    assert gbias.invariance_error(Gated(), torch.randn(6, 3), POINTS, layers="gate", elements=4)["gate"] == 0
