@@ -227,7 +227,7 @@ class SymmetryCheck:
 
     def _motion(self, call: Call) -> Motion:
         try:
-            motion = Motion(call, self._transform, self.runner.input_type(), self._moves)
+            motion = Motion(call, self._transform, self.runner, self._moves)
         except TypeError as error:
             raise TypeError(
                 f"transform must be a function from a batch to a batch, or else: {error}"

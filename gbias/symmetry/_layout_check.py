@@ -52,7 +52,7 @@ def check_layouts(
         replica.prepare()  # The trial comes first, and its refusal must not pass for a failed check.
         for each in calls:
             with suppress(Exception):  # A model may insist on the size of its batch, or on untouched inputs.
-                motion = Motion(each, space, replica.runner.input_type(), lead=each.input)
+                motion = Motion(each, space, replica.runner, lead=each.input)
                 known |= _check(replica, motion, actions)
                 break
     return known

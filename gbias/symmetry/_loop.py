@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+import numpy as np
 import torch
 from jaxtyping import Bool
 from torch import Tensor
@@ -26,10 +27,22 @@ from gbias.models import (
     with_bit,
     with_rounded_constants,
 )
-from gbias.symmetry._lengths import is_close, is_inexact, wide
+from gbias.symmetry._lengths import is_close, is_inexact, lengths, offset_round_off, pass_round_off, wide
 from gbias.symmetry._motion import Motion
 
 Reader = Callable[[Place, Tensor], object]
+Changes = dict[Place, np.ndarray]
+
+
+def _other(y: Tensor) -> Tensor:
+    """Whole numbers only change places, since others might be out of range."""
+    if not y.is_floating_point():
+        return y.roll(1)
+    return (y * torch.linspace(0.5, 0.9, y.numel(), device=y.device).view(y.shape)).to(y.dtype)
+
+
+def _rows(y: Tensor) -> np.ndarray:
+    return lengths(torch.atleast_1d(wide(y)).nan_to_num(0))
 
 
 class Loop:
@@ -71,9 +84,16 @@ class Loop:
         )
 
     def refuse_unplaced(self, motion: Motion) -> None:
-        """An input that may be geometric does no harm if the model does not read it, as with a label."""
-        if read := [leaf for leaf in motion.unplaced if self._is_read(leaf)]:
-            raise motion.cannot_place(read)
+        """An input that may be geometric does no harm if the model does not read it, as with a label.
+
+        One that goes straight into a module that declares its type moves by that.
+        """
+        if motion.unplaced and self._replica.runner.has_types:
+            self._move_by_type(motion)
+        changes = {leaf: self._changes([leaf]) for leaf in motion.unplaced}
+        read = [leaf for leaf in changes if changes[leaf]]
+        if doubtful := [leaf for leaf in read if not self._is_scalars(motion, leaf, changes[leaf])]:
+            raise motion.cannot_place(doubtful)
 
     def run(self, arguments: Arguments, places: Collection[Place], read: Reader) -> None:
         """One pass, in which each of these tensors must turn up in the shape that it had."""
@@ -135,19 +155,69 @@ class Loop:
         other = self._altered[key].get(place)
         return other if other is not None and other.shape == self.first[place].tensor.shape else None
 
-    def _is_read(self, leaf: Leaf) -> bool:
-        if not leaf.tensor.is_floating_point():  # Other values might be out of range.
+    def _move_by_type(self, motion: Motion) -> None:
+        real = {leaf.path for leaf in motion.unplaced if leaf.tensor.is_floating_point()}
+        # An arrival is noted if it needs a gradient.
+        marked = self.call.changed(lambda leaf: leaf.tensor.detach().requires_grad_(leaf.path in real))
+        self._replica.run(marked)
+        for leaf in motion.unplaced:
+            arrivals = (each for each in self._replica.sites.arrivals if each.tensor.requires_grad)
+            if arrival := next(
+                (each for each in arrivals if is_close(each.tensor.detach(), leaf.tensor)), None
+            ):
+                motion.move_as(leaf, arrival.feature_type)
+
+    def _changes(self, inputs: Collection[Leaf], other: Callable[[Tensor], Tensor] = _other) -> Changes:
+        """By how much each row of a tensor changes with other values in those inputs, if any does."""
+        given = {leaf.path: other(leaf.tensor.detach()) for leaf in inputs}
+        after = self.observe(self.call.with_leaves(lambda leaf: given.get(leaf.path, leaf.tensor)))
+        found: Changes = {}
+        for place, y in after.items():
+            before = self.first[place].tensor if place in self.first else None
+            if before is None or before.shape != y.shape:
+                found[place] = np.full(1, np.inf)
+            # A model may hand its inputs back, as SevenNet does.
+            elif not is_close(y, before) and not any(is_close(y, each) for each in given.values()):
+                found[place] = _rows(wide(y) - wide(before))
+        return found
+
+    def _is_scalars(self, motion: Motion, leaf: Leaf, changes: Changes) -> bool:
+        """Whether the model shows, by how it uses that input, that it has no direction."""
+        if leaf not in motion.likely_scalars or not changes.keys() <= self.first.keys():
+            return False
+        if leaf.tensor.shape == (self.call.samples.count,) != (1,) and self._is_by_sample(leaf):
             return True
-        ramp = torch.linspace(0.5, 0.9, leaf.tensor.numel(), device=leaf.tensor.device).view(leaf.tensor.shape)
-        changed = (leaf.tensor * ramp).to(leaf.tensor.dtype)
-        after = self.observe(
-            self.call.with_leaves(lambda each: changed if each.path == leaf.path else each.tensor)
+        # What it makes with the points keeps its length, in whatever space, only if it is right to stay.
+        if not changes.keys() & self._changes(motion.moved).keys():
+            return False
+        after: dict[Place, Tensor] = {}
+        for arguments in motion.along(motion.mover.trials(2)):
+            self.run(arguments, changes, after.__setitem__)
+            for place, y in after.items():
+                before, precision = _rows(self.first[place].tensor), self.precision([place])
+                floor = (
+                    10 * pass_round_off(precision) * changes[place].max()
+                    + offset_round_off(precision) * before.max()
+                )
+                if not np.abs(_rows(y) - before).max() <= floor:
+                    return False
+        return True
+
+    def _is_by_sample(self, leaf: Leaf) -> bool:
+        """Three samples' numbers, such as volumes or times, look like a vector. But each reaches one sample."""
+        sample, samples = int(leaf.tensor.abs().argmax()), self.call.samples
+        changes = self._changes(
+            [leaf], lambda y: torch.where(torch.arange(len(y), device=y.device) == sample, 0.7 * y, y)
         )
-        # A model may hand its inputs back, as SevenNet does.
-        kept = {place: y for place, y in after.items() if not is_close(y, changed)}
-        return not all(
-            place in self.first and is_close(y, self.first[place].tensor) for place, y in kept.items()
-        )
+        for place, rows in changes.items():
+            owners = samples.owners_of(self.first[place].tensor) if place in self.first else None
+            if (
+                owners is None
+                or len(rows) != len(owners)
+                or (rows[owners.cpu().numpy() != sample] > 1e-3 * rows.max()).any()
+            ):
+                return False
+        return bool(changes)
 
     def _visit(self, arguments: Arguments, take: Callable[[str, int, Output], None]) -> None:
         replica, calls = self._replica, Counter[str]()

@@ -1,5 +1,6 @@
 """Which of a model's inputs a space moves: one tensor, or a graph's positions with its cell and vectors."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,9 +9,21 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from gbias.models import EDGE_VECTORS, POSITIONS, Arguments, Call, Leaf, Path, by_name
+from gbias.models import EDGE_VECTORS, POSITIONS, Arguments, Call, Leaf, Path, Runner, by_name
 from gbias.plugin import Foreign
-from gbias.spaces import Element, Move, SpaceLike, is_trivial, matching_move, read_mover, with_fibre
+from gbias.spaces import (
+    Element,
+    Grid,
+    GridMover,
+    Move,
+    Mover,
+    SetMover,
+    SpaceLike,
+    is_trivial,
+    matching_move,
+    read_mover,
+    with_fibre,
+)
 
 Inputs = str | Iterable[str] | Mapping[str, SpaceLike | None] | None
 """The names of some of a model's inputs, or a dict from those to their own spaces."""
@@ -27,11 +40,11 @@ _ENTRIES_AT_ONCE = 2**21
 class Motion:
     """`mover` acts on `lead`, and the leaves that go with it follow. `unplaced` may be geometric, and stay.
 
-    `declared` is the type that the model declares for its input.
+    Of those, `likely_scalars` have no axis that must be a vector's.
     """
 
     def __init__(
-        self, call: Call, space: SpaceLike, declared: Foreign, moves: Inputs = None, lead: Leaf | None = None
+        self, call: Call, space: SpaceLike, runner: Runner, moves: Inputs = None, lead: Leaf | None = None
     ) -> None:
         found, spaces = call.leaves, by_name(moves, "moves")
         if unknown := [name for name in spaces if all(leaf.name != name for leaf in found)]:
@@ -40,41 +53,68 @@ class Motion:
         named = [leaf for name in spaces for leaf in found if leaf.name == name]
         alike = [leaf for leaf in named if spaces[leaf.name] is None]
         self._call, self.lead = call, lead or (alike or named or [_main_input(call, space)])[0]
-        shape, own = tuple(self.lead.tensor.shape), self.lead.feature_type
+        shape, own, declared = tuple(self.lead.tensor.shape), self.lead.feature_type, runner.input_type()
         typed = with_fibre(space, declared if own is None else own)
         self.mover = read_mover(typed, shape, is_plain=own is None and typed is space)
-        self._followers = {
-            leaf.path: self._follow(leaf, spaces[leaf.name]) for leaf in named if leaf not in alike
-        }
-        self._followers.pop(self.lead.path, None)
-        self._moved, self.unplaced = list(dict.fromkeys([self.lead, *alike])), list[Leaf]()
-        for leaf in alike:
-            if not self._holds(leaf):
-                self.mover.action.bind(leaf.tensor.shape)
-        if not named:
-            self._place([leaf for leaf in found if leaf is not self.lead], declared)
+        self._sites = _sites(self.mover)
+        self.moved, self._followers = [self.lead], dict[Path, tuple[Move, Tensor]]()
+        self.unplaced, self.likely_scalars, self._named = list[Leaf](), list[Leaf](), spaces
+        kinds = _argument_types(runner)
+        for leaf in (leaf for leaf in named or found if leaf is not self.lead):
+            kind = kinds.get(leaf.path) if leaf.feature_type is None else leaf.feature_type
+            if kind is None and _name(leaf) == "x" and self._are_points():
+                kind = declared
+            if spaces.get(leaf.name) is not None:
+                self._followers[leaf.path] = self._follow(leaf, spaces[leaf.name])
+            elif not named and (leaf.tensor.layout != torch.strided or not leaf.tensor.any()):
+                continue
+            elif kind is not None and _fits(kind, leaf) and not (named and self._holds(leaf)):
+                self.move_as(leaf, kind)
+            elif not named:
+                self._place(leaf)
+            elif self._holds(leaf):
+                self.moved.append(leaf)
+            elif (follower := self._on_sites(leaf)) is not None:
+                self._followers[leaf.path] = follower
+            else:
+                self.unplaced.append(leaf)
+
+    def move_as(self, leaf: Leaf, kind: Foreign) -> None:
+        """By the type that the model declares for it."""
+        if not is_trivial(read_mover(kind, tuple(leaf.tensor.shape), self.mover)):
+            self._followers[leaf.path] = self._follow(leaf, kind)
+        self.unplaced = [each for each in self.unplaced if each is not leaf]
 
     def start(self) -> Call:
         """The batch as the group can move it: without what lies beyond a band."""
         if not self.mover.action._is_band_limited:
             return self._call
-        within = {leaf.path: self.mover.in_band(self._batch(leaf)) for leaf in self._moved}
+        within = {leaf.path: self.mover.in_band(self._batch(leaf)) for leaf in self.moved}
         return self._call.with_leaves(partial(_replaced, within))
 
     def along(self, elements: Sequence[Element]) -> Iterator[Arguments]:
         """The batch after each element."""
-        streams = {leaf.path: self._moved_by_each(elements, self._batch(leaf)) for leaf in self._moved}
+        streams = {leaf.path: self._moved_by_each(elements, self._batch(leaf)) for leaf in self.moved}
         for element in elements:
             moved = {path: next(stream) for path, stream in streams.items()}
             moved |= {path: move(element, y) for path, (move, y) in self._followers.items()}
             yield self._call.changed(partial(_replaced, moved))
 
     def cannot_place(self, leaves: Sequence[Leaf]) -> ValueError:
-        moved, others = ([leaf.name for leaf in each] for each in (self._moved, leaves))
+        known = [leaf for leaf in self._call.leaves if leaf.path in self._followers]
+        given = {
+            name: repr(own) if isinstance(own, str) else "<space>"
+            for name, own in self._named.items()
+            if own is not None
+        }
+        moved = {leaf.name: given.get(leaf.name) for leaf in (*self.moved, *known)}
+        offers = {leaf.name: self._space_to_offer(leaf) for leaf in leaves}
+        advice = " Put in the space that each really has, such as its irreps."
         return ValueError(
-            f"The group moves the input {self.lead.name!r}, and gbias cannot tell whether it moves "
-            f"{', '.join(map(repr, others))} too. Pass moves={[*moved, *others]} if so, and moves={moved} if "
-            "not."
+            f"The group moves the input {self.lead.name!r}, and gbias cannot tell "
+            f"{'how' if self._named else 'whether'} it moves {', '.join(map(repr, offers))} too. Pass "
+            f"moves={_written(moved | offers)} if so, and moves={_written(moved)} if not."
+            + (advice if any(offers.values()) else "")
         )
 
     def _batch(self, leaf: Leaf) -> Tensor:
@@ -93,33 +133,88 @@ class Motion:
 
     def _holds(self, leaf: Leaf) -> bool:
         shape, axes = leaf.tensor.shape, self.mover.action.shape
-        is_lone_vector = shape == axes and self._call.samples.nodes is not None
+        is_lone_vector = shape == axes and self._are_points()
         is_flat_cell = _name(leaf) in _CELLS and shape[-1:] == (axes[0] ** 2,)
         return is_lone_vector or is_flat_cell or shape[1:][-len(axes) :] == axes
 
-    def _place(self, others: list[Leaf], declared: Foreign) -> None:
-        """Each is moved, left as it is, or unplaced."""
-        axes, lead = self.mover.action.shape, self.lead
-        are_points = len(axes) == 1 and (
-            _name(lead) in (*POSITIONS, *EDGE_VECTORS) or self.mover.lie is not None
-        )
-        for leaf in (leaf for leaf in others if leaf.tensor.layout == torch.strided and leaf.tensor.any()):
-            is_features = are_points and _name(leaf) == "x"
-            kind = declared if leaf.feature_type is None and is_features else leaf.feature_type
-            if kind is not None and _fits(kind, leaf):
-                if not is_trivial(read_mover(kind, tuple(leaf.tensor.shape), self.mover)):
-                    self._followers[leaf.path] = self._follow(leaf, kind)
-            elif not are_points:
-                is_other_grid = len(axes) > 1 and leaf.tensor.ndim == lead.tensor.ndim
-                if self._holds(leaf) or (is_other_grid and leaf.tensor.shape[-2:].numel() > 1):
-                    self.unplaced.append(leaf)
-            elif leaf.tensor.is_floating_point() and (
-                self._holds(leaf) or leaf.tensor.shape[-1:] == (axes[0] ** 2,)
-            ):
-                if (is_vector := _is_vector(leaf, {_name(each): each.tensor for each in others})) is None:
-                    self.unplaced.append(leaf)
-                elif is_vector:
-                    self._moved.append(leaf)
+    def _are_points(self) -> bool:
+        if len(self.mover.action.shape) > 1 or isinstance(self.mover, SetMover):
+            return False
+        return _name(self.lead) in (*POSITIONS, *EDGE_VECTORS) or self.mover.lie is not None
+
+    def _place(self, leaf: Leaf) -> None:
+        """It is moved, left as it is, or unplaced."""
+        y, lead, axes = leaf.tensor, self.lead.tensor, self.mover.action.shape
+        if not self._are_points():
+            is_other_grid = len(axes) > 1 and y.ndim == lead.ndim and y.shape[-2:].numel() > 1
+            is_on_sites = self._axes_of_sites(leaf) and (y != y.flatten()[0]).any()
+            if self._holds(leaf) or is_other_grid or is_on_sites:
+                self.unplaced.append(leaf)
+        elif y.is_floating_point() and (self._holds(leaf) or y.shape[-1:] == (axes[0] ** 2,)):
+            is_vector = _is_vector(leaf, {_name(each): each.tensor for each in self._call.leaves})
+            if is_vector:
+                self.moved.append(leaf)
+            elif is_vector is None and self._holds(leaf) and y.ndim > 1 and y.shape != lead.shape[:-1]:
+                self.unplaced.append(leaf)
+            elif is_vector is None:
+                self._doubt(leaf)
+        # The components of irreps take both signs, unlike those of a one-hot code or a radial basis.
+        elif y.is_floating_point() and y.ndim > 1 and max(y.shape[1:]) > 2 and (y < 0).any():
+            self._doubt(leaf)
+
+    def _doubt(self, leaf: Leaf) -> None:
+        self.unplaced.append(leaf)
+        self.likely_scalars.append(leaf)
+
+    def _axes_of_sites(self, leaf: Leaf) -> list[tuple[int, ...]]:
+        """Each run of its axes that may be the lead's cells or items. The samples may share such a tensor."""
+        shape, sites = tuple(leaf.tensor.shape), self._sites.action.shape
+        is_shared = shape == sites and shape != (self._call.samples.count,)
+        starts = range(0 if is_shared else 1, len(shape))
+        return [tuple(range(at, at + len(sites))) for at in starts if shape[at : at + len(sites)] == sites]
+
+    def _on_sites(self, leaf: Leaf) -> tuple[Move, Tensor] | None:
+        """For scalars at the lead's cells or items, such as a mask, also on a grid of another size."""
+        y, runs, target = leaf.tensor.detach(), self._axes_of_sites(leaf), self._sites
+        last = tuple(range(-len(target.action.shape), 0))
+        if not runs and isinstance(self.mover, GridMover) and _fits(cells := _cells(self.mover), leaf):
+            runs, target = [last], read_mover(cells, tuple(y.shape))
+        if len(runs) != 1:
+            return None
+        move = matching_move(self.mover, target)
+        return lambda element, y: move(element, y.movedim(runs[0], last)[None])[0].movedim(last, runs[0]), y
+
+    def _space_to_offer(self, leaf: Leaf) -> str | None:
+        """As it is written in `moves`. A width that is a square suggests spherical harmonics."""
+        if self._holds(leaf) or self._on_sites(leaf) is not None:
+            return None
+        degrees = range(math.isqrt(leaf.tensor.shape[-1:].numel()))
+        harmonics = "+".join(f"{degree}{'eo'[degree % 2]}" for degree in degrees)
+        is_spatial = self.mover.lie is not None and self.mover.lie.symbol.endswith("O(3)")
+        return repr(harmonics) if is_spatial and _fits(harmonics, leaf) else "<space>"
+
+
+def _written(moves: Mapping[str, str | None]) -> str:
+    if not any(moves.values()):
+        return str(list(moves))
+    return "{" + ", ".join(f"{name!r}: {space}" for name, space in moves.items()) + "}"
+
+
+def _argument_types(runner: Runner) -> dict[Path, Foreign]:
+    plugins = runner.plugins if isinstance(runner.model, torch.nn.Module) else ()
+    kinds = next(filter(None, (plugin.input_types(runner.model) for plugin in plugins)), ())
+    return {(name,): kind for name, kind in zip(runner.signature.positional, kinds, strict=False)}
+
+
+def _sites(mover: Mover) -> Mover:
+    """The same motion of bare cells or items, whatever the lead's order of axes and its fields."""
+    if (inner := getattr(mover.action, "inner", None)) is not None:
+        return _sites(read_mover(inner, (1, *inner.shape)))
+    return read_mover(_cells(mover), (1, *mover.grid)) if isinstance(mover, GridMover) else mover
+
+
+def _cells(mover: GridMover) -> Grid:
+    return Grid(mover.symmetries, translations=mover.shifts > 1)
 
 
 def _main_input(call: Call, space: SpaceLike) -> Leaf:

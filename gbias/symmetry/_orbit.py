@@ -106,8 +106,9 @@ def orbit_spectrum(
             of each sample's energy lies beyond it. If it is given, energy beyond it warns.
         moves: The inputs that move, by name, or a dict from names to their own spaces, such as
             `{"pos": None, "x": "0e + 1o"}`. The default is the first tensor of real numbers, or a graph's
-            positions with its cell, shifts, edge vectors and the like. If the model reads another input that
-            may be geometric, the call is refused until `moves` says whether it is.
+            positions with its cell, shifts, edge vectors and the like, and each input whose type the model
+            declares. If the model reads another input that may move, such as a mask or features that may be
+            irreps, the call is refused until `moves` says whether it does.
         batch: As for `analyze`.
         kwargs: As for `analyze`.
         floor: As for `analyze`.
@@ -200,7 +201,7 @@ class Orbits:
 
     def read(self, call: Call) -> tuple[Motion, Orbit]:
         """Refuses what can be refused without running the model."""
-        motion = Motion(call, self._space, self.runner.input_type(), self._moves)
+        motion = Motion(call, self._space, self.runner, self._moves)
         check_not_empty(motion.lead.tensor, "inputs")
         action = motion.mover.action
         # A framework's type is bound anew each time, and the records of a run are to share their space.
