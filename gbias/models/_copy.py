@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from gbias.common import torch_internals
 from gbias.models._copy_tensors import detached_copies
-from gbias.models._shared import CachedFunction, is_shared, is_users_file
+from gbias.models._shared import CachedFunction, is_shared, is_users, is_users_file
 from gbias.models._submodules import modules_of, without_parallel
 
 Value = TypeVar("Value")
@@ -121,6 +121,8 @@ class _Pickler(cloudpickle.Pickler):
             self.modules[id(value)] = value
         elif kind in _CONTAINERS or not is_shared(value, self._copier.follows_globals):
             return None
+        elif kind is FunctionType:  # It may name methods that need copies.
+            self.made[id(value)] = value, value
         self._references.append(value)
         return len(self._references) - 1
 
@@ -181,7 +183,8 @@ def _reduce_plainly(value: Any) -> tuple[object, ...] | None:
     if base not in (object, tuple, dict, OrderedDict, list):
         return None
     attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else None
-    if (base is object and not (attributes or slots)) or any(part is value for part in vars(kind).values()):
+    is_bare = base is object and not (attributes or slots or (callable(value) and is_users(kind)))
+    if is_bare or any(part is value for part in vars(kind).values()):
         return _itself, (_AsItIs(value),)  # A sentinel or a named constant, which is compared by identity.
     filled = {}
     for place, slot in enumerate(slots):

@@ -7,8 +7,9 @@ import random
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from functools import cache, partial
-from types import FunctionType, MethodType
+from functools import partial
+from itertools import islice
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,8 +23,9 @@ from gbias.models._copy import Copier, Value
 from gbias.models._copy_tensors import detached_copies
 from gbias.models._inputs import Call, explain_failure
 from gbias.models._isolation import Result, Switch, is_autocast, isolated, state_of_streams
+from gbias.models._methods import follow_globals
 from gbias.models._sharded import gathered, shards_of
-from gbias.models._shared import methods_with_state, names_in
+from gbias.models._shared import names_in
 from gbias.models._shuffle import shuffle
 from gbias.models._sites import Sites, Visit
 from gbias.models._submodules import home_of, modules_of, unwrap, weights_of
@@ -57,7 +59,7 @@ class Replica:
         self._copies: dict[int, tuple[nn.Module, nn.Module]] = {}  # each module with its copy, by its id
         self._untried: FirstPass | None = None
         self._has_run = False
-        self._methods_of: Callable[[Any], dict[str, FunctionType]] = cache(methods_with_state)
+        self._bound = list[tuple[nn.Module, str]]()
 
     def do(self, work: Callable[[Replica], Result], batch: Batch) -> Result:
         self._devices |= {leaf.tensor.device for leaf in leaves(batch.inputs)}
@@ -125,8 +127,11 @@ class Replica:
         assert self._copier is not None
         known = len(self._copier.pairs)
         result = self._copier(value)
-        if len(self._copier.pairs) > known:
+        if new := list(islice(self._copier.pairs.values(), known, None)):
             self._adopt()
+            functions = [original for original, _ in new if type(original) is FunctionType]
+            copies = [own for original, own in new if own is not original]
+            self._bound += follow_globals(copies, functions, self.copy_of)
         return result
 
     def run(
@@ -165,13 +170,14 @@ class Replica:
 
     def close(self) -> None:
         """Breaks our cycles, which would hold memory until the collector comes. A graph may still use them."""
+        while self._bound:
+            module, name = self._bound.pop()
+            vars(module).pop(name, None)
         for _, module in self._copies.values():
             torch_internals.route_calls(module, None)
             if not isinstance(module, torch.jit.ScriptModule):
                 for hooks in torch_internals.forward_hooks_of(module):
                     hooks.clear()
-            for name in self._methods_of(type(module)):
-                vars(module).pop(name, None)
             if hasattr(type(module), "__del__"):  # What it would release is the original's.
                 with suppress(TypeError):
                     module.__class__ = _Spent  # type: ignore[assignment]
@@ -217,8 +223,7 @@ class Replica:
         return detached_copies([whole.get(id(each), each) for each in tensors])
 
     def _adopt(self) -> None:
-        """Takes from each new module what is no part of the function, and follows the globals of its
-        methods."""
+        """Takes from each new module what is no part of the function."""
         assert self._copier is not None
         new = {id(pair[0]): pair for pair in self._copier.of_kind(nn.Module) if id(pair[0]) not in self._copies}
         self._copies |= new
@@ -235,8 +240,6 @@ class Replica:
                     del hooks[key]
             if hasattr(type(module), "log_dict") and hasattr(type(module), "training_step"):
                 vars(module)["log"] = lambda *args, **kwargs: None  # Lightning would log our pass.
-            for name, method in self._methods_of(type(module)).items():
-                vars(module).setdefault(name, MethodType(self.copy_of(method), module))
 
     def _route(self, module: nn.Module, /, *args: object, **kwargs: object) -> object:
         return self._call_module(module, *args, **kwargs)

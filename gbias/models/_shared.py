@@ -95,18 +95,6 @@ def reaches_state(function: FunctionType) -> bool:
     )
 
 
-def methods_with_state(kind: type) -> dict[str, FunctionType]:
-    """The user's own that `forward` and `train` lead to, and that refer to more than the instance."""
-    own = {name: part for base in reversed(kind.__mro__) if is_users(base) for name, part in vars(base).items()}
-    methods = {name: part for name, part in own.items() if type(part) is FunctionType}
-    names = ["forward", "train"]
-    for name in names:
-        if name in methods:
-            names += {*names_in(methods[name].__code__)} - {*names}
-    used = (name for name in names if name in methods and getattr(kind, name) is methods[name])
-    return {name: methods[name] for name in used if reaches_state(methods[name])}
-
-
 @lru_cache(maxsize=1024)
 def names_in(code: CodeType) -> list[str]:
     """A comprehension or an inner function has code of its own."""

@@ -14,6 +14,7 @@ Observed = Mapping[Any, Tensor]
 """The tensors of one pass that a call reads."""
 
 _SHARE_OF_SPREAD = 1e-3
+_PLAIN_SHARE = 0.05  # No other kernel or order of sums explains this.
 
 
 @dataclass
@@ -87,7 +88,7 @@ def _is_independent(first: FirstPass) -> bool:
     call, count = first.call, first.call.samples.count
     chosen = torch.zeros(count, dtype=torch.bool, device="cpu")
     if (nodes := call.samples.nodes) is None:
-        chosen[count // 2 : count // 2 + (1 if count < 8 else 2)] = True
+        chosen[count // 2 : count // 2 + 2] = True
     else:  # The smallest graph that has edges is the cheapest.
         sizes = nodes.bincount(minlength=count).cpu()
         chosen[1 + int(sizes.where(sizes > 2, len(nodes))[1:].argmin())] = True
@@ -95,32 +96,50 @@ def _is_independent(first: FirstPass) -> bool:
     # On an accelerator, an index that a smaller batch puts out of range would end the whole process.
     if all(leaf.tensor.is_cpu for leaf in call.leaves):
         try:
-            alone = first.observe(call.of_samples(chosen))
+            alone = first.observe(part := call.of_samples(chosen))
         except Exception:  # A model may insist on the size of its batch.
             alone = None
         if alone is not None:
             judged = {key: y for key, y in judged.items() if key in alone and alone[key].shape != y.shape}
             if all(_keeps_rows(first, y, alone[key], chosen) for key, y in judged.items()):
                 return True
-            if call.is_one_tensor and any(_is_rescaled(y, alone[key], chosen) for key, y in judged.items()):
+            # Other neighbours would not show what depends on the size of the batch.
+            if any(_is_rescaled(y, alone[key], chosen) for key, y in judged.items()):
+                return False
+            if _is_surely_a_part(part, call) and not all(
+                _keeps_rows(first, y, alone[key], chosen, _PLAIN_SHARE) for key, y in judged.items()
+            ):
                 return False
     beside = first.observe(call.altered(~chosen))
     judged = {key: y for key, y in judged.items() if key in beside and beside[key].shape == y.shape}
     return all(_keeps_rows(first, y, beside[key], chosen) for key, y in judged.items())
 
 
-def _keeps_rows(first: FirstPass, y: Tensor, other: Tensor, chosen: Tensor) -> bool:
+def _is_surely_a_part(part: Call, whole: Call) -> bool:
+    """Whether each input was divided by sample, and none can have been mistaken or be broadcast."""
+    samples, pairs = whole.samples, zip(part.leaves, whole.leaves, strict=True)
+    if any(own.tensor.ndim and own.tensor.shape == full.tensor.shape for own, full in pairs):
+        return False
+    if samples.nodes is None:
+        return part.samples.count > 1
+    counts = [samples.count, *(len(each) for each in (samples.nodes, samples.edges) if each is not None)]
+    return len(set(counts)) == len(counts)
+
+
+def _keeps_rows(
+    first: FirstPass, y: Tensor, other: Tensor, chosen: Tensor, share: float = _SHARE_OF_SPREAD
+) -> bool:
     """Whether the chosen samples' rows are in `other`, which has either all rows or theirs alone."""
 
     def keeps(rows: Rows) -> bool:
         theirs = rows.of_samples(other, chosen) if other.shape == y.shape else other
-        return _agree(first, y, rows.of_samples(y, chosen), theirs)
+        return _agree(first, y, rows.of_samples(y, chosen), theirs, share)
 
     return any(map(keeps, possible_rows(y.shape, first.call.samples)))
 
 
 def _is_rescaled(y: Tensor, alone: Tensor, chosen: Tensor) -> bool:
-    """As by the size of the batch, which other neighbours would not show."""
+    """Whether all entries changed by one factor."""
     own = y[chosen.to(y.device)].flatten().double()
     if y.is_complex() or alone.numel() != len(own) or not own.any():
         return False
@@ -128,7 +147,9 @@ def _is_rescaled(y: Tensor, alone: Tensor, chosen: Tensor) -> bool:
     return len(own) > 1 and bool((ratio[0] - 1).abs() > 0.1) and torch.allclose(ratio, ratio[0], 1e-2)
 
 
-def _agree(first: FirstPass, whole: Tensor, ours: Tensor, theirs: Tensor) -> bool:
+def _agree(
+    first: FirstPass, whole: Tensor, ours: Tensor, theirs: Tensor, share: float = _SHARE_OF_SPREAD
+) -> bool:
     """Up to the round-off of `whole`, of which `ours` is a part, and a small share of its spread."""
     if ours.numel() != theirs.numel():
         return False
@@ -136,7 +157,7 @@ def _agree(first: FirstPass, whole: Tensor, ours: Tensor, theirs: Tensor) -> boo
     whole, change = _finite(whole), _finite(ours.flatten()) - _finite(theirs.flatten())
     spread = _size(whole - whole.mean(0)) if whole.ndim else 0.0
     round_off = min(100 * torch.finfo(first.precision).eps, 0.05) * _size(whole)
-    return _size(change) <= max(round_off, max(_SHARE_OF_SPREAD, eps**0.5) * spread)
+    return _size(change) <= max(round_off, max(share, eps**0.5) * spread)
 
 
 def _finite(y: Tensor) -> Tensor:

@@ -253,3 +253,73 @@ def test_a_chain_that_is_too_long_to_copy_is_refused_in_words():
         model.chain = [getattr(model, "chain", None)]
     with pytest.raises(ValueError, match="could not make one"):
         gbias.analyze(model, torch.randn(2, 8), G)
+
+
+class Noting:
+    def __call__(self, module, args, result):
+        FEATURES.append(result)
+
+
+class Registered(nn.Module):
+    kinds = []  # noqa: RUF012
+
+    def __init_subclass__(cls):
+        Registered.kinds.append(cls)
+
+
+class Tapped(Registered):
+    def __init__(self):
+        super().__init__()
+        self.lift = nn.Linear(8, 4)
+
+    def forward(self, x):
+        FEATURES.append(self.lift(x).tanh())
+
+    def encode(self, x):
+        FEATURES.append(self.lift(x).tanh())
+
+    @staticmethod
+    def note(y):
+        FEATURES.append(y)
+
+    @property
+    def store(self):
+        return FEATURES
+
+
+class Inheriting(Tapped):
+    def forward(self, x):
+        super().forward(x)
+
+
+class Reading(nn.Module):
+    """Some other code fills the global list that its forward reads."""
+
+    def __init__(self, way):
+        super().__init__()
+        self.part, self.way, self.act = Inheriting(), way, nn.Tanh()
+        self.act.register_forward_hook(Noting())
+
+    def forward(self, x):
+        self.way(self, x)
+        return FEATURES[-1].square().sum(1)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        pytest.param(lambda net, x: net.act(net.part.lift(x)), id="a hook's __call__"),
+        pytest.param(lambda net, x: net.part(x), id="super"),
+        pytest.param(lambda net, x: net.part.encode(x), id="a child's method"),
+        pytest.param(lambda net, x: net.part.note(net.part.lift(x).tanh()), id="a static method"),
+        pytest.param(lambda net, x: net.part.store.append(net.part.lift(x).tanh()), id="a property"),
+    ],
+)
+def test_all_the_methods_of_a_copy_share_its_globals(way):
+    model, x = Reading(way), torch.randn(4, 8, requires_grad=True)
+    FEATURES.clear()
+    expected = torch.autograd.grad(model(x).sum(), x)[0]
+    assert_close(gbias.analyze(model, x, G, depth=2).linearization, expected, 1e-6)
+    assert len(FEATURES) == 1
+    assert Registered.kinds == [Tapped, Inheriting]
+    assert type(model.part) is Inheriting

@@ -215,3 +215,22 @@ def test_a_layers_type_is_not_taken_for_an_input_that_is_laid_out_otherwise():
     assert gbias.analyze(lambda x: norm(x / x.norm(dim=1, keepdim=True))[:, 0], x, depth=2).group.name == "O(3)"
     with pytest.raises(ValueError, match=r"not equivariantly.*space="):
         gbias.analyze(lambda x: norm(2 * x.view(-1, 3, 2).mT.flatten(1))[:, 0], x, depth=2)
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_the_size_of_the_batch_may_not_count_with_several_inputs(count):
+    inputs, net = (torch.randn(count, 8), torch.rand(count, 1)), around(torch.tanh)
+    gbias.analyze(lambda x, t: net(x * t), inputs, G)
+    with pytest.raises(ValueError, match="mixes the samples"):
+        gbias.analyze(lambda x, t: net(x * t) / len(x), inputs, G)
+
+
+def test_graphs_may_not_share_their_mean_size():
+    def energy(data, size=None):
+        count = int(data["batch"].max()) + 1
+        by_node = (data["pos"].square().sum(1) / (size or len(data["pos"]) / count)).tanh()
+        return torch.zeros(count).index_add(0, data["batch"], by_node)
+
+    gbias.analyze(lambda data: energy(data, 4), graphs((9, 3, 12)), depth=1)
+    with pytest.raises(ValueError, match="mixes the samples"):
+        gbias.analyze(lambda data: energy(data), graphs((9, 3, 12)), depth=1)
