@@ -12,7 +12,9 @@ validation:
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
+  - Tutorials:
+      - A smaller model: tutorial.md
+      - Faster dynamics: tutorial-dynamics.md
   - How-to:
       - Analyse a model: models.md
       - Look inside a model: layers.md
@@ -26,9 +28,9 @@ nav:
       - Find the irreps along an orbit: orbits.md
       - Save and export runs: runs.md
       - Draw plots and pages: reports.md
-      - Use escnn: escnn.md
-      - Use e3nn: e3nn.md
-      - Use graphs and molecules: graphs.md
+      - Measure an escnn model: escnn.md
+      - Measure an e3nn model: e3nn.md
+      - Measure a MACE or graph model: graphs.md
       - Extend gbias: extending.md
   - Gallery: gallery.md
   - Reference:
@@ -40,7 +42,6 @@ nav:
       - performance.md
   - The papers:
       - linear.md
-      - prices.md
       - transformation-networks.md
   # docs/pages.py adds the API.
 

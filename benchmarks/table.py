@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from measuring import Cost
 
-HEADER = "| Job | Time | Peak memory | Error | Figure | Value | Target |\n" + "|---" * 7 + "|"
+HEADER = "| Job | Cost | Figures, with their targets |\n|---|---|---|"
 
 
 @dataclass(frozen=True)
@@ -15,34 +15,32 @@ class Figure:
     at_most: float | None = None
     at_least: float | None = None
 
-    def cells(self) -> list[str]:
+    def __str__(self) -> str:
         target = ""
         if self.at_most is not None:
-            target = f"≤ {number(self.at_most)}{self.unit}, {verdict(self.value <= self.at_most)}"
+            target = f" (≤{number(self.at_most)}{verdict(self.value <= self.at_most)})"
         if self.at_least is not None:
-            target = f"≥ {number(self.at_least)}{self.unit}, {verdict(self.value >= self.at_least)}"
-        return [self.name, number(self.value) + self.unit, target]
+            target = f" (≥{number(self.at_least)}{verdict(self.value >= self.at_least)})"
+        return f"{self.name}: {number(self.value)}{self.unit}{target}"
 
 
 def slowdown(ours: Cost, floor: Cost, name: str, at_most: float | None = None) -> Figure:
-    return Figure(f"Over {name} ({duration(floor.seconds)})", ours.seconds / floor.seconds, "×", at_most)
+    return Figure(f"Over {name}", ours.seconds / floor.seconds, "×", at_most)
 
 
 def speedup(ours: Cost, peer: Cost, name: str, at_least: float | None = None) -> Figure:
-    label = f"Speed-up on {name} ({duration(peer.seconds)})"
-    return Figure(label, peer.seconds / ours.seconds, "×", at_least=at_least)
+    return Figure(f"Speed-up on {name}", peer.seconds / ours.seconds, "×", at_least=at_least)
 
 
 def row(job: str, cost: Cost | None, *figures: Figure, error: float | None = None) -> str:
-    """A line for each figure."""
-    costs = [duration(cost.seconds), f"{cost.megabytes:,.0f} MB"] if cost else ["", ""]
-    lead = [job, *costs, "" if error is None else f"{error:.0e}" if error else "0"]
-    first, *others = [figure.cells() for figure in figures] or [[""] * 3]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [lead + first, *([""] * 4 + o for o in others)])
+    costs = [duration(cost.seconds), f"{cost.megabytes:,.0f} MB"] if cost else []
+    if error is not None:
+        costs.append(f"error {error:.0e}" if error else "error 0")
+    return f"| {job} | {', '.join(costs)} | {'<br>'.join(map(str, figures))} |"
 
 
 def verdict(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
+    return "" if is_met else ", **missed**"
 
 
 def duration(seconds: float) -> str:

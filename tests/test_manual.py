@@ -26,7 +26,13 @@ def anchors(text):
     }
 
 
-@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
+# This one needs its shell command too, and tests/potentials runs it.
+WITH_SNIPPETS = [
+    page for page, text in PAGES.items() if "```python" in text and "tutorial-dynamics" not in page
+]
+
+
+@pytest.mark.parametrize("page", WITH_SNIPPETS)
 def test_the_snippets_run_and_print_what_is_shown(page, tmp_path):
     printed = outputs(PAGES[page], tmp_path)
     assert any(printed)

@@ -1,6 +1,7 @@
 """Real SevenNet and MACE models, shrunk on little data and loaded by their own frameworks."""
 
 import os
+import re
 
 import ase.io
 import numpy as np
@@ -16,6 +17,8 @@ from gbias import potentials
 from gbias.atoms import graph_of, read_potential, respond
 from gbias.cli import main
 from gbias.potentials import _frames, _shrink, _teacher
+from tests.printed import SNIPPET
+from tests.programs import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No tensor product accelerator")]
 
@@ -62,11 +65,11 @@ def small_mace(heads=("Default",)):
     )
 
 
-def small_sevennet(path):
+def small_sevennet(path, elements=("C", "H", "N", "O")):
     import sevenn
     from sevenn import _const, model_build, util
 
-    config = _const.model_defaults({}) | util.chemical_species_preprocess(["C", "H", "N", "O"])
+    config = _const.model_defaults({}) | util.chemical_species_preprocess(list(elements))
     config |= {
         "channel": 8,
         "lmax": 1,
@@ -236,3 +239,16 @@ def test_the_end_of_each_trajectory_is_held_out():
     fitted, held_out = _frames.split(frames)
     assert held_out == [frames[index] for index in (8, 9, 18, 19)]
     assert len(fitted) == 17
+
+
+def test_the_tutorial_leads_to_dynamics(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page, names = (ROOT / "docs/tutorial-dynamics.md").read_text(encoding="utf-8"), {}
+    frames, dynamics = SNIPPET.finditer(page)
+    exec(frames["code"], names)
+    command = re.search(r"(?m)^gbias (shrink .*)", page)[1].replace("--steps 100", "--steps 0")
+    # 7net-0 itself takes minutes.
+    assert main(command.replace("7net-0", small_sevennet("large.pth", ["Si", "O"])).split()) == 0
+    capsys.readouterr()
+    exec(dynamics["code"], names)
+    assert capsys.readouterr().out == dynamics["shown"]
