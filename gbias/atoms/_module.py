@@ -19,6 +19,7 @@ class FrameEnergies(nn.Module):
     def __init__(self, potential: Potential) -> None:
         super().__init__()
         self.potential = potential
+        self.whole = [potential.model]  # In a list, so that it adds no prefix to the layers' names.
         for name, child in potential.model.named_children():
             self.add_module(name, child)
 
@@ -26,7 +27,7 @@ class FrameEnergies(nn.Module):
         self, pos: Tensor, batch: Tensor, numbers: Tensor, edge_index: Tensor, shifts: Tensor
     ) -> Tensor:
         vectors = pos[edge_index[1]] - pos[edge_index[0]] + shifts
-        energies = self.potential.energies(self.potential.model, numbers, edge_index, vectors)
+        energies = self.potential.energies(self.whole[0], numbers, edge_index, vectors)
         return energies.new_zeros(int(batch.max()) + 1).index_add(0, batch, energies).to(pos)
 
 
