@@ -184,7 +184,7 @@ def main() -> Figures:
             low, high = found.interval
             print(
                 f"| {name} | {found.first:.0f} | {control} | {found.second:.0f} | {found.difference:.0f} "
-                f"| {low:.0f} to {high:.0f}{', which holds zero' * (low <= 0 <= high)} |"
+                f"| {low:.0f} to {high:.0f}{', which includes zero' if low <= 0 <= high else ''} |"
             )
     draw(studies).savefig(arguments.figure, dpi=120)
     named = {

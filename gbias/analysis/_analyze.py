@@ -69,8 +69,8 @@ def analyze(
             dict or named tuple. A function maps the model's output to one number a sample. "all" takes the
             whole Jacobian, at one backward pass an output, and `("all", key_or_function)` that of a part. The
             default is the only output, or the largest logit minus the second largest. From a dict or tuple it
-            is read from "energy", "total_energy" or "logits", or else from the only entry with a row for each
-            sample. One number a node is summed over each graph.
+            is read from "energy", "total_energy", "inferred_total_energy" or "logits", or else from the only
+            entry with a row for each sample. One number a node is summed over each graph.
         layers: Modules at whose outputs the gradient is measured too, in the same backward pass. Give names
             from `named_modules()`, shell patterns in which `*` also matches dots, "all", or a dict from those
             to a space or None. A layer with no given space uses its own escnn or e3nn type, or else `space`,

@@ -295,7 +295,7 @@ class Record(Measurement):
         return self._table().text() + (f"\n\n{self.survey}" if self.survey else "")
 
     def __repr__(self) -> str:
-        return f"Record(step={self.step}, median effective rank {self.effective_rank.nanmedian():.4g})"
+        return f"Record(step={self.step}, median effective rank {self.summary().median:.4g})"
 
 
 def describe_skipped(skipped: dict[int, str]) -> str:

@@ -197,10 +197,13 @@ class Trace:
         """The scores, their description, and what the trial compares."""
         self._replica.prepare()
         output = self._replica.copy_of(self._replica.runner.options.output)
+        sites, root = self._replica.sites, self._replica.root
+        sites.follow_types(root)
         result = self._replica.run(call.arguments(x), visit, keeper)
+        typed = sites.output(root if self._replica.model is root else None, result).leaves
         with keeper or nullcontext():
             scores, description = (
-                select_output(result, output, call.samples)
+                select_output(result, output, call.samples, typed=typed)
                 if self._has_scores
                 else any_scores(result, call.samples)
             )

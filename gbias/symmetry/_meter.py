@@ -89,9 +89,16 @@ class Meter:
         self.tracks = {place: track for place, track in self.tracks.items() if place.layer not in self.left_out}
 
     def add(self, trial: int, element: Element, place: Place, y: Tensor) -> None:
-        if place in self.tracks:
-            self._check_finite(place, y)
+        if place not in self.tracks:
+            return
+        self._check_finite(place, y)
+        try:
             self.tracks[place].add(trial, element, y)
+        except ValueError as error:  # As for a shift by less than a stride. An orbit does without the figure.
+            if not self._needs_space:
+                raise
+            self.left_out[place.layer] = str(error).rstrip(".")
+            del self.tracks[place]
 
     def measured(self, name: str) -> dict[Place, Track]:
         """The layer's tensors that have a figure."""

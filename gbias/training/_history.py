@@ -15,6 +15,7 @@ from gbias.analysis import Measurement, Record, check_any_measured, join
 from gbias.common import GbiasWarning
 from gbias.models import Key, Shards, isolated, keeping_streams
 from gbias.plugin import Foreign
+from gbias.spectra import summarize
 from gbias.widths import joined_surveys
 
 Logger = Callable[[dict[str, float]], object] | Foreign
@@ -144,7 +145,7 @@ def _medians(part: Measurement) -> dict[str, float]:
         figures[f"{name}_effective_rank"] = other.effective_rank
         figures[f"{name}_effective_rank_p1"] = other.effective_rank_p1
     errors = {} if part.equivariance_error is None else {"equivariance_error": part.equivariance_error}
-    return errors | {name: values.nanmedian().item() for name, values in figures.items()}
+    return errors | {name: summarize(values).median for name, values in figures.items()}
 
 
 def _to_function(function: Callable[[dict[str, float]], object], record: Record) -> None:

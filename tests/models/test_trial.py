@@ -186,6 +186,15 @@ def test_a_field_that_turns_is_no_list_of_logits():
     assert gbias.analyze(vector, x, output=lambda out: out.tensor.flatten(1).square().sum(1)).norm.all()
 
 
+def test_a_declared_vector_is_no_list_of_logits():
+    layer, x = o3.Linear("2x1o", "1x1o"), torch.randn(4, 6)
+    for model in (layer, nn.Sequential(layer)):
+        with pytest.raises(ValueError, match=r"declared as 1x1o.*out\.flatten\(1\)\.square\(\)\.sum\(1\)"):
+            gbias.analyze(model, x)
+        assert gbias.analyze(model, x, output=lambda out: out.flatten(1).square().sum(1)).norm.all()
+    assert "runner-up, of 3" in gbias.analyze(o3.Linear("3x0e+1x1o", "3x0e"), x).output
+
+
 def test_an_output_of_several_parts_is_refused_with_a_choice_that_runs():
     x = torch.randn(4, 8)
     with pytest.raises(TypeError, match="one of its keys, 'a', 'b', or"):

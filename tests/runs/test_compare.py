@@ -236,7 +236,7 @@ def test_the_effective_rank_at_one_is_in_tables_exports_and_logs():
     for name, spectrum in (("effective_rank_p1", layer), ("chance_effective_rank_p1", layer.chance)):
         expected = np.median((spectrum.norm(1) / spectrum.norm(2)).square())
         assert row[name] == pytest.approx(expected)
-        assert logged[0][f"gbias/layers/middle/{name}"] == pytest.approx(expected, rel=1e-4)
+        assert logged[0][f"gbias/layers/middle/{name}"] == pytest.approx(expected)
         assert f"<td>{expected:.3g}</td>" in record._repr_html_()
     assert f"p = 1</td><td>{record.summary('effective_rank_p1').median:.3g}</td>" in record._repr_html_()
 

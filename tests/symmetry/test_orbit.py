@@ -245,7 +245,7 @@ def test_a_lost_sample_warns():
         ({"inputs": torch.zeros(1, 300), "space": spaces.sets()}, "limit is 100,000"),
         ({"space": "0e + 1o", "max_degree": 40}, "Use a lower max_degree"),
         ({"model": lambda x: x.new_zeros(3, 2**17), "space": "0e + 1o", "max_degree": 12}, "smaller batches"),
-        ({"model": lambda x: x[:, : 1 + int(x[0].argmax())]}, "changes the shapes"),
+        ({"model": lambda x: x[:, : 1 + int(x[0].argmax())], "inputs": randn(1, 4)}, "changes the shapes"),
         ({"model": lambda x: x.sum()}, "cannot be assigned"),
         ({"model": lambda x: None}, "gives no tensor"),
         ({"moves": "pos"}, "names no input"),
@@ -306,3 +306,13 @@ def test_the_plots_and_the_page_show_orbits_by_layer_and_step(tmp_path):
     assert_close(by_layer.collections[0].get_array()[-1].data, expected, 1e-6)
     assert_close(by_step.collections[0].get_array()[:5, -1].data, expected, 1e-6)
     gbias.report.write_page(probe, tmp_path / "page.html")
+
+
+def test_a_shift_by_less_than_a_stride_costs_only_that_layers_error():
+    model = nn.Sequential(*(nn.Conv2d(1, 1, 3, stride, 1, padding_mode="circular") for stride in (1, 2)))
+    shifts, x = spaces.image("p1"), torch.randn(4, 1, 4, 4)
+    with gbias.attach(model, shifts, inputs=x, orbits={"0": shifts, "1": shifts}, wrt=False) as probe:
+        orbits = probe.record().orbits
+    assert orbits["0"].equivariance_error < 1e-5
+    assert orbits["1"].equivariance_error is None
+    assert_close(orbits["1"].spectrum.energy(), orbit_spectrum(model, x, shifts).energy(), 1e-5)

@@ -3,6 +3,7 @@ import sys
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -29,12 +30,12 @@ def test_tensorboard_and_a_function_get_the_medians(tmp_path):
     ):
         for _ in range(5):
             model(torch.randn(5, 8))
-    expected = [(record.step, record.layers["0"].effective_rank.median().item()) for record in probe.history]
+    expected = [(record.step, np.median(record.layers["0"].effective_rank)) for record in probe.history]
     assert logged(tmp_path, "gbias/layers/0/effective_rank") == [
         (step, pytest.approx(v)) for step, v in expected
     ]
     assert [(each["step"], each["gbias/layers/0/effective_rank"]) for each in dicts] == expected
-    assert dicts[-1]["gbias/norm"] == probe.history[-1].norm.median()
+    assert dicts[-1]["gbias/norm"] == np.median(probe.history[-1].norm)
     assert {type(value) for value in dicts[0].values()} == {int, float}
 
 
@@ -54,7 +55,7 @@ def test_the_lightning_callback_records_logs_resumes_and_disturbs_nothing(fit, t
     plain, watched = fit([]), fit([callback])
     assert all(map(torch.equal, plain.model.state_dict().values(), watched.model.state_dict().values()))
     assert [record.step for record in callback.history] == [0, 3, 6]
-    expected = [(record.step // 2, pytest.approx(record.norm.median().item())) for record in callback.history]
+    expected = [(record.step // 2, pytest.approx(np.median(record.norm))) for record in callback.history]
     assert logged(watched.logger.log_dir, "gbias/norm") == expected
     assert not watched.model.net._forward_pre_hooks
     watched.save_checkpoint(tmp_path / "last.ckpt")
@@ -100,7 +101,7 @@ def test_two_callbacks_keep_their_own_scalars_and_counts(fit, tmp_path):
             fit([callback], epochs=0)
         trainer = fit(callbacks)
     for callback, tag in zip(callbacks, ("gbias/norm", "gbias_2/norm"), strict=True):
-        norms = {record.step: pytest.approx(record.norm.median().item()) for record in callback.history}
+        norms = {record.step: pytest.approx(np.median(record.norm)) for record in callback.history}
         assert list(norms) == [0, 3, 6]
         assert logged(trainer.logger.log_dir, tag) == [(step // 2, norm) for step, norm in norms.items()]
         assert logged(tmp_path / "own", tag) == list(norms.items())
@@ -124,5 +125,5 @@ def test_spawned_ranks_return_their_history_and_log_each_record_at_its_step(fit,
         fit([callback], epochs=3, strategy="ddp_spawn", devices=2)
     assert [(record.step, len(record.norm)) for record in callback.history] == [(step, 8) for step in range(6)]
     assert_same_records(gbias.load(tmp_path / "run"), callback.history)
-    expected = [(record.step // 2, pytest.approx(record.norm.median().item())) for record in callback.history]
+    expected = [(record.step // 2, pytest.approx(np.median(record.norm))) for record in callback.history]
     assert logged(tmp_path / "lightning_logs" / "version_0", "gbias/norm") == expected
