@@ -11,6 +11,8 @@ from gbias.plugin import Foreign
 from gbias.spaces import Action, SpaceLike, exact, read_tensor, split
 from gbias.spectra import default_floor
 
+_LARGEST_BATCHED = 32  # CUDA takes the SVDs of larger matrices one at a time.
+
 
 def schatten_penalty(
     x: ArrayLike | Foreign,
@@ -74,7 +76,13 @@ class Penalty:
 
 
 def _singular_values(matrices: Tensor) -> Tensor:
-    """The gradient of either form is U V†, with no division by a gap between values."""
+    """The gradient of each form is U V†, with no division by a gap between values."""
     if 1 in matrices.shape[-2:]:
         return torch.linalg.vector_norm(matrices, dim=(-2, -1))[..., None]
+    tall = matrices if matrices.shape[-2] >= matrices.shape[-1] else matrices.mT
+    if tall.shape[-2] > _LARGEST_BATCHED and tall.real.dtype == torch.float32:
+        # In double precision a Gram matrix has digits enough.
+        wide = tall.to(torch.promote_types(tall.dtype, torch.float64))
+        squares = torch.linalg.eigvalsh(wide.mH @ wide)
+        return (squares.where(squares > 0, 1).sqrt() * (squares > 0)).float()
     return torch.linalg.svdvals(matrices)

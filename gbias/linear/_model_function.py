@@ -33,7 +33,7 @@ class ModelFunction:
         if not pairs or any(own.dtype not in (torch.float32, torch.float64) for own, _ in pairs):
             raise TypeError("The model must have weights, in float32 or float64. Convert others with .float().")
         self.x, self._wrapper = _read_input(model, x, pairs[0][0])
-        self._weights = [twin.requires_grad_() for _, twin in pairs]
+        self._weights = [weight.requires_grad_() for _, weight in pairs]
         self._random = torch.Generator().manual_seed(0)
         self._tolerance = torch.finfo(self.x.dtype).eps ** 0.5
         outputs = self._run(flatten(self._weights).detach(), self.x[:2])
@@ -43,7 +43,7 @@ class ModelFunction:
         used = [pair for pair, slope in zip(pairs, slopes, strict=True) if slope is not None]
         if not used:
             raise ValueError("The model's output depends on no parameter that trains.")
-        self.parameters, self._weights = [own for own, _ in used], [twin for _, twin in used]
+        self.parameters, self._weights = [own for own, _ in used], [weight for _, weight in used]
         self.outputs = outputs.shape[1]
         present = flatten(self._weights).detach().double()
         if not present.isfinite().all():
@@ -64,8 +64,8 @@ class ModelFunction:
     def copy_with(self, weights: Flat) -> nn.Module:
         """The one copy, which holds these weights until the next call."""
         with torch.no_grad():
-            for twin, part in zip(self._weights, self._parts(weights), strict=True):
-                twin.copy_(part)
+            for weight, part in zip(self._weights, self._parts(weights), strict=True):
+                weight.copy_(part)
         # escnn builds its matrices from the weights when it enters evaluation mode.
         return self._copy.train().eval()
 
@@ -95,7 +95,7 @@ class ModelFunction:
         """Gaussian, at the size of the present ones, which may hide a bias or an irrep that is zero."""
         sizes = (part.square().mean().sqrt() for part in self._parts(self._present))
         return flatten(
-            [self._noise(twin) * (size or 1) for twin, size in zip(self._weights, sizes, strict=True)]
+            [self._noise(weight) * (size or 1) for weight, size in zip(self._weights, sizes, strict=True)]
         )
 
     def layers(self) -> list[Bool[Tensor, " weights"]]:
@@ -179,7 +179,7 @@ class ModelFunction:
         return bool((actual - expected).norm() <= self._tolerance * expected.norm())
 
     def _parts(self, weights: Flat) -> list[Tensor]:
-        return unflatten(weights, [twin.shape for twin in self._weights])
+        return unflatten(weights, [weight.shape for weight in self._weights])
 
     def _random_inputs(self) -> Tensor:
         return self._noise(self.x[:1].expand(4, *self.x.shape[1:]))

@@ -131,8 +131,8 @@ class LayerMoments(LayerSurvey):
     @cached_property
     def factors(self) -> tuple[Factors, Factors]:
         """F with FᴴF = A, and the same for B."""
-        carried = [part / math.sqrt(max(self.sites, 1)) for part in self.activation_sums]
-        return carried, [part / math.sqrt(self.samples) for part in self.gradient_sums]
+        activations = [part / math.sqrt(max(self.sites, 1)) for part in self.activation_sums]
+        return activations, [part / math.sqrt(self.samples) for part in self.gradient_sums]
 
     @cached_property
     def _pairs(self) -> list[tuple[Tensor, Tensor]]:
@@ -155,8 +155,8 @@ class LayerMoments(LayerSurvey):
         if by == "balanced":
             return values, self.coherence * values**2
         pairs = zip(*self.factors, strict=True)
-        heard = [torch.linalg.vector_norm(b @ torch.linalg.svd(a).Vh.mH, dim=1).flatten() for a, b in pairs]
-        return values, self.coherence * (values * torch.cat(heard).cpu().numpy()) ** 2
+        gradients = [torch.linalg.vector_norm(b @ torch.linalg.svd(a).Vh.mH, dim=1).flatten() for a, b in pairs]
+        return values, self.coherence * (values * torch.cat(gradients).cpu().numpy()) ** 2
 
     def maps(
         self, irrep: int, kept: int, by: str

@@ -58,3 +58,14 @@ def test_a_sample_with_nan_spoils_only_its_own_penalty():
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(ValueError, match=message):
         schatten_penalty(torch.ones(2, 24), GROUP, **options)
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+@pytest.mark.parametrize("p", [0.5, 1])
+def test_many_channels_in_single_precision_have_the_gradient_of_double(rank, p):
+    x = torch.randint(-9, 9, (4, 50, rank)).float() @ torch.eye(3)[:rank]
+    found = []
+    for each in (x.double().requires_grad_(), x.requires_grad_()):
+        penalty = gbias.schatten_penalty(each, "1o", p=p)
+        found.append(torch.cat([penalty, torch.autograd.grad(penalty.sum(), each)[0].flatten()]).detach())
+    assert torch.allclose(found[1].double(), found[0].double(), rtol=1e-4, atol=1e-6)
