@@ -1,6 +1,5 @@
 """The paper's network and problem, written with a multiplication table and no transform."""
 
-import cvxpy as cp
 import numpy as np
 import torch
 
@@ -24,6 +23,8 @@ def dense_outputs(model, x, table):
 
 def convex_optimum(norm, scores, y, loss="exponential"):
     """The least of a cvxpy expression, given one expression of all samples for each output."""
+    import cvxpy as cp  # Not above, since the tests of the wheel run without it.
+
     y = np.asarray(y)
     if loss == "squared":
         constraints = [score == target for score, target in zip(scores, y.reshape(len(y), -1).T, strict=True)]
