@@ -43,7 +43,7 @@ OF_RUNS = "numpy torch gbias.groups gbias.fourier gbias.spaces gbias.analysis"
         ([["--help"]], ""),
         ([["group", name] for name in GROUPS.split()], "numpy gbias.groups"),
         ([["show", RUN]], OF_RUNS),
-        ([["compare", RUN, RUN]], f"{OF_RUNS} scipy"),
+        ([["compare", RUN, RUN]], OF_RUNS),
     ],
     ids=["help", "group", "show", "compare"],
 )

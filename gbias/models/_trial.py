@@ -103,11 +103,12 @@ def _is_independent(first: FirstPass) -> bool:
             judged = {key: y for key, y in judged.items() if key in alone and alone[key].shape != y.shape}
             if all(_keeps_rows(first, y, alone[key], chosen) for key, y in judged.items()):
                 return True
-            # Other neighbours would not show what depends on the size of the batch.
-            if any(_is_rescaled(y, alone[key], chosen) for key, y in judged.items()):
+            # Other neighbours would not show what depends on the batch's size. Indices are numbered anew.
+            real = {key: y for key, y in judged.items() if y.is_floating_point()}
+            if any(_is_rescaled(y, alone[key], chosen, call) for key, y in real.items()):
                 return False
             if _is_surely_a_part(part, call) and not all(
-                _keeps_rows(first, y, alone[key], chosen, _PLAIN_SHARE) for key, y in judged.items()
+                _keeps_rows(first, y, alone[key], chosen, _PLAIN_SHARE) for key, y in real.items()
             ):
                 return False
     beside = first.observe(call.altered(~chosen))
@@ -138,10 +139,10 @@ def _keeps_rows(
     return any(map(keeps, possible_rows(y.shape, first.call.samples)))
 
 
-def _is_rescaled(y: Tensor, alone: Tensor, chosen: Tensor) -> bool:
+def _is_rescaled(y: Tensor, alone: Tensor, chosen: Tensor, call: Call) -> bool:
     """Whether all entries changed by one factor."""
-    own = y[chosen.to(y.device)].flatten().double()
-    if y.is_complex() or alone.numel() != len(own) or not own.any():
+    own = y[chosen[call.samples.owners_of(y)].to(y.device)].flatten().double()
+    if alone.numel() != len(own) or not own.any():
         return False
     ratio = alone.flatten().double() / own
     return len(own) > 1 and bool((ratio[0] - 1).abs() > 0.1) and torch.allclose(ratio, ratio[0], 1e-2)

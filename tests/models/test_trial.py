@@ -40,7 +40,7 @@ RANDOM = {
     "dropout": lambda h: F.dropout(h, 0.1),
     "numpy": lambda h: h * np.random.rand(),
     "its own generator": lambda h, own=torch.Generator(): h + torch.rand(h.shape, generator=own),  # noqa: B008
-    "fresh entropy": lambda h: h * np.random.default_rng().random(),
+    "fresh entropy": lambda h: h * torch.from_numpy(np.random.default_rng().random(h.shape, np.float32)),
 }
 MIXING = {
     "statistics": lambda h: (h - h.mean(0)) / h.std(0),

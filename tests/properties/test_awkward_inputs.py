@@ -125,4 +125,6 @@ def test_every_public_function_that_takes_data_has_an_entry():
         and data & set(inspect.signature(value).parameters)
     }
     assert len(takers) > 40
-    assert takers - tried == set()
+    # What a plugin writes for `shrink` gets its tensors from gbias, and not from users.
+    for_plugins = {name for name in takers if name.startswith(("rules.", "plugin."))}
+    assert takers - tried - for_plugins == set()

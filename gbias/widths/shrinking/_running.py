@@ -175,6 +175,6 @@ def seconds(runs: Sequence[Callable[[], object]], device: torch.device, rounds: 
                 run()
                 count += 1
                 if device.type != "cpu":
-                    torch.accelerator.synchronize(device)
+                    torch.zeros((), device=device).item()  # It waits for the device.
             times[index] = min(times[index], (clock() - start) / count)
     return times
