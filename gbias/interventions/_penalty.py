@@ -9,9 +9,7 @@ from torch import Tensor
 from gbias.common import ArrayLike, positive_number, real_number, truth_value
 from gbias.plugin import Foreign
 from gbias.spaces import Action, SpaceLike, exact, read_tensor, split
-from gbias.spectra import default_floor
-
-_LARGEST_BATCHED = 32  # CUDA takes the SVDs of larger matrices one at a time.
+from gbias.spectra import default_floor, differentiable_singular_values
 
 
 def schatten_penalty(
@@ -60,7 +58,9 @@ class Penalty:
         # A sample with NaN gets a NaN penalty, as with any other loss, so that a gradient scaler can skip it.
         is_usable = ((peaks > 0) & peaks.isfinite()).view(-1, *[1] * (x.ndim - 1))
         stacks = split(working.where(is_usable, 0) / peaks.view_as(is_usable).where(is_usable, 1), action)
-        values = torch.cat([_singular_values(stack.matrices).flatten(1) for stack in stacks], dim=1)
+        values = torch.cat(
+            [differentiable_singular_values(stack.matrices).flatten(1) for stack in stacks], dim=1
+        )
         weights = torch.cat([s.weights.repeat_interleave(min(s.matrices.shape[-2:])) for s in stacks])
         energy = (values.square() * weights).sum(dim=1, keepdim=True)
         length = energy.where(energy > 0, 1).sqrt()
@@ -73,16 +73,3 @@ class Penalty:
         if action._gain != 1 and not self._relative:
             total = total.double() * action._gain**self._p
         return (total * scale).masked_fill(~peaks.isfinite(), math.nan)
-
-
-def _singular_values(matrices: Tensor) -> Tensor:
-    """The gradient of each form is U V†, with no division by a gap between values."""
-    if 1 in matrices.shape[-2:]:
-        return torch.linalg.vector_norm(matrices, dim=(-2, -1))[..., None]
-    tall = matrices if matrices.shape[-2] >= matrices.shape[-1] else matrices.mT
-    if tall.shape[-2] > _LARGEST_BATCHED and tall.real.dtype == torch.float32:
-        # In double precision a Gram matrix has digits enough.
-        wide = tall.to(torch.promote_types(tall.dtype, torch.float64))
-        squares = torch.linalg.eigvalsh(wide.mH @ wide)
-        return (squares.where(squares > 0, 1).sqrt() * (squares > 0)).float()
-    return torch.linalg.svdvals(matrices)

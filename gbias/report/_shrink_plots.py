@@ -38,13 +38,16 @@ def plot_shrunk(
         raise TypeError(f"Expected what gbias.shrink returns, received {type(shrunk).__name__}.")
     rows, ax = shrunk.curve(sorted(keep), steps), given_or_new(ax)
     result = {"keep": shrunk.keep, "speedup": shrunk.speedup, "error": shrunk.error}
-    for points, count, style in (
-        (rows, steps, {"color": COLOURS[0], "marker": "o"}),
-        ([result], shrunk.steps, {"color": COLOURS[1], "marker": "*", "markersize": 13, "linestyle": ""}),
+    for points, name, count, style in (
+        (rows, "", steps, {"color": COLOURS[0], "marker": "o"}),
+        (
+            [result],
+            "the result, ",
+            shrunk.steps,
+            {"color": COLOURS[1], "marker": "*", "markersize": 13, "linestyle": ""},
+        ),
     ):
-        label = ("the result, " if points[0:1] == [result] else "") + (
-            f"{count:,} steps" if count else "refitted only"
-        )
+        label = name + (f"{count:,} steps" if count else "refitted only")
         ax.plot(
             [row["speedup"] for row in points], [100 * row["error"] for row in points], label=label, **style
         )

@@ -8,6 +8,7 @@ from gbias.spectra._moments import WIDEST_DENSE, Factors, Frame, Moment, by_irre
 from gbias.spectra._norms import PerSample, exp_or_warn
 from gbias.spectra._orbit import OrbitSignal
 from gbias.spectra._signal import row_peaks
+from gbias.spectra._singular_values import differentiable_singular_values
 from gbias.spectra._spectrum import (
     Spectrum,
     chance_of,

@@ -33,6 +33,19 @@ def squared_singular_values(
     return list(values.unflatten(0, tall.shape[:-2]).unbind(-1))
 
 
+def differentiable_singular_values(
+    blocks: Inexact[Tensor, "... rows columns"],
+) -> Float[Tensor, "... values"]:
+    """In no fixed order. The gradient is U V†, with no division by a gap between values."""
+    if 1 in blocks.shape[-2:]:
+        return torch.linalg.vector_norm(blocks, dim=(-2, -1))[..., None]
+    tall = blocks if blocks.shape[-2] >= blocks.shape[-1] else blocks.mT
+    if tall.shape[-2] > _LARGEST_BATCHED and tall.dtype.to_real() == torch.float32:
+        squares = _gram_eigenvalues(tall)
+        return (squares.where(squares > 0, 1).sqrt() * (squares > 0)).float()
+    return torch.linalg.svdvals(blocks)
+
+
 def eigh(
     matrices: Inexact[Tensor, "... size size"],
 ) -> tuple[Float[Tensor, "... size"], Inexact[Tensor, "... size size"]]:
@@ -43,9 +56,13 @@ def eigh(
 
 
 def _from_gram(tall: Inexact[Tensor, "blocks rows size"]) -> Float[Tensor, "blocks size"]:
+    return _gram_eigenvalues(tall).flip(-1).float().clamp_min(0)
+
+
+def _gram_eigenvalues(tall: Inexact[Tensor, "... rows size"]) -> Float[Tensor, "... size"]:
     """A Gram matrix halves the small values' digits. In double precision that leaves enough for single."""
     wide = tall.to(torch.promote_types(tall.dtype, torch.float64))
-    return torch.linalg.eigvalsh(wide.mH @ wide).flip(-1).float().clamp_min(0)
+    return torch.linalg.eigvalsh(wide.mH @ wide)
 
 
 def _from_triangle(tall: Inexact[Tensor, "blocks rows size"]) -> Float[Tensor, "blocks size"]:
